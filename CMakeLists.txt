@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.22)
+project(onnxfuse VERSION 0.1.0 LANGUAGES CXX)
+
+option(ONNXFUSE_TESTS "Build the C++ tests and benchmarks" OFF)
+option(ONNXFUSE_PYTHON "Build the Python package" OFF)
+option(ONNXFUSE_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+include(cmake/layer.cmake)
+
+# Built, the Python package is one folder: its sources, the extension, the library and the command.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/package/onnxfuse)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/package/onnxfuse/bin)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+add_subdirectory(src)
+if(ONNXFUSE_PYTHON)
+  add_subdirectory(python)
+endif()
+if(ONNXFUSE_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+  add_subdirectory(benchmarks)
+endif()
+include(cmake/install.cmake)

@@ -1,0 +1,1 @@
+"""Benchmarks. Each checks its results, then times every engine in the same run."""

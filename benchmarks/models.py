@@ -1,0 +1,115 @@
+"""Whole models, beside the peers.
+
+python -m benchmarks.models --device cpu --batches 1 8 minilm
+python -m benchmarks.models --device cuda --half --batches 1 32 minilm
+"""
+
+import argparse
+import copy
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import onnxfuse
+from benchmarks import cpu_engines, report, zoo
+from benchmarks.gpu_timing import seconds_with_wait
+
+Inputs = dict[str, torch.Tensor]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("models", nargs="+", choices=zoo.MODELS)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 8])
+    parser.add_argument("--length", type=int, default=128)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--half", action="store_true", help="export in float16")
+    parser.add_argument("--legacy", action="store_true", help="use the TorchScript exporter")
+    parser.add_argument("--engines", nargs="+", default=[], help="by default, all")
+    parser.add_argument("--output", type=Path, default=Path("build/benchmarks"))
+    return parser.parse_args()
+
+
+def exported(name: str, arguments: argparse.Namespace) -> str:
+    suffix = "-half" * arguments.half + "-legacy" * arguments.legacy
+    path = arguments.output / f"{name}{suffix}.onnx"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        zoo.export(name, path, not arguments.legacy, arguments.half)
+    return str(path)
+
+
+def check(engine: str, results: Any, expected: list[Any], half: bool) -> None:
+    """Against PyTorch in float32, relative to the largest value."""
+    for result, wanted in zip(results, expected, strict=True):
+        array = result.cpu().numpy() if isinstance(result, torch.Tensor) else np.asarray(result)
+        error = np.abs(array - wanted).max() / np.abs(wanted).max()
+        if not error <= (3e-2 if half else 1e-4):
+            raise ValueError(f"{engine} is off by {error:.2g}")
+
+
+def cpu_calls(path: str, module: torch.nn.Module, inputs: Inputs, threads: int) -> dict[str, Any]:
+    """For each engine, a function that makes its call."""
+    feeds = {name: tensor.numpy() for name, tensor in inputs.items()}
+    makers = {
+        name: lambda load=load: partial(load(path, threads), feeds)
+        for name, load in cpu_engines.ENGINES.items()
+        if name != "nxrt"
+    }
+    return makers | {"PyTorch": lambda: partial(module, *inputs.values())}
+
+
+def gpu_calls(path: str, module: torch.nn.Module, inputs: Inputs) -> dict[str, Any]:
+    feeds = {name: tensor.cuda() for name, tensor in inputs.items()}
+    module = copy.deepcopy(module).cuda()
+
+    def compiled() -> Any:
+        torch.compiler.reset()
+        return partial(torch.compile(module, mode="reduce-overhead", dynamic=False), *feeds.values())
+
+    return {
+        "onnxfuse": lambda: partial(onnxfuse.Session(path, "cuda").run, None, feeds, stream=torch.cuda.current_stream()),
+        "PyTorch": lambda: partial(module, *feeds.values()),
+        "torch.compile": compiled,
+    }
+
+
+@torch.no_grad()
+def main() -> None:
+    arguments = parse_arguments()
+    torch.set_num_threads(arguments.threads)
+    times: report.Times = {}
+    first_results: report.Times = {}
+    for name in arguments.models:
+        path, workload = exported(name, arguments), zoo.MODELS[name]()
+        module = copy.deepcopy(workload.module).half() if arguments.half else workload.module
+        for batch in arguments.batches:
+            inputs = workload.inputs(batch, arguments.length)
+            expected = [tensor.numpy() for tensor in workload.module(*inputs.values())]
+            if arguments.half:
+                inputs = {k: x.half() if x.is_floating_point() else x for k, x in inputs.items()}
+            on_gpu = arguments.device == "cuda"
+            makers = gpu_calls(path, module, inputs) if on_gpu else cpu_calls(path, module, inputs, arguments.threads)
+            key = f"{name}, batch {batch}"
+            for engine in arguments.engines or makers:
+                start = time.perf_counter()
+                call = makers[engine]()
+                check(engine, call(), expected, arguments.half)
+                first_results.setdefault(key, {})[engine] = time.perf_counter() - start
+                seconds = seconds_with_wait(call) if on_gpu else cpu_engines.seconds_per_call(call, 2)
+                times.setdefault(key, {})[engine] = seconds
+
+    print("\nA call, with the wait for its results:\n")
+    report.print_times(times, "ms")
+    print("\nFrom opening the model to its first result:\n")
+    report.print_times(first_results, "ms")
+    report.write_json(arguments.output / f"models-{arguments.device}.json", {"seconds": times, "first_result_seconds": first_results})
+
+
+if __name__ == "__main__":
+    main()

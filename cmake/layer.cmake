@@ -1,0 +1,19 @@
+# Options shared by all of the project's own code.
+add_library(onnxfuse_options INTERFACE)
+target_include_directories(onnxfuse_options INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_compile_options(onnxfuse_options INTERFACE
+  -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare
+  $<$<BOOL:${ONNXFUSE_WERROR}>:-Werror>
+  # A multiply and an add are fused only where the code says so: results depend on it.
+  -ffp-contract=off
+  -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
+
+# One layer of the engine: every source in a folder of src/, and what it may use.
+function(onnxfuse_layer folder)
+  string(REPLACE "/" "_" name "onnxfuse_${folder}")
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.cc)
+  add_library(${name} OBJECT ${sources})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${name} PUBLIC onnxfuse_options fmt::fmt ${ARGN})
+  set_property(GLOBAL APPEND PROPERTY ONNXFUSE_LAYERS ${name})
+endfunction()

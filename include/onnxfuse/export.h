@@ -1,0 +1,3 @@
+#pragma once
+
+#define ONNXFUSE_API __attribute__((visibility("default")))

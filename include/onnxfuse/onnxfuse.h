@@ -1,0 +1,9 @@
+// The public C++ API of onnxfuse.
+#pragma once
+
+#include "onnxfuse/device.h"
+#include "onnxfuse/dtype.h"
+#include "onnxfuse/error.h"
+#include "onnxfuse/report.h"
+#include "onnxfuse/session.h"
+#include "onnxfuse/tensor.h"

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "onnxfuse/device.h"
+#include "onnxfuse/export.h"
+#include "onnxfuse/report.h"
+#include "onnxfuse/tensor.h"
+
+namespace onnxfuse {
+
+struct Options {
+  /// "cpu", "cuda", "cuda:N", or "auto" for the first usable GPU and else the CPU. "reference" is
+  /// the slow, unfused evaluator against which the others are checked.
+  std::string device = "auto";
+
+  /// CPU threads. Zero means as many as the affinity mask and the container allow.
+  int threads = 0;
+
+  /// Lets float32 matmuls and convolutions use TF32 on the GPU.
+  bool tf32 = false;
+
+  /// Float16 or BFloat16, to run float32 matmuls, convolutions and attention in that type.
+  std::optional<DType> precision;
+
+  /// Receives warnings. By default they go to standard error.
+  std::function<void(const std::string&)> warn;
+};
+
+struct RunOptions {
+  /// The outputs to compute, in the order wanted. None means all.
+  std::vector<std::string> output_names;
+
+  /// Dense tensors on the session's device that receive the outputs of these names.
+  std::map<std::string, Tensor> outputs;
+
+  /// The stream to run on, in place of the session's own.
+  std::optional<Stream> stream;
+
+  /// Where the results go. By default they stay on the GPU if any input, preallocated output or
+  /// stream is there, and otherwise come to the host.
+  std::optional<bool> keep_on_device;
+
+  /// Called now and then during a long loop. It may throw, to abandon the run.
+  std::function<void()> poll;
+};
+
+using Feeds = std::map<std::string, Tensor>;
+using ValueFeeds = std::map<std::string, Value>;
+
+/// A loaded model. Any number of threads may use it at once.
+class ONNXFUSE_API Session {
+ public:
+  explicit Session(const std::filesystem::path& model, const Options& options = {});
+  static Session from_bytes(std::span<const std::byte> model, const Options& options = {});
+
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  Device device() const;
+
+  /// The stream of runs that name none.
+  Stream stream() const;
+
+  /// The inputs that must be fed, and those that have a default.
+  const std::vector<ValueInfo>& inputs() const;
+  const std::vector<ValueInfo>& overridable_initializers() const;
+  const std::vector<ValueInfo>& outputs() const;
+
+  /// Results on the host are complete. Those on the GPU are queued; see `Tensor::use_on`.
+  std::vector<Tensor> run(const Feeds& feeds, const RunOptions& options = {}) const;
+
+  /// `run`, for models that take or give sequences or optionals.
+  std::vector<Value> run_values(const ValueFeeds& feeds, const RunOptions& options = {}) const;
+
+  /// Waits for all queued runs, and throws any fault that they found in their data.
+  void synchronize() const;
+
+  /// The kernels that these inputs run on `device`, by default the session's own. "cuda" needs
+  /// no GPU: without one, the plan is for an H100.
+  Explanation explain(const ValueFeeds& feeds, std::string_view device = {}) const;
+
+  Stats stats() const;
+
+  /// Gives back arenas and pooled memory. Later runs allocate what they need.
+  void release_memory() const;
+
+ private:
+  class Impl;
+  explicit Session(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+/// Every operator that onnxfuse runs.
+ONNXFUSE_API std::vector<OperatorInfo> operators();
+
+/// Compiles one of the sources of a `StepReport` for an H100 and throws if NVRTC refuses. Needs no GPU.
+ONNXFUSE_API void check_cuda_source(const std::string& source);
+
+}  // namespace onnxfuse

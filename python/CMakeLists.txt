@@ -1,0 +1,10 @@
+find_package(nanobind CONFIG REQUIRED HINTS ${python_paths} PATH_SUFFIXES nanobind/cmake)
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.cc)
+nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN onnxfuse ${sources})
+target_link_libraries(_native PRIVATE onnxfuse onnxfuse_options fmt::fmt Python::NumPy)
+
+file(GLOB modules CONFIGURE_DEPENDS onnxfuse/*.py onnxfuse/*.pyi onnxfuse/py.typed)
+foreach(module IN LISTS modules)
+  configure_file(${module} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY} COPYONLY)
+endforeach()

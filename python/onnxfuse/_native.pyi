@@ -1,0 +1,118 @@
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+class ValueInfo:
+    """An input or output as the model declares it."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def type(self) -> str:
+        """As ONNX Runtime spells it, such as "tensor(float)"."""
+    @property
+    def shape(self) -> list[int | str | None] | None: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+class Component:
+    """A device or an optional library. If it is not available, `detail` says how to get it."""
+
+    name: str
+    available: bool
+    detail: str
+
+class StepReport:
+    """One kernel or library call."""
+
+    kind: str
+    schedule: str
+    nodes: list[str]
+    sources: list[str]
+    bytes: int
+    operations: int
+
+class StageReport:
+    """A stretch of the model that runs without the host looking at any data."""
+
+    steps: list[StepReport]
+    arena_bytes: int
+    guards: int
+    ending: str
+
+class Explanation:
+    nodes: int
+    stages: list[StageReport]
+    @property
+    def steps(self) -> list[StepReport]: ...
+
+class OperatorInfo:
+    """A row of the operator table."""
+
+    domain: str
+    name: str
+    first_opset: int
+    last_opset: int
+    signature: str
+    attributes: str
+    @property
+    def types(self) -> dict[str, list[np.dtype[Any]]]: ...
+
+class Tensor:
+    """An array on a GPU, which PyTorch, CuPy and JAX take through DLPack without a copy."""
+
+    def __init__(self, array: Any, device: str = "cuda") -> None: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def device(self) -> str: ...
+    def data_ptr(self) -> int: ...
+    def numpy(self) -> NDArray[Any]:
+        """Waits for the tensor, and copies it to the host."""
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+class Session:
+    def __init__(
+        self, model: str | bytes, device: str, threads: int, tf32: bool, precision: str | None
+    ) -> None: ...
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: object = None,
+        *,
+        stream: object = None,
+        outputs: Mapping[str, Any] | None = None,
+    ) -> list[Any]:
+        """NumPy arrays for host inputs; `Tensor`s, not yet waited for, if any is on the GPU."""
+    def explain(self, input_feed: Mapping[str, Any], device: str | None = None) -> Explanation:
+        """The kernels that these inputs run. "cuda" needs no GPU."""
+    def get_inputs(self) -> list[ValueInfo]: ...
+    def get_outputs(self) -> list[ValueInfo]: ...
+    def get_overridable_initializers(self) -> list[ValueInfo]: ...
+    @property
+    def device(self) -> str: ...
+    def stats(self) -> dict[str, int]: ...
+    def synchronize(self) -> None:
+        """Waits for all queued runs, and raises any fault that they found in their data."""
+    def release_memory(self) -> None: ...
+
+def version() -> str: ...
+def devices() -> list[Component]: ...
+def libraries() -> list[Component]: ...
+def operators() -> list[OperatorInfo]: ...
+def check_cuda_source(source: str, /) -> None:
+    """Compiles one of a step's `sources` for an H100, and raises if NVRTC refuses."""

@@ -1,0 +1,75 @@
+"""The session: a loaded model."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from typing import Literal, Protocol, runtime_checkable
+
+from onnxfuse import _native
+from onnxfuse.errors import InputError, ModelError
+
+
+@runtime_checkable
+class ModelProto(Protocol):
+    """An `onnx.ModelProto`, described so that the onnx package need not be installed."""
+
+    def SerializeToString(self) -> bytes: ...  # noqa: N802
+
+
+Model = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
+Precision = Literal["float16", "bfloat16"]
+
+
+def _source_of(model: Model) -> str | bytes:
+    if isinstance(model, str | os.PathLike):
+        return os.fspath(model)
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model)
+    if not isinstance(model, ModelProto):
+        raise ModelError(f"the model is a {type(model).__name__}; give a path, bytes or ModelProto")
+    try:
+        return model.SerializeToString()
+    except Exception as error:
+        raise ModelError(
+            f"the model cannot be serialised ({error}); if it is over 2 GB, save it with external "
+            "data and give its path"
+        ) from error
+
+
+class Session(_native.Session):
+    """A loaded model, which any number of threads may run at once.
+
+    Args:
+        model: A path, the bytes of a file, or an `onnx.ModelProto`.
+        device: "cpu", "cuda", "cuda:N", or "auto" for the first usable GPU and else the CPU.
+        threads: CPU threads. By default, as many as the process may use.
+        tf32: Lets float32 matmuls and convolutions use TF32 on the GPU.
+        precision: Runs float32 matmuls, convolutions and attention in this type.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        device: str = "auto",
+        threads: int | None = None,
+        *,
+        tf32: bool = False,
+        precision: Precision | None = None,
+    ) -> None:
+        if threads is not None and not (isinstance(threads, int) and 0 < threads < 2**31):
+            raise InputError(f"threads is {threads!r}; give a positive integer, or None")
+        source = _source_of(model)
+        super().__init__(source, str(device), threads or 0, tf32, precision)
+        self._reopen = partial(
+            type(self),
+            os.path.abspath(source) if isinstance(source, str) else source,
+            str(device),
+            threads,
+            tf32=tf32,
+            precision=precision,
+        )
+
+    def __reduce__(self) -> tuple[partial[Session], tuple[()]]:
+        """Pickles the arguments, so that "auto" is decided again where the session is loaded."""
+        return self._reopen, ()

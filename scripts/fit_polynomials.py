@@ -1,0 +1,46 @@
+"""Prints the coefficients of the float32 polynomials in the CPU's math routines.
+
+Each is a near-minimax fit: least squares at Chebyshev nodes, reweighted towards the worst errors.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+Function = Callable[[Array], Array]
+
+erf = np.vectorize(math.erf)
+erfc = np.vectorize(math.erfc)
+
+
+def fit(name: str, f: Function, weight: Function, low: float, high: float, degree: int) -> None:
+    """`weight` turns an error in `f` into a relative error of the routine's result."""
+    x = (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(2000) + 0.5) / 2000)
+    basis = np.vander(x, degree + 1) * weight(x)[:, None]
+    target = f(x) * weight(x)
+    emphasis = np.ones_like(x)
+    for _ in range(200):
+        root = np.sqrt(emphasis)
+        coefficients = np.linalg.lstsq(basis * root[:, None], target * root)[0]
+        error = np.abs(basis @ coefficients - target)
+        emphasis *= error / np.sum(emphasis * error)
+    listed = ", ".join(f"{np.float32(c)!s}F" for c in coefficients)
+    print(f"{name}, to {error.max() * 2**24:.2f} ulp: {listed}")
+
+
+def main() -> None:
+    root = np.sqrt
+    fit("exp", lambda r: (np.expm1(r) - r) / r**2, lambda r: r**2 / np.expm1(r), -0.347, 0.347, 4)
+    fit("log", lambda f: (np.log1p(f) - f) / f**2, lambda f: f**2 / np.log1p(f), -0.293, 0.415, 8)
+    fit("log1p", lambda e: (np.log1p(e) - e) / e**2, lambda e: e**2 / np.log1p(e), 0, 1, 8)
+    fit("sin", lambda s: (np.sin(root(s)) / root(s) - 1) / s, lambda s: s, 0, 2.5, 3)
+    fit("tanh", lambda s: (np.tanh(root(s)) / root(s) - 1) / s, lambda s: s, 0, 0.625**2, 4)
+    fit("erf, small", lambda s: erf(root(s)) / root(s) - 1, np.ones_like, 0, 1, 6)
+    fit("erf, large", lambda x: np.log(erfc(x)), erfc, 1, 4, 6)
+
+
+if __name__ == "__main__":
+    main()

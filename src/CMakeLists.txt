@@ -1,0 +1,54 @@
+# Each layer uses only those above it.
+
+onnxfuse_layer(core)
+target_include_directories(onnxfuse_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+set_source_files_properties(core/device.cc PROPERTIES
+  COMPILE_DEFINITIONS ONNXFUSE_VERSION="${PROJECT_VERSION}")
+
+include(${PROJECT_SOURCE_DIR}/cmake/onnx_proto.cmake)
+onnxfuse_layer(model onnxfuse_core onnxfuse_proto)
+onnxfuse_layer(ir onnxfuse_core)
+onnxfuse_layer(ops onnxfuse_model onnxfuse_ir)
+onnxfuse_layer(compiler onnxfuse_ir)
+onnxfuse_layer(backend onnxfuse_compiler)
+
+onnxfuse_layer(backend/cpu onnxfuse_backend hwy::hwy ${PTHREADPOOL_LIBRARY} Threads::Threads)
+# The routines keep vectors in arrays, which rules out the targets whose length is not fixed.
+target_compile_definitions(onnxfuse_backend_cpu PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+target_compile_options(onnxfuse_backend_cpu PRIVATE -fno-strict-aliasing)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  # The least that we run on is x86-64-v2, as for NumPy.
+  target_compile_options(onnxfuse_backend_cpu PRIVATE -march=x86-64-v2)
+  target_compile_definitions(onnxfuse_backend_cpu PRIVATE HWY_DISABLE_PCLMUL_AES)
+endif()
+
+if(CUDA_INCLUDE_DIRS)
+  onnxfuse_layer(backend/cuda onnxfuse_backend ${CMAKE_DL_LIBS} Threads::Threads)
+  include(${PROJECT_SOURCE_DIR}/cmake/device_code.cmake)
+  target_include_directories(onnxfuse_backend_cuda SYSTEM PRIVATE ${CUDA_INCLUDE_DIRS})
+  target_include_directories(onnxfuse_backend_cuda PRIVATE ${device_code_dir})
+else()
+  onnxfuse_layer(backend/cuda/absent onnxfuse_backend)
+endif()
+
+onnxfuse_layer(runtime onnxfuse_ops onnxfuse_backend)
+
+get_property(layers GLOBAL PROPERTY ONNXFUSE_LAYERS)
+add_library(onnxfuse SHARED)
+add_library(onnxfuse::onnxfuse ALIAS onnxfuse)
+target_link_libraries(onnxfuse PRIVATE ${layers})
+target_compile_features(onnxfuse PUBLIC cxx_std_20)
+target_include_directories(onnxfuse PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_options(onnxfuse PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--exclude-libs,ALL
+  LINKER:-z,nodelete)
+
+# The command sees only the public API.
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
+add_executable(onnxfuse_cli ${cli_sources})
+set_target_properties(onnxfuse_cli PROPERTIES OUTPUT_NAME onnxfuse)
+target_include_directories(onnxfuse_cli PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(onnxfuse_cli PRIVATE
+  onnxfuse onnxfuse_options fmt::fmt CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -1,0 +1,81 @@
+// What the runtime needs of a device.
+#pragma once
+
+#include <functional>
+
+#include "backend/launch.h"
+#include "compiler/target.h"
+#include "onnxfuse/report.h"
+
+namespace onnxfuse::backend {
+
+class Binding;
+
+/// A steering value in device memory that differed from the one that a caller's capture assumed.
+struct SteeringFault {
+  int origin;
+};
+
+struct RunRequest {
+  std::optional<Stream> stream;
+  std::function<void()> poll;  // Cheap enough to call on every trip of a loop.
+};
+
+/// One call of a session, from its first stage to its last. It holds a workspace meanwhile.
+/// Faults in the data are thrown as `ir::IndexFault` or `SteeringFault`.
+class Run {
+ public:
+  virtual ~Run() = default;
+
+  /// Dense, on the device, and the caller's to keep.
+  virtual Tensor allocate(DType type, Shape shape) = 0;
+
+  /// The tensor on the device, ready for this run's work and alive until that is done.
+  virtual Tensor admit(const Tensor& tensor) = 0;
+
+  /// The tensor on the host, after all work so far.
+  virtual Tensor fetch(const Tensor& tensor) = 0;
+
+  /// Copies one dense tensor that is on the device into another, at an offset in bytes.
+  virtual void copy(const Tensor& from, const Tensor& to, int64_t offset) = 0;
+
+  /// `externals` are the addresses of the inputs and then the outputs. With `step_seconds`, each
+  /// step is timed.
+  virtual void execute(const std::shared_ptr<const Binding>& binding,
+                       std::span<const Address> externals, std::vector<double>* step_seconds) = 0;
+
+  /// Whether the caller is recording this run into a CUDA graph of its own.
+  virtual bool is_captured() const { return false; }
+
+  /// Under capture: has the device fault, whenever the graph runs, unless the two are equal.
+  virtual void expect_equal(const Tensor& /*device*/, const Tensor& /*host*/, int /*origin*/) {}
+
+  /// Ends the run. If `to_host`, moves the results there and waits.
+  virtual void finish(std::span<Tensor> results, bool to_host) = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual Device device() const = 0;
+  virtual compiler::Target target() const = 0;
+  virtual Stream stream() const { return {}; }
+
+  /// The work is not empty, and a call is not a loop.
+  virtual LaunchPtr bind(const Kernel& kernel, const Binder& binder) = 0;
+  virtual LaunchPtr bind(const Call& call, const Binder& binder) = 0;
+
+  /// Does what is best done for all of a binding's launches together, such as compiling.
+  virtual void prepare(std::span<const LaunchPtr> /*launches*/) {}
+
+  /// A weight on the device.
+  virtual Tensor resident(const WeightPtr& weight) = 0;
+
+  virtual std::unique_ptr<Run> begin_run(const RunRequest& request) = 0;
+  virtual void synchronize() {}
+  virtual void release_memory() = 0;
+  virtual void add_to(Stats& stats) const = 0;
+};
+
+}  // namespace onnxfuse::backend

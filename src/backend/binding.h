@@ -1,0 +1,58 @@
+#pragma once
+
+#include <mutex>
+
+#include "backend/backend.h"
+#include "compiler/arena.h"
+
+namespace onnxfuse::backend {
+
+/// A plan, with what its steps keep from one binding to the next.
+class Executable {
+ public:
+  explicit Executable(std::shared_ptr<const compiler::Plan> plan)
+      : plan_(std::move(plan)), arena_(*plan_), memos_(plan_->steps.size()) {}
+
+  const compiler::Plan& plan() const { return *plan_; }
+
+ private:
+  friend class Binding;
+
+  std::shared_ptr<const compiler::Plan> plan_;
+  compiler::ArenaPlanner arena_;
+  std::mutex mutex_;
+  std::vector<std::any> memos_;
+};
+
+/// A plan at concrete sizes, strides and alignments. It does not change, so runs may share it.
+class Binding {
+ public:
+  /// `alignments` are those of the inputs and then the outputs.
+  Binding(Backend& backend, std::shared_ptr<Executable> executable, const ir::Sizes& sizes,
+          std::span<const int> alignments);
+
+  const compiler::Plan& plan() const { return executable_->plan(); }
+
+  /// For each step of the plan; null if it has nothing to do at these sizes.
+  const std::vector<LaunchPtr>& launches() const { return launches_; }
+
+  /// Intermediates and scratch together.
+  int64_t arena_bytes() const { return intermediate_bytes_ + scratch_bytes_; }
+
+  int64_t launch_count() const { return launch_count_; }
+
+  void run(std::span<const Address> externals, Address arena, Queue& queue,
+           bool is_outermost = true) const;
+
+ private:
+  std::shared_ptr<Executable> executable_;
+  std::vector<LaunchPtr> launches_;
+  std::vector<int64_t> offsets_;
+  std::vector<Address> weight_addresses_;  // For each buffer.
+  std::vector<Tensor> weights_;
+  int64_t intermediate_bytes_ = 0;
+  int64_t scratch_bytes_ = 0;
+  int64_t launch_count_ = 0;
+};
+
+}  // namespace onnxfuse::backend

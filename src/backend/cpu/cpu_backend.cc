@@ -1,0 +1,184 @@
+#include "backend/cpu/cpu_backend.h"
+
+#include <hwy/targets.h>
+
+#include <chrono>
+#include <cstring>
+
+#include "backend/binding.h"
+#include "backend/cores.h"
+#include "backend/cpu/launches.h"
+#include "backend/cpu/routines.h"
+#include "backend/host_pool.h"
+#include "core/fail.h"
+#include "core/storage.h"
+#include "core/util.h"
+
+namespace onnxfuse::backend::cpu {
+namespace {
+
+// ONNXFUSE_SIMD caps the instruction set, so that one machine can test them all.
+void cap_instruction_set() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    const char* cap = std::getenv("ONNXFUSE_SIMD");
+    if (cap == nullptr) return;
+    const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
+    const auto named = std::ranges::find(targets, std::string_view(cap), hwy::TargetName);
+    if (named == targets.end()) {
+      fail<InputError>("ONNXFUSE_SIMD is {}; on this processor use one of {}", quote(cap),
+                       join(targets, ", ", hwy::TargetName));
+    }
+    hwy::DisableTargets(*named - 1);
+  });
+}
+
+struct Arena {
+  std::shared_ptr<std::byte> memory;
+  int64_t bytes = 0;
+};
+
+class CpuQueue : public Queue {
+ public:
+  CpuQueue(const RunRequest& request, std::vector<double>* seconds)
+      : request_(request), seconds_(seconds), last_(seconds ? Clock::now() : Clock::time_point()) {}
+
+  void end_step() override {
+    if (seconds_ == nullptr) return;
+    const Clock::time_point start = std::exchange(last_, Clock::now());
+    seconds_->push_back(std::chrono::duration<double>(last_ - start).count());
+  }
+
+  void poll() override { request_.poll(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  const RunRequest& request_;
+  std::vector<double>* seconds_;
+  Clock::time_point last_;
+};
+
+class CpuBackend : public Backend {
+ public:
+  explicit CpuBackend(const Options& options)
+      : pool_(options.threads > 0 ? options.threads : available_cores()),
+        precision_(options.precision) {}
+
+  Device device() const override { return Device::cpu(); }
+  compiler::Target target() const override { return {.precision = precision_}; }
+
+  LaunchPtr bind(const Kernel& kernel, const Binder& binder) override {
+    return bind_kernel(kernel, binder, pool_);
+  }
+
+  LaunchPtr bind(const Call& call, const Binder& binder) override {
+    return std::visit(
+        Overloaded{[&](const ir::MatMul&) { return bind_matmul(call, binder, pool_, packed_); },
+                   [](const auto&) -> LaunchPtr { internal_error("not a call"); }},
+        call.primitive);
+  }
+
+  Tensor resident(const WeightPtr& weight) override {
+    Tensor tensor = weight->tensor();
+    const std::scoped_lock lock(mutex_);
+    plain_weight_bytes_[weight->id()] = static_cast<int64_t>(tensor.bytes());
+    return tensor;
+  }
+
+  std::unique_ptr<Run> begin_run(const RunRequest& request) override {
+    if (request.stream) fail<InputError>("a stream was given, but the session runs on the CPU");
+    return std::make_unique<CpuRun>(*this, request);
+  }
+
+  void release_memory() override {
+    results_.clear();
+    const std::scoped_lock lock(mutex_);
+    idle_arenas_.clear();
+  }
+
+  void add_to(Stats& stats) const override {
+    stats.weight_bytes += packed_.bytes();
+    stats.pool_bytes += results_.idle_bytes();
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [id, bytes] : plain_weight_bytes_) stats.weight_bytes += bytes;
+    for (const Arena& arena : idle_arenas_) stats.workspace_bytes += arena.bytes;
+  }
+
+ private:
+  class CpuRun : public Run {
+   public:
+    CpuRun(CpuBackend& backend, const RunRequest& request) : backend_(backend), request_(request) {}
+
+    ~CpuRun() override {
+      if (arena_.bytes == 0) return;
+      const std::scoped_lock lock(backend_.mutex_);
+      backend_.idle_arenas_.push_back(std::move(arena_));
+    }
+
+    Tensor allocate(DType type, Shape shape) override {
+      return backend_.results_.allocate(type, std::move(shape), result_bytes_);
+    }
+
+    Tensor admit(const Tensor& tensor) override { return tensor; }
+    Tensor fetch(const Tensor& tensor) override { return tensor; }
+
+    void copy(const Tensor& from, const Tensor& to, int64_t offset) override {
+      std::copy_n(static_cast<const std::byte*>(from.data()), from.bytes(),
+                  static_cast<std::byte*>(to.data()) + offset);
+    }
+
+    void execute(const std::shared_ptr<const Binding>& binding, std::span<const Address> externals,
+                 std::vector<double>* step_seconds) override {
+      result_bytes_.end_stage();
+      reserve(binding->arena_bytes());
+      CpuQueue queue(request_, step_seconds);
+      binding->run(externals, {arena_.memory.get()}, queue);
+    }
+
+    void finish(std::span<Tensor> /*results*/, bool /*to_host*/) override {}
+
+   private:
+    void reserve(int64_t bytes) {
+      if (arena_.bytes == 0 && bytes > 0) {
+        const std::scoped_lock lock(backend_.mutex_);
+        if (!backend_.idle_arenas_.empty()) {
+          arena_ = std::move(backend_.idle_arenas_.back());
+          backend_.idle_arenas_.pop_back();
+        }
+      }
+      if (arena_.bytes >= bytes) return;
+      // A little to spare, so that sizes that grow by steps seldom need a new arena.
+      arena_ = {};
+      arena_ = {allocate_host(bytes + bytes / 16), bytes + bytes / 16};
+    }
+
+    CpuBackend& backend_;
+    const RunRequest& request_;
+    Arena arena_;
+    RunBytes result_bytes_;
+  };
+
+  ThreadPool pool_;
+  std::optional<DType> precision_;
+  PackedWeights packed_;
+  HostPool results_;
+
+  mutable std::mutex mutex_;
+  std::vector<Arena> idle_arenas_;
+  std::map<uint64_t, int64_t> plain_weight_bytes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const Options& options) {
+  cap_instruction_set();
+  return std::make_unique<CpuBackend>(options);
+}
+
+std::string describe_processor() {
+  cap_instruction_set();
+  return fmt::format("{} cores, {}", available_cores(), instruction_set());
+}
+
+}  // namespace onnxfuse::backend::cpu

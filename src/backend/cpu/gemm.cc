@@ -1,0 +1,128 @@
+#include "backend/cpu/gemm.h"
+
+#include <cstring>
+
+#include "backend/cpu/microkernel.h"
+#include "backend/cpu/tile_runner.h"
+#include "core/dtype.h"
+#include "core/fail.h"
+#include "core/util.h"
+
+namespace onnxfuse::backend::cpu {
+namespace {
+
+// A block's rows share each panel, so more of them means less traffic for the weights; but the
+// block's products should stay near the L1 cache for the epilogue.
+constexpr int64_t kMostBlockRows = 24 * kMicroRows;
+
+// This much of a panel stays in the L2 cache while the block's rows pass over it. It also bounds
+// the length of a running sum.
+constexpr int64_t kMostDepth = 512;
+
+constexpr int64_t kCacheLine = 64;
+
+}  // namespace
+
+Gemm::Gemm(const Call& call, const Binder& binder, Problem problem, bool shares_right,
+           ThreadPool& pool, PackedWeights& packed)
+    : problem_(std::move(problem)),
+      panels_(problem_.right),
+      pool_(pool),
+      width_(panel_width(problem_.right.type)) {
+  const Region& right = call.inputs[1];
+  const WeightPtr& weight = binder.weight(right.buffer);
+  const auto is_static = std::mem_fn(&ir::Dim::is_static);
+  if (weight && shares_right && right.offset.is_static() &&
+      std::ranges::all_of(right.shape, is_static) && std::ranges::all_of(right.strides, is_static)) {
+    const int64_t offset = binder.sizes()(right.offset) * static_cast<int64_t>(size_of(right.type));
+    packed_ = packed.get(weight, offset, panels_, pool);
+  }
+
+  // Smaller blocks where there would be too few for the threads.
+  const int64_t strips = problem_.batches * problem_.right.groups * panels_.count();
+  const int64_t blocks = std::max(ceil_div(problem_.rows, kMostBlockRows),
+                                  std::min(ceil_div(2 * pool.threads(), strips), ceil_div(problem_.rows, 4 * kMicroRows)));
+  block_rows_ = std::min(round_up(ceil_div(problem_.rows, blocks), kMicroRows), problem_.rows);
+
+  const Kernel& kernel = *call.epilogue;
+  epilogue_.emplace(kernel, Tiling::for_blocks(Space(kernel, binder.sizes()), block_rows_, width_),
+                    binder, width_);
+}
+
+void Gemm::multiply(const std::byte* const* rows, int64_t count, const std::byte* panel_data,
+                    int64_t panel, std::byte* out) const {
+  const DType type = problem_.right.type;
+  const int64_t columns = panels_.columns(panel);
+  const int64_t out_row_bytes = width_ * static_cast<int64_t>(size_of(compute_type(type)));
+  const int64_t depth = problem_.right.depth() / problem_.segments;
+  if (depth == 0) std::memset(out, 0, count * out_row_bytes);
+
+  // A chunk is several whole segments, or an even part of one.
+  const int64_t chunk_segments = std::max<int64_t>(kMostDepth / std::max<int64_t>(depth, 1), 1);
+  const int64_t chunk_depth = ceil_div(depth, std::max<int64_t>(ceil_div(depth, kMostDepth), 1));
+  const Microkernel full = find_microkernel(type, kMicroRows, columns);
+  const Microkernel last = find_microkernel(type, (count - 1) % kMicroRows + 1, columns);
+  MicroProduct product{.segment_stride = count,
+                       .panel = panel_data,
+                       .panel_stride = panels_.stride(panel),
+                       .out_stride = width_};
+  for (int64_t segment = 0; segment < problem_.segments; segment += chunk_segments) {
+    product.segments = std::min(chunk_segments, problem_.segments - segment);
+    for (product.skipped = 0; product.skipped < depth; product.skipped += chunk_depth) {
+      product.depth = std::min(chunk_depth, depth - product.skipped);
+      const int64_t steps = product.segments * product.depth;
+      const std::byte* next = product.panel + steps * product.panel_stride * size_of(type);
+      for (int64_t row = 0; row < count; row += kMicroRows) {
+        product.rows = rows + segment * count + row;
+        product.out = out + row * out_row_bytes;
+        // The last few passes over this chunk fetch the next, a part each.
+        const int64_t passes_left = (count - row - 1) / kMicroRows;
+        const int64_t part = (next - product.panel) - (passes_left + 1) * steps * kCacheLine;
+        product.prefetch = part >= 0 ? next + part : product.panel;
+        (passes_left > 0 ? full : last)(product);
+      }
+      product.panel = next;
+      product.accumulates = true;
+    }
+  }
+}
+
+void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& find_right) const {
+  const int64_t blocks = ceil_div(problem_.rows, block_rows_);
+  const int64_t groups = problem_.right.groups;
+  const int64_t out_bytes = round_up(block_rows_ * width_ * 8, kVectorBytes);
+  const int64_t panel_bytes = packed_ ? 0 : round_up(panels_.panel_bytes(), kVectorBytes);
+  const int64_t pointers = block_rows_ * problem_.segments;
+  // With one row the time goes on fetching the panel, which costs as much as several rows.
+  const double cycles = static_cast<double>((block_rows_ + 8) * (problem_.right.depth() + 8)) * 2;
+
+  const int64_t tasks = problem_.batches * groups * blocks * panels_.count();
+  pool_.run_ranges(tasks, cycles, [&](int64_t begin, int64_t end) {
+    std::byte* const out = thread_scratch(ScratchUse::Products, out_bytes + panel_bytes + pointers * 8);
+    std::byte* const own_panel = out + out_bytes;
+    auto* const rows = reinterpret_cast<const std::byte**>(own_panel + panel_bytes);
+    TileRunner epilogue(*epilogue_, frame);
+    for (int64_t task = begin; task < end; ++task) {
+      const auto [strip, panel] = std::div(task, panels_.count());
+      const int64_t first_row = strip % blocks * block_rows_;
+      const Block block{strip / blocks / groups, strip / blocks % groups, first_row,
+                        std::min(block_rows_, problem_.rows - first_row)};
+      if (task == begin || panel == 0) find_rows(block, rows);
+      if (!packed_) panels_.pack(find_right(block.batch), block.group, panel, own_panel);
+      multiply(rows, block.rows, packed_ ? packed_.get() + panels_.offset(block.group, panel) : own_panel,
+               panel, out);
+      epilogue.run_block(out, block.batch * problem_.rows + first_row, block.rows,
+                         block.group * problem_.right.columns + panels_.first_column(panel),
+                         panels_.columns(panel));
+    }
+  });
+}
+
+std::string Gemm::schedule() const {
+  return fmt::format("{} x {} x {}{} in blocks of {} x {}, {}", problem_.rows, problem_.right.depth(),
+                     problem_.right.columns,
+                     problem_.batches > 1 ? fmt::format(", {} times,", problem_.batches) : "",
+                     block_rows_, width_, packed_ ? "weights packed once" : "packed on each run");
+}
+
+}  // namespace onnxfuse::backend::cpu

@@ -1,0 +1,13 @@
+// The CPU's launch for each kind of step.
+#pragma once
+
+#include "backend/cpu/packed_matrix.h"
+#include "backend/cpu/thread_pool.h"
+#include "backend/launch.h"
+
+namespace onnxfuse::backend::cpu {
+
+LaunchPtr bind_kernel(const Kernel& kernel, const Binder& binder, ThreadPool& pool);
+LaunchPtr bind_matmul(const Call& call, const Binder& binder, ThreadPool& pool, PackedWeights& packed);
+
+}  // namespace onnxfuse::backend::cpu

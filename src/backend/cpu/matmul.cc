@@ -1,0 +1,66 @@
+#include "backend/cpu/gemm.h"
+#include "backend/cpu/launches.h"
+#include "core/util.h"
+
+namespace onnxfuse::backend::cpu {
+namespace {
+
+// In elements, for the matrix at a row-major position among the leading axes.
+int64_t batch_offset(const Shape& shape, const Shape& strides, int64_t batch) {
+  int64_t offset = 0;
+  for (int axis = length(shape) - 3; axis >= 0; batch /= shape[axis--]) {
+    offset += batch % shape[axis] * strides[axis];
+  }
+  return offset;
+}
+
+class MatMulLaunch : public Launch {
+ public:
+  MatMulLaunch(const Call& call, const Binder& binder, ThreadPool& pool, PackedWeights& packed)
+      : left_(binder.array(call.inputs[0])),
+        gemm_(call, binder, problem(call, binder.sizes()), shares_right(call), pool, packed) {
+    if (!gemm_.is_packed()) right_ = binder.array(call.inputs[1]);
+  }
+
+  void run(const Frame& frame) const override {
+    const auto matrix = [&](const Array& array, int64_t batch) {
+      return frame[array.place].pointer +
+             batch_offset(array.shape, array.strides, batch) * static_cast<int64_t>(size_of(array.type));
+    };
+    const auto find_rows = [&](const Gemm::Block& block, const std::byte** rows) {
+      const int64_t stride = left_.strides.end()[-2] * static_cast<int64_t>(size_of(left_.type));
+      const std::byte* first = matrix(left_, block.batch) + block.first_row * stride;
+      for (int64_t row = 0; row < block.rows; ++row) rows[row] = first + row * stride;
+    };
+    const auto find_right = [&](int64_t batch) { return matrix(*right_, batch); };
+    gemm_.run(frame, std::cref(find_rows), std::cref(find_right));
+  }
+
+  std::string schedule() const override { return gemm_.schedule(); }
+
+ private:
+  static Gemm::Problem problem(const Call& call, const ir::Sizes& sizes) {
+    const Shape left = sizes(call.inputs[0].shape);
+    const Shape strides = sizes(call.inputs[1].strides);
+    return {.batches = product_of(std::span(left).first(left.size() - 2)),
+            .rows = left.end()[-2],
+            .segments = 1,
+            .right = {call.inputs[1].type, {left.back()}, {strides.end()[-2]},
+                      sizes(call.inputs[1].shape.back()), strides.back()}};
+  }
+
+  static bool shares_right(const Call& call) { return call.inputs[1].shape.size() == 2; }
+
+  Array left_;
+  Gemm gemm_;
+  std::optional<Array> right_;
+};
+
+}  // namespace
+
+LaunchPtr bind_matmul(const Call& call, const Binder& binder, ThreadPool& pool,
+                      PackedWeights& packed) {
+  return std::make_unique<MatMulLaunch>(call, binder, pool, packed);
+}
+
+}  // namespace onnxfuse::backend::cpu

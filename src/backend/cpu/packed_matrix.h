@@ -1,0 +1,73 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "backend/cpu/thread_pool.h"
+#include "core/weight.h"
+
+namespace onnxfuse::backend::cpu {
+
+/// Where the right operand of a product lies, in elements. The depth may be several axes, as it is
+/// for the filters of a convolution; and each of `groups` has columns of its own.
+struct MatrixLayout {
+  DType type;
+  Shape depth_shape;
+  Shape depth_strides;
+  int64_t columns;
+  int64_t column_stride;
+  int64_t groups = 1;
+
+  int64_t depth() const;
+  auto operator<=>(const MatrixLayout&) const = default;
+};
+
+/// A matrix as panels: each a few columns wide, padded to whole vectors, and contiguous in depth.
+class Panels {
+ public:
+  explicit Panels(MatrixLayout layout);
+
+  const MatrixLayout& layout() const { return layout_; }
+
+  /// In one group.
+  int64_t count() const { return count_; }
+  int64_t first_column(int64_t panel) const { return panel * width_; }
+  int64_t columns(int64_t panel) const { return std::min(width_, layout_.columns - panel * width_); }
+  int64_t stride(int64_t panel) const;
+
+  /// Of a full panel, and of all.
+  int64_t panel_bytes() const { return width_ * depth_bytes_; }
+  int64_t bytes() const { return layout_.groups * group_bytes_; }
+  int64_t offset(int64_t group, int64_t panel) const { return group * group_bytes_ + panel * panel_bytes(); }
+
+  void pack(const std::byte* matrix, int64_t group, int64_t panel, std::byte* packed) const;
+  void unpack(const std::byte* packed, int64_t group, int64_t panel, std::byte* matrix) const;
+
+ private:
+  template <typename Visit>
+  void for_each_run(int64_t group, int64_t panel, Visit visit) const;
+
+  MatrixLayout layout_;
+  int64_t width_;
+  int64_t unit_;
+  int64_t count_;
+  int64_t depth_bytes_;
+  int64_t group_bytes_;
+};
+
+/// The weights that a session has packed. Each replaces its original.
+class PackedWeights {
+ public:
+  /// `offset` is in bytes.
+  std::shared_ptr<const std::byte> get(const WeightPtr& weight, int64_t offset, const Panels& panels,
+                                       ThreadPool& pool);
+
+  int64_t bytes() const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::map<std::tuple<uint64_t, int64_t, MatrixLayout>, std::shared_ptr<const std::byte>> packed_;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace onnxfuse::backend::cpu

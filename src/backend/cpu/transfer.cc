@@ -1,0 +1,155 @@
+#include <cstring>
+
+#include "backend/cpu/routines.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/transfer.cc"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/simd_tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace onnxfuse::backend::cpu::HWY_NAMESPACE {
+namespace {
+
+// Squares of at most 16 by 16, which fit in registers, or nearly.
+template <typename T>
+constexpr int64_t kSide = std::min<int64_t>(kLanes<T>, 16);
+
+template <typename T>
+HWY_INLINE void transpose_square(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
+  constexpr int64_t kCount = kSide<T>;
+  const hn::CappedTag<T, kCount> d;
+  std::array<hn::Vec<decltype(d)>, kCount> rows;
+#pragma GCC unroll 16
+  for (int64_t i = 0; i < kCount; ++i) rows[i] = hn::LoadU(d, from + i * from_stride);
+  // Each round moves one bit of the column's number into the row's.
+#pragma GCC unroll 4
+  for (int64_t round = 1; round < kCount; round *= 2) {
+    const auto before = rows;
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kCount / 2; ++i) {
+      rows[i] = hn::ConcatEven(d, before[2 * i + 1], before[2 * i]);
+      rows[i + kCount / 2] = hn::ConcatOdd(d, before[2 * i + 1], before[2 * i]);
+    }
+  }
+#pragma GCC unroll 16
+  for (int64_t i = 0; i < kCount; ++i) hn::StoreU(rows[i], d, to + i * to_stride);
+}
+
+// `from` has `rows` contiguous rows. Both sizes are at least a square's, and squares may overlap.
+template <typename T>
+void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
+               int64_t columns) {
+  for (int64_t row = 0; row < rows; row += kSide<T>) {
+    for (int64_t column = 0; column < columns; column += kSide<T>) {
+      const int64_t i = std::min(row, rows - kSide<T>);
+      const int64_t j = std::min(column, columns - kSide<T>);
+      transpose_square(from + i * from_stride + j, from_stride, to + j * to_stride + i, to_stride);
+    }
+  }
+}
+
+template <typename T>
+bool is_transposed(const Transfer& transfer) {
+  return transfer.row_bytes == sizeof(T) && std::min(transfer.rows, transfer.columns) >= kSide<T> &&
+         transfer.offsets.data == nullptr && transfer.conditions.data == nullptr;
+}
+
+template <typename T>
+HWY_INLINE void copy_row(const T* from, int64_t count, T* to) {
+  const Tag<T> d;
+  if (count < kLanes<T>) return copy_few(from, count, to);
+  const int64_t last = count - kLanes<T>;
+  for (int64_t i = 0; i < last; i += kLanes<T>) hn::StoreU(hn::LoadU(d, from + i), d, to + i);
+  hn::StoreU(hn::LoadU(d, from + last), d, to + last);
+}
+
+// May run past the end, into the next row or the register's slack.
+template <typename T>
+HWY_INLINE void fill_row(T value, int64_t count, T* to) {
+  for (int64_t i = 0; i < count; i += kLanes<T>) hn::StoreU(hn::Set(Tag<T>(), value), Tag<T>(), to + i);
+}
+
+template <typename T>
+void gather(const Transfer& transfer) {
+  const auto [rows, columns, dense, memory, row_bytes, column_bytes, offsets, conditions] = transfer;
+  const int64_t step = column_bytes / static_cast<int64_t>(sizeof(T));
+  auto* to = reinterpret_cast<T*>(dense);
+  if (is_transposed<T>(transfer)) {
+    return transpose(reinterpret_cast<const T*>(memory), step, to, columns, columns, rows);
+  }
+  for (int64_t row = 0; row < rows; ++row, to += columns) {
+    const auto* from = reinterpret_cast<const T*>(memory + row * row_bytes);
+    const auto* offset = row_of<const int64_t>(offsets, row);
+    const auto* condition = row_of<const int32_t>(conditions, row);
+    if (offsets.is_splat) from += *std::exchange(offset, nullptr);
+    if (conditions.is_splat && *std::exchange(condition, nullptr) == 0) {
+      fill_row<T>(0, columns, to);
+    } else if (condition != nullptr) {
+      for (int64_t i = 0; i < columns; ++i) {
+        to[i] = condition[i] == 0 ? 0 : from[i * step + (offset != nullptr ? offset[i] : 0)];
+      }
+    } else if (offset != nullptr) {
+      for (int64_t i = 0; i < columns; ++i) to[i] = from[i * step + offset[i]];
+    } else if (step == 0) {
+      fill_row(*from, columns, to);
+    } else if (step == 1) {
+      copy_row(from, columns, to);
+    } else {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < columns; ++i) to[i] = from[i * step];
+    }
+  }
+}
+
+template <typename T>
+void scatter(const Transfer& transfer) {
+  const int64_t rows = transfer.rows;
+  const int64_t columns = transfer.columns;
+  const int64_t step = transfer.column_bytes / static_cast<int64_t>(sizeof(T));
+  const auto* from = reinterpret_cast<const T*>(transfer.dense);
+  if (is_transposed<T>(transfer)) {
+    return transpose(from, columns, reinterpret_cast<T*>(transfer.memory), step, rows, columns);
+  }
+  for (int64_t row = 0; row < rows; ++row, from += columns) {
+    auto* to = reinterpret_cast<T*>(transfer.memory + row * transfer.row_bytes);
+    if (step == 1) {
+      copy_row(from, columns, to);
+    } else {
+      for (int64_t i = 0; i < columns; ++i) to[i * step] = from[i];
+    }
+  }
+}
+
+template <typename T>
+TransferRoutine mover(bool is_gather) {
+  return is_gather ? gather<T> : scatter<T>;
+}
+
+}  // namespace
+
+TransferRoutine find_mover(size_t bytes, bool is_gather) {
+  if (bytes == 1) return mover<uint8_t>(is_gather);
+  if (bytes == 2) return mover<uint16_t>(is_gather);
+  return bytes == 4 ? mover<uint32_t>(is_gather) : mover<uint64_t>(is_gather);
+}
+
+}  // namespace onnxfuse::backend::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace onnxfuse::backend::cpu {
+
+HWY_EXPORT(find_mover);
+
+TransferRoutine find_gather(size_t element_bytes) {
+  return HWY_DYNAMIC_DISPATCH(find_mover)(element_bytes, true);
+}
+
+TransferRoutine find_scatter(size_t element_bytes) {
+  return HWY_DYNAMIC_DISPATCH(find_mover)(element_bytes, false);
+}
+
+}  // namespace onnxfuse::backend::cpu
+#endif

@@ -1,0 +1,181 @@
+#include "backend/cuda/cuda_backend.h"
+
+#include <fstream>
+
+#include "backend/cuda/launches.h"
+#include "backend/cuda/nvrtc.h"
+#include "backend/cuda/run.h"
+#include "core/fail.h"
+
+namespace onnxfuse::backend::cuda {
+namespace {
+
+/// Binds steps, which needs no GPU.
+class Describer : public Backend {
+ public:
+  Describer(int index, GpuTraits traits, const Options& options)
+      : index_(index), traits_(std::move(traits)), allows_tf32_(options.tf32), precision_(options.precision) {}
+
+  Device device() const override { return Device::cuda(index_); }
+
+  compiler::Target target() const override {
+    return {.steps_are_costly = true, .has_own_gemm = false, .precision = precision_};
+  }
+
+  LaunchPtr bind(const Kernel& kernel, const Binder& binder) override {
+    return bind_kernel(kernel, binder, setting());
+  }
+
+  LaunchPtr bind(const Call& call, const Binder& binder) override {
+    return std::visit(Overloaded{[&](const ir::MatMul&) { return bind_matmul(call, binder, setting()); },
+                                 [](const auto&) -> LaunchPtr { internal_error("not a call"); }},
+                      call.primitive);
+  }
+
+  Tensor resident(const WeightPtr& weight) override { return Tensor::empty(weight->dtype(), {0}); }
+  std::unique_ptr<Run> begin_run(const RunRequest& /*request*/) override { internal_error("no GPU"); }
+  void release_memory() override {}
+  void add_to(Stats& /*stats*/) const override {}
+
+ protected:
+  FunctionCache& functions() { return functions_; }
+  const FunctionCache& functions() const { return functions_; }
+
+ private:
+  Setting setting() { return {traits_, functions_, allows_tf32_}; }
+
+  int index_;
+  GpuTraits traits_;
+  bool allows_tf32_;
+  std::optional<DType> precision_;
+  FunctionCache functions_;
+};
+
+class CudaBackend : public Describer {
+ public:
+  CudaBackend(const Gpu& gpu, const Options& options)
+      : Describer(gpu.index(), gpu.traits(), options), gpu_(gpu), resources_(std::in_place, gpu, functions()) {}
+
+  ~CudaBackend() override {
+    const OnGpu current(gpu_);
+    resources_->wait_for_runs();
+    resources_.reset();
+    weights_.clear();
+    gpu_.trim();
+  }
+
+  Stream stream() const override { return std::bit_cast<Stream>(resources_->stream.get()); }
+
+  void prepare(std::span<const LaunchPtr> launches) override {
+    const OnGpu current(gpu_);
+    std::vector<Function*> needed;
+    for (const LaunchPtr& launch : launches) {
+      auto* own = dynamic_cast<GpuLaunch*>(launch.get());
+      if (own == nullptr) continue;
+      own->prepare(gpu_);
+      needed = concatenated(std::move(needed), own->functions());
+    }
+    functions().load(gpu_, std::move(needed));
+  }
+
+  Tensor resident(const WeightPtr& weight) override {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = weights_.find(weight->id()); found != weights_.end()) return found->second;
+    const Tensor copy = upload(weight->tensor(), gpu_.index());
+    weight->retire([copy] { return download(copy); });
+    return weights_.emplace(weight->id(), copy).first->second;
+  }
+
+  std::unique_ptr<Run> begin_run(const RunRequest& request) override { return cuda::begin_run(*resources_, request); }
+
+  void synchronize() override {
+    const OnGpu current(gpu_);
+    resources_->synchronize();
+  }
+
+  void release_memory() override {
+    const OnGpu current(gpu_);
+    resources_->release_memory();
+  }
+
+  void add_to(Stats& stats) const override {
+    functions().add_to(stats);
+    resources_->add_to(stats);
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [id, tensor] : weights_) stats.weight_bytes += static_cast<int64_t>(tensor.bytes());
+  }
+
+ private:
+  const Gpu& gpu_;
+  std::optional<Resources> resources_;
+  mutable std::mutex mutex_;
+  std::map<uint64_t, Tensor> weights_;
+};
+
+template <typename Describe>
+Component probe(std::string name, Describe describe) {
+  try {
+    return {name, true, describe()};
+  } catch (const DeviceError& error) {
+    return {name, false, error.what()};
+  }
+}
+
+// Even without a driver, the system can tell whether there is a GPU to be had.
+bool has_nvidia_display_device() {
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator("/sys/bus/pci/devices", error)) {
+    std::string vendor;
+    std::string kind;
+    std::ifstream(entry.path() / "vendor") >> vendor;
+    std::ifstream(entry.path() / "class") >> kind;
+    if (vendor == "0x10de" && kind.starts_with("0x03")) return true;
+  }
+  return std::filesystem::exists("/dev/nvidiactl", error);
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(int index, const Options& options) {
+  const Gpu& gpu = Gpu::get(index);
+  nvrtc_version();
+  return std::make_unique<CudaBackend>(gpu, options);
+}
+
+std::unique_ptr<Backend> make_describer(int index, const Options& options) {
+  GpuTraits traits;
+  probe("", [&] { return (traits = traits_of(index)).name; });
+  return std::make_unique<Describer>(index, traits, options);
+}
+
+std::vector<Component> devices() {
+  int count = 0;
+  const Component any = probe("cuda", [&] { return std::to_string(count = gpu_count()); });
+  if (!any.available) return {any};
+  return map_to_vector(integers(0, count), [](int index) {
+    return probe(Device::cuda(index).name(), [&] {
+      const GpuTraits gpu = traits_of(index);
+      nvrtc_version();
+      return fmt::format("{}, compute capability {:.1f}, {} multiprocessors, {:.0f} GiB", gpu.name,
+                         gpu.architecture / 10.0, gpu.multiprocessors, static_cast<double>(gpu.memory_bytes) / (1 << 30));
+    });
+  });
+}
+
+std::optional<int> first_usable_gpu(const std::function<void(const std::string&)>& warn) {
+  const std::vector<Component> gpus = devices();
+  const auto usable = std::ranges::find_if(gpus, &Component::available);
+  if (usable != gpus.end()) return static_cast<int>(usable - gpus.begin());
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  const bool is_hidden = visible != nullptr && (*visible == '\0' || *visible == '-');
+  if (!gpus.empty() && !is_hidden && has_nvidia_display_device()) {
+    warn("running on the CPU, for the GPU cannot be used: " + gpus[0].detail);
+  }
+  return std::nullopt;
+}
+
+std::vector<Component> libraries() { return {probe("NVRTC", nvrtc_version), probe("cuBLASLt", cublas_version)}; }
+
+void check_source(const std::string& source) { compile_cubin(source, GpuTraits().architecture); }
+
+}  // namespace onnxfuse::backend::cuda

@@ -1,0 +1,28 @@
+// All that other layers see of CUDA. A build without NVIDIA's headers has the same functions.
+#pragma once
+
+#include "backend/backend.h"
+#include "onnxfuse/session.h"
+
+namespace onnxfuse::backend::cuda {
+
+/// Throws `DeviceError`, with the remedy, if the GPU cannot be used.
+std::unique_ptr<Backend> make_backend(int index, const Options& options);
+
+/// A back end that binds, for `explain`, but never runs. Without that GPU it stands for an H100.
+std::unique_ptr<Backend> make_describer(int index, const Options& options);
+
+/// Warns if there are GPUs but none can be used.
+std::optional<int> first_usable_gpu(const std::function<void(const std::string&)>& warn);
+
+std::vector<Component> devices();
+std::vector<Component> libraries();
+
+/// See `check_cuda_source`.
+void check_source(const std::string& source);
+
+/// These wait for the copy. A download keeps the tensor's strides.
+Tensor upload(const Tensor& dense, int index);
+Tensor download(const Tensor& tensor);
+
+}  // namespace onnxfuse::backend::cuda

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace onnxfuse::backend::cuda {
+
+/// What schedules and the compiler need to know of a GPU. The defaults are an H100's.
+struct GpuTraits {
+  std::string name = "NVIDIA H100";
+  int architecture = 90;  // The compute capability, times ten.
+  int multiprocessors = 132;
+  int threads_per_multiprocessor = 2048;
+  int64_t memory_bytes = 0;
+  std::string pci_bus_id;
+
+  bool has_clusters() const { return architecture >= 90; }
+};
+
+}  // namespace onnxfuse::backend::cuda

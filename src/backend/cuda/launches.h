@@ -1,0 +1,21 @@
+// The GPU's launch for each kind of step.
+#pragma once
+
+#include "backend/cuda/queue.h"
+
+namespace onnxfuse::backend::cuda {
+
+/// What binding a step needs. None of it needs a GPU.
+struct Setting {
+  const GpuTraits& gpu;
+  FunctionCache& functions;
+  bool allows_tf32;
+};
+
+LaunchPtr bind_kernel(const Kernel& kernel, const Binder& binder, const Setting& setting);
+LaunchPtr bind_matmul(const Call& call, const Binder& binder, const Setting& setting);
+
+/// These throw `DeviceError` if the library is missing.
+std::string cublas_version();
+
+}  // namespace onnxfuse::backend::cuda

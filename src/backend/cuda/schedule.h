@@ -1,0 +1,80 @@
+// How a kernel's space is dealt out to threads.
+//
+// The axes form two sides, each flattened to one index: the swept side, along which a thread loops
+// and reductions run, and the kept side. A thread holds a small patch of both in registers. Every
+// schedule is a choice of patch and of threads:
+//
+//   pointwise    everything is swept, by as many blocks as it takes
+//   transposing  the sides are the two axes that are contiguous, and a patch is a square
+//   rows         neighbouring threads run along the swept side: part of a warp, a block or a cluster
+//   columns      neighbouring threads run along the kept side
+//   split        several blocks share a sweep, and the last to finish combines their partials
+#pragma once
+
+#include <compare>
+
+#include "backend/cuda/gpu.h"
+#include "backend/space.h"
+
+namespace onnxfuse::backend::cuda {
+
+struct Side {
+  std::vector<int> axes;  // Outermost first.
+  int width = 1;          // Positions in a thread's patch.
+  int lanes = 1;          // Threads of a block.
+  bool is_ragged = false;       // Whether `width` may not divide the size.
+  bool is_interleaved = false;  // Whether a patch's positions lie `lanes` apart, not side by side.
+
+  auto operator<=>(const Side&) const = default;
+};
+
+struct Schedule {
+  enum class Sharing : uint8_t { None, Independent, Split, Cluster };
+
+  Side kept;
+  Side swept;
+  bool kept_is_fastest = false;  // Among neighbouring threads.
+  int unroll = 1;                // Patches that a thread loads before it uses any.
+
+  /// Whether the threads hold the whole swept side at once, so that later passes read nothing again.
+  bool is_resident = false;
+
+  /// How blocks share a sweep. `Independent` is for kernels without reductions.
+  Sharing sharing = Sharing::None;
+  int cluster = 1;
+
+  /// The access, if any, to whose alignment each row's first few positions are peeled off.
+  int peeled = -1;
+
+  int threads() const { return kept.lanes * swept.lanes; }
+  auto operator<=>(const Schedule&) const = default;
+};
+
+/// A schedule, and the blocks that share each sweep.
+struct Scheduled {
+  Schedule schedule;
+  int64_t parts;
+};
+
+/// Blocks along the kept side that a split kernel may have.
+inline constexpr int64_t kMostTickets = 8192;
+
+/// Depends on sizes and strides but not on addresses, which must not change the order of a sum.
+Scheduled choose_schedule(const Kernel& kernel, const Space& space, const GpuTraits& gpu);
+
+std::string describe(const Scheduled& scheduled, bool has_reduction);
+
+/// Axes of a side that an access walks as one, on every run.
+struct Stretch {
+  std::vector<int> axes;  // Innermost first.
+  int64_t extent = 1;
+  int64_t stride = 0;
+  bool is_static = true;      // Of the extent.
+  int64_t static_factor = 1;  // Of the extent, too.
+};
+
+/// Innermost first. There is at least one.
+std::vector<Stretch> stretches(const Kernel& kernel, const Space& space, int access,
+                               const std::vector<int>& axes);
+
+}  // namespace onnxfuse::backend::cuda

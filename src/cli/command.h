@@ -1,0 +1,57 @@
+// What the subcommands share.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "onnxfuse/onnxfuse.h"
+
+namespace onnxfuse::cli {
+
+using Json = nlohmann::ordered_json;
+
+enum ExitCode : uint8_t {
+  kSuccess = 0,
+  kMismatch = 1,
+  kUsage = 2,
+  kBadModel = 3,
+  kUnsupported = 4,
+  kBadInput = 5,
+  kDeviceFailure = 6,
+  kInternalFailure = 7,
+};
+
+/// The flags of every subcommand. Each uses some of them.
+struct Flags {
+  std::string model;
+  Options options;
+  std::vector<std::string> inputs;  // Each is NAME=FILE, or a file for the next input in order.
+  std::vector<std::string> shapes;  // Each is DIMENSION=SIZE, or INPUT=2x3.
+  uint64_t seed = 0;
+  bool json = false;
+
+  std::string output_folder;
+  std::vector<std::string> expected;  // Like `inputs`, for outputs.
+  double rtol = 1e-3;
+  double atol = 1e-5;
+  bool with_source = false;
+};
+
+/// The inputs that the flags name, and random ones for the rest.
+ValueFeeds make_feeds(const Session& session, const Flags& flags);
+
+/// The tensors in `files`, by the names of `infos`.
+std::map<std::string, Tensor> load_named(const std::vector<std::string>& files,
+                                         const std::vector<ValueInfo>& infos);
+
+/// Replaces any invalid UTF-8 from a model's names.
+void print(const Json& json);
+
+ExitCode run(const Flags& flags);
+ExitCode explain(const Flags& flags);
+ExitCode list_devices(const Flags& flags);
+
+}  // namespace onnxfuse::cli

@@ -1,0 +1,103 @@
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <nlohmann/json.hpp>
+
+#include "cli/command.h"
+
+namespace onnxfuse::cli {
+
+void print(const Json& json) { fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace)); }
+
+namespace {
+
+constexpr const char* kExitCodes =
+    "Exit codes: 0 success, 1 results differ, 2 bad usage, 3 invalid model, 4 unsupported model,\n"
+    "5 bad input, 6 device failure, 7 internal failure.";
+
+using Command = ExitCode (*)(const Flags&);
+
+class Parser {
+ public:
+  Parser() {
+    app_.require_subcommand(1);
+    app_.set_version_flag("--version", std::string(version()));
+    app_.footer(kExitCodes);
+
+    CLI::App& running = add_model_command("run", "Run a model, and summarise or save its outputs", run,
+                                          "  onnxfuse run model.onnx --shape batch=8\n"
+                                          "  onnxfuse run model.onnx --input x=x.npy --output results");
+    running.add_option("-o,--output", flags_.output_folder, "Save the outputs in this folder")->type_name("FOLDER");
+    repeatable(running, "--expect", flags_.expected, "[NAME=]FILE", "Compare an output with a .npy or .pb file");
+    running.add_option("--rtol", flags_.rtol, "Relative tolerance of that")->capture_default_str();
+    running.add_option("--atol", flags_.atol, "Absolute tolerance of that")->capture_default_str();
+
+    add_model_command("explain", "Show which nodes become which kernels", explain,
+                      "  onnxfuse explain model.onnx --shape batch=8\n"
+                      "  onnxfuse explain model.onnx --device cuda --source")
+        .add_flag("--source", flags_.with_source, "Print each kernel's CUDA source; needs no GPU");
+
+    add_command("devices", "List the devices and libraries, and how to get what is missing", list_devices,
+                "  onnxfuse devices --json");
+  }
+
+  int execute(int count, char** arguments) {
+    try {
+      app_.parse(count, arguments);
+      return command_(flags_);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? kSuccess : kUsage;
+    } catch (const UnsupportedError& error) {
+      return report(error, kUnsupported);
+    } catch (const ModelError& error) {
+      return report(error, kBadModel);
+    } catch (const InputError& error) {
+      return report(error, kBadInput);
+    } catch (const DeviceError& error) {
+      return report(error, kDeviceFailure);
+    } catch (const std::exception& error) {
+      return report(error, kInternalFailure);
+    }
+  }
+
+ private:
+  static void repeatable(CLI::App& command, const std::string& name, std::vector<std::string>& values,
+                         const std::string& form, const std::string& help) {
+    command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
+  }
+
+  CLI::App& add_command(const std::string& name, const std::string& help, Command command, const std::string& examples) {
+    CLI::App& added = *app_.add_subcommand(name, help);
+    added.footer(fmt::format("Examples:\n{}\n\n{}", examples, kExitCodes));
+    added.callback([this, command] { command_ = command; });
+    added.add_flag("--json", flags_.json, "Print JSON");
+    return added;
+  }
+
+  CLI::App& add_model_command(const std::string& name, const std::string& help, Command command, const std::string& examples) {
+    CLI::App& added = add_command(name, help, command, examples);
+    added.add_option("MODEL", flags_.model, "An .onnx file")->required();
+    added.add_option("-d,--device", flags_.options.device, "auto, cpu, cuda or cuda:N")->capture_default_str();
+    added.add_option("-t,--threads", flags_.options.threads, "CPU threads; by default all that may be used")->check(CLI::PositiveNumber);
+    repeatable(added, "-i,--input", flags_.inputs, "[NAME=]FILE", "An input, from a .npy or .pb file; the rest are generated");
+    repeatable(added, "-s,--shape", flags_.shapes, "NAME=SIZES", "A dynamic dimension (batch=8) or an input's shape (x=8x3); by default 1");
+    added.add_option("--seed", flags_.seed, "For the generated inputs")->capture_default_str();
+    added.add_flag("--tf32", flags_.options.tf32, "Let float32 matmuls and convolutions use TF32");
+    return added;
+  }
+
+  int report(const std::exception& error, ExitCode code) const {
+    if (flags_.json) print({{"error", error.what()}, {"exit_code", code}});
+    fmt::print(stderr, "onnxfuse: {}\n", error.what());
+    return code;
+  }
+
+  CLI::App app_{"Runs ONNX models on CPUs and NVIDIA GPUs.", "onnxfuse"};
+  Flags flags_;
+  Command command_ = nullptr;
+};
+
+}  // namespace
+}  // namespace onnxfuse::cli
+
+int main(int count, char** arguments) { return onnxfuse::cli::Parser().execute(count, arguments); }

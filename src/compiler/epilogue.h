@@ -1,0 +1,23 @@
+#pragma once
+
+#include "compiler/plan.h"
+#include "compiler/target.h"
+
+namespace onnxfuse::compiler {
+
+/// What vendors' libraries can do to a product: relu(product + bias + residual), each part optional.
+/// The residual and the result are dense matrices, and the bias a dense row.
+struct SimpleEpilogue {
+  const Access* bias = nullptr;
+  const Access* residual = nullptr;
+  bool has_relu = false;
+  const Access* result = nullptr;
+};
+
+std::optional<SimpleEpilogue> as_simple_epilogue(const Kernel& epilogue);
+
+/// Makes a pointwise kernel that is the only reader of a matmul or convolution part of that call.
+/// The others get an epilogue that only stores.
+void attach_epilogues(Plan& plan, const Target& target);
+
+}  // namespace onnxfuse::compiler

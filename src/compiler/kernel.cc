@@ -1,0 +1,92 @@
+#include "compiler/kernel.h"
+
+#include "core/util.h"
+#include "ir/views.h"
+
+namespace onnxfuse::compiler {
+namespace {
+
+using Kind = Instruction::Kind;
+
+void remove_dead_code(Kernel& kernel) {
+  std::vector<int> stores = integers(0, length(kernel.code));
+  std::erase_if(stores, [&](int i) { return kernel.code[i].kind != Kind::Store; });
+  const std::vector<int> live = Passes::needed_by(kernel, stores, [](int) { return false; });
+
+  std::vector<int> renamed(kernel.code.size());
+  std::vector<int> used_accesses;
+  for (int i = 0; i < length(live); ++i) renamed[live[i]] = i;
+  kernel.code = ir::permuted(kernel.code, live);
+  for (Instruction& instruction : kernel.code) {
+    for (int& operand : instruction.operands) {
+      if (operand != Instruction::kNone) operand = renamed[operand];
+    }
+    if (instruction.access != Instruction::kNone) {
+      instruction.access = intern(used_accesses, instruction.access);
+    }
+  }
+  kernel.accesses = ir::permuted(kernel.accesses, used_accesses);
+}
+
+void erase_axis(Kernel& kernel, int axis) {
+  kernel.axes.erase(kernel.axes.begin() + axis);
+  for (Access& access : kernel.accesses) access.strides.erase(access.strides.begin() + axis);
+}
+
+bool can_merge(const Kernel& kernel, int outer) {
+  const Kernel::Axis inner = kernel.axes[outer + 1];
+  return kernel.axes[outer].is_reduced == inner.is_reduced &&
+         std::ranges::all_of(kernel.accesses, [&](const Access& access) {
+           return known_equal(access.strides[outer], access.strides[outer + 1] * inner.extent);
+         });
+}
+
+}  // namespace
+
+bool Kernel::has_reduction() const {
+  return std::ranges::any_of(code, [](const Instruction& x) { return x.kind == Kind::Reduce; });
+}
+
+Passes::Passes(const Kernel& kernel) : round(kernel.code.size()), sweeps(kernel.code.size()) {
+  for (int i = 0; i < length(kernel.code); ++i) {
+    const Instruction& instruction = kernel.code[i];
+    for (const int operand : instruction.operands) {
+      if (operand == Instruction::kNone) continue;
+      round[i] = std::max(round[i], round[operand]);
+      if (sweeps[operand]) sweeps[i] = true;
+    }
+    for (int axis = 0; instruction.access != Instruction::kNone && axis < length(kernel.axes);
+         ++axis) {
+      if (kernel.axes[axis].is_reduced && !known_equal(kernel.access_of(i).strides[axis], 0)) {
+        sweeps[i] = true;
+      }
+    }
+    if (instruction.kind == Kind::Reduce || (instruction.kind == Kind::Store && sweeps[i])) {
+      roots.resize(std::max(count(), round[i] + 1));
+      roots[round[i]].push_back(i);
+    }
+    if (instruction.kind == Kind::Reduce) {
+      ++round[i];
+      sweeps[i] = false;
+    }
+  }
+}
+
+void tidy(Kernel& kernel) {
+  remove_dead_code(kernel);
+  for (int axis = length(kernel.axes) - 1; axis >= 0; --axis) {
+    if (known_equal(kernel.axes[axis].extent, 1)) erase_axis(kernel, axis);
+  }
+  for (int outer = length(kernel.axes) - 2; outer >= 0; --outer) {
+    if (!can_merge(kernel, outer)) continue;
+    kernel.axes[outer + 1].extent *= kernel.axes[outer].extent;
+    erase_axis(kernel, outer);
+  }
+  for (Access& access : kernel.accesses) {
+    for (size_t axis = 0; axis < kernel.axes.size(); ++axis) {
+      access.spans.push_back(access.strides[axis] * kernel.axes[axis].extent);
+    }
+  }
+}
+
+}  // namespace onnxfuse::compiler

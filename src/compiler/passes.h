@@ -1,0 +1,22 @@
+// Rewrites of a program, in the order in which `compile` applies them.
+#pragma once
+
+#include "compiler/constants.h"
+#include "compiler/target.h"
+#include "ir/builder.h"
+
+namespace onnxfuse::compiler {
+
+/// Moves transposes from the operands of elementwise work, reductions, pads and concatenations to
+/// their results, where they meet their inverses. The work then runs in the order in which its data
+/// lies, and so do the buffers that it fills: channels last around convolutions, for one.
+ir::Program sink_transposes(const ir::Program& program);
+
+/// Replaces what is the same on every run by weights, unless that would take far more memory.
+ir::Program fold_constants(ir::Program program, Constants& constants);
+
+/// Adds a copy wherever a call cannot take an operand as it lies, for each piece of a concatenation
+/// that is better stored in place, and for each output that is not a buffer of its own.
+ir::Program insert_copies(const ir::Program& program, const Target& target);
+
+}  // namespace onnxfuse::compiler

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <variant>
+
+#include "compiler/kernel.h"
+#include "ir/node.h"
+
+namespace onnxfuse::compiler {
+
+struct Plan;
+
+struct Buffer {
+  enum class Home : uint8_t { Input, Output, Weight, Arena };
+
+  Home home;
+  DType type;
+  Dims shape;
+  int index = 0;  // Among the inputs or the outputs.
+  WeightPtr weight;
+};
+
+/// A strided view of a buffer, in elements.
+struct Region {
+  int buffer;
+  DType type;
+  Dim offset;
+  Dims shape;
+  Dims strides;
+
+  bool is_dense() const;
+};
+
+/// A primitive that a back end runs whole. Its outputs are dense.
+struct Call {
+  ir::Primitive primitive;
+  std::vector<Region> inputs;
+  std::vector<Region> outputs;
+
+  /// Of a matmul or convolution, in place of storing the output. Its axes are the output's rows and its last axis.
+  std::optional<Kernel> epilogue;
+
+  /// Of a loop. The first input holds the trips' numbers, and the outputs are followed by a spare
+  /// for each state.
+  std::shared_ptr<const Plan> body;
+};
+
+struct Step {
+  std::variant<Kernel, Call> work;
+  std::vector<int> origins;  // Sorted.
+
+  /// The buffers that the step reads or writes, with repeats.
+  std::vector<int> buffers() const;
+};
+
+/// What to run, for any sizes that pass the guards of the tape that its Dims are on.
+struct Plan {
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;
+  int inputs = 0;
+  int outputs = 0;
+};
+
+}  // namespace onnxfuse::compiler

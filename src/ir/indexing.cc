@@ -1,0 +1,65 @@
+#include "ir/indexing.h"
+
+#include "core/fail.h"
+#include "core/util.h"
+#include "ir/math.h"
+#include "ir/views.h"
+
+namespace onnxfuse::ir {
+
+Value coordinate(Builder& builder, const Dims& shape, int axis) {
+  return broadcast_to(along_axis(builder.iota(shape[axis]), axis, length(shape)), shape);
+}
+
+Value checked_index(Value indices, Dim extent) {
+  // A faulty index reads element 0, which therefore has to exist.
+  if (extent == 0 && indices.size() != 0) {
+    fail<InputError>("cannot take elements from an axis of size 0");
+  }
+  return map(Op::CheckIndex, {cast(indices, DType::Int64), extent});
+}
+
+Value gather(Value data, const Values& indices) {
+  const Values positions = broadcast_together(indices);
+  const Dims& shape = positions[0].shape();
+  return data.builder().add(Gather{}, data.type(), shape, concatenated({data}, positions));
+}
+
+Value take(Value data, Value indices, int axis) {
+  const Dims leading = concatenated(sizes_of(data.shape(), 0, axis), indices.shape());
+  const Dims shape = concatenated(leading, sizes_of(data.shape(), axis + 1, data.rank()));
+  return gather(data, map_to_vector(integers(0, data.rank()), [&](int source) {
+                  if (source < axis) return coordinate(data.builder(), shape, source);
+                  if (source == axis) {
+                    return unsqueeze(indices, integers(indices.rank(), length(shape) - axis));
+                  }
+                  return coordinate(data.builder(), shape, source + indices.rank() - 1);
+                }));
+}
+
+Value take_along(Value data, Value indices, int axis) {
+  return gather(data, map_to_vector(integers(0, data.rank()), [&](int source) {
+                  if (source == axis) return indices;
+                  return coordinate(data.builder(), indices.shape(), source);
+                }));
+}
+
+Value scatter(Value data, Value rows, Value updates, Scatter how) {
+  if (known_equal(updates.size(), 0)) return data;
+  return data.builder().add(how, data.type(), data.shape(), {data, rows, updates});
+}
+
+Value scan(Reducer reducer, Value x, int axis) {
+  const Value rows = merge_axes(merge_axes(x, axis + 1, x.rank()), 0, axis);
+  return reshape(x.builder().add(Scan{reducer}, x.type(), rows.shape(), {rows}), x.shape());
+}
+
+Value argsort(Value x, int axis, Dim count, bool descending) {
+  const int last = x.rank() - 1;
+  const Value moved = move_axis(x, axis, last);
+  const Value rows = merge_axes(moved, 0, last);
+  const Value order = x.builder().add(Sort{descending}, DType::Int64, {rows.size(0), count}, {rows});
+  return move_axis(split_axis(order, 0, sizes_of(moved.shape(), 0, last)), last, axis);
+}
+
+}  // namespace onnxfuse::ir

@@ -1,0 +1,31 @@
+// Reading and writing at computed positions, and the primitives that compute positions.
+#pragma once
+
+#include "ir/builder.h"
+
+namespace onnxfuse::ir {
+
+/// Each position's own index along `axis`, as int64 of `shape`.
+Value coordinate(Builder& builder, const Dims& shape, int axis);
+
+/// Indices of any integer type as int64 from 0, with negative ones counted from the end. One that
+/// is out of range becomes an error of the run.
+Value checked_index(Value indices, Dim extent);
+
+/// `data` at one index for each of its axes. The indices broadcast together, and are in range.
+Value gather(Value data, const Values& indices);
+
+/// NumPy's `take` and `take_along_axis`, for indices that are in range.
+Value take(Value data, Value indices, int axis);
+Value take_along(Value data, Value indices, int axis);
+
+/// See `Scatter`.
+Value scatter(Value data, Value rows, Value updates, Scatter how);
+
+/// Running totals, each of which includes its own element.
+Value scan(Reducer reducer, Value x, int axis);
+
+/// The positions along `axis` of the first `count` elements in sorted order. See `Sort`.
+Value argsort(Value x, int axis, Dim count, bool descending);
+
+}  // namespace onnxfuse::ir

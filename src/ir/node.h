@@ -1,0 +1,237 @@
+// The primitives, in terms of which every operator is written.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include "core/digest.h"
+#include "core/weight.h"
+#include "ir/scalar.h"
+
+namespace onnxfuse::ir {
+
+struct Program;
+
+class AxisSet {
+ public:
+  AxisSet() = default;
+  AxisSet(std::initializer_list<int> axes) : AxisSet(std::vector(axes)) {}
+  AxisSet(const std::vector<int>& axes) {
+    for (const int axis : axes) add(axis);
+  }
+
+  void add(int axis) { bits_ |= uint64_t{1} << axis; }
+  bool has(int axis) const { return (bits_ >> axis & 1) != 0; }
+  bool empty() const { return bits_ == 0; }
+  auto fields() const { return std::tie(bits_); }
+
+ private:
+  uint64_t bits_ = 0;
+};
+
+// Each primitive lists its `fields`, from which its digest is made.
+
+/// A tensor given at run time.
+struct Input {
+  int index;
+  Dims strides;
+  auto fields() const { return std::tie(index, strides); }
+};
+
+/// A small tensor that is known while tracing, in row-major order.
+struct Literal {
+  std::vector<Scalar> elements;
+  auto fields() const { return std::tie(elements); }
+};
+
+struct Constant {
+  WeightPtr weight;
+  auto fields() const { return std::tuple(weight->id()); }
+};
+
+/// The int64 vector 0, 1, 2 and so on.
+struct Iota {
+  static auto fields() { return std::tuple(); }
+};
+
+/// A scalar operation at each position of operands that have the result's shape.
+struct Map {
+  Op op;
+  auto fields() const { return std::tie(op); }
+};
+
+/// Any mix of transposing, slicing, broadcasting and sliding windows. Each axis of the operand is
+/// read at its start, plus `step` times the position on each result axis that has it as `source`.
+struct View {
+  static constexpr int kBroadcast = -1;
+  struct Axis {
+    int source = kBroadcast;
+    Dim step;
+    auto fields() const { return std::tie(source, step); }
+  };
+
+  std::vector<Axis> axes;
+  Dims starts;
+  auto fields() const { return std::tie(axes, starts); }
+};
+
+/// The same elements in the same row-major order.
+struct Reshape {
+  static auto fields() { return std::tuple(); }
+};
+
+struct Concat {
+  int axis;
+  auto fields() const { return std::tie(axis); }
+};
+
+/// The first operand, placed at `before` in a field of the second, a scalar. May also crop.
+struct Pad {
+  Dims before;
+  auto fields() const { return std::tie(before); }
+};
+
+/// Reads the first operand at the positions that the others give: one int64 tensor of the result's
+/// shape for each of its axes. They are in range.
+struct Gather {
+  static auto fields() { return std::tuple(); }
+};
+
+/// Reduced axes keep a size of 1. An arg-reduction has one, which is not empty.
+struct Reduce {
+  Reducer reducer;
+  AxisSet axes;
+  auto fields() const { return std::tie(reducer, axes); }
+};
+
+/// From data [n, width], rows [m] and updates [m, width]: the data after each update, in order,
+/// has replaced or been combined with its row. A negative row is skipped; the rest are in range.
+struct Scatter {
+  std::optional<Op> combine;
+  bool rows_are_unique = false;
+  auto fields() const { return std::tuple(combine.value_or(Op::Select), rows_are_unique); }
+};
+
+/// Running totals along the middle axis of [outer, n, inner].
+struct Scan {
+  Reducer reducer;
+  auto fields() const { return std::tie(reducer); }
+};
+
+/// From [rows, n], the positions [rows, k] of each row's first k elements in a stable order. NaN
+/// counts as greatest.
+struct Sort {
+  bool descending;
+  auto fields() const { return std::tie(descending); }
+};
+
+/// [batch..., m, k] times [batch..., k, n], in a floating-point type.
+struct MatMul {
+  static auto fields() { return std::tuple(); }
+};
+
+/// From images [n, space..., c] and filters [m, window..., c / groups], gives [n, space..., m].
+struct Conv {
+  std::vector<int64_t> strides;
+  std::vector<int64_t> dilations;
+  Dims before;  // Zeros ahead of each spatial axis. The result's shape implies those behind.
+  int64_t groups;
+  auto fields() const { return std::tie(strides, dilations, before, groups); }
+};
+
+/// softmax(scale * Q Kt + bias) V, from Q [b, heads, s, d], K [b, kv_heads, t, d],
+/// V [b, kv_heads, t, dv] and perhaps a bias [b, heads, s, t]. Gives [b, s, heads, dv].
+struct Attention {
+  double scale;
+  bool zeroes_undefined_rows;  // Whether a row whose softmax is NaN gives zeros instead.
+  auto fields() const { return std::tie(scale, zeroes_undefined_rows); }
+};
+
+/// Runs `body` at least once. The operands are the first states, then the values that the body
+/// captures. The body's inputs are the trip's number, then those; its outputs are the next states,
+/// then slices to be stacked.
+struct Loop {
+  std::shared_ptr<const Program> body;
+  Dim trips;
+  int states;
+  auto fields() const { return std::tuple(reinterpret_cast<uintptr_t>(body.get()), trips); }
+};
+
+/// A last state or a stack of slices, numbered as the outputs of the operand's body.
+struct LoopResult {
+  int index;
+  auto fields() const { return std::tie(index); }
+};
+
+/// The operand, in memory of its own.
+struct Copy {
+  /// Nonzero for a copy into a particular place, which no other may stand in for.
+  int destination = 0;
+
+  /// The axes in the order in which they lie in memory. None means row-major.
+  std::vector<int> order;
+  auto fields() const { return std::tie(destination, order); }
+};
+
+using Primitive = std::variant<Input, Literal, Constant, Iota, Map, View, Reshape, Concat, Pad,
+                               Gather, Reduce, Scatter, Scan, Sort, MatMul, Conv, Attention, Loop,
+                               LoopResult, Copy>;
+
+struct Node {
+  static constexpr int kNoOrigin = -1;
+
+  Primitive primitive;
+  DType type;
+  Dims shape;
+  std::vector<const Node*> operands;
+
+  int id = 0;                // Its position in the program.
+  int origin = kNoOrigin;    // The front end's number for the operator that it came from.
+  bool is_constant = false;  // Whether it is the same on every run.
+  Digest digest;             // For a constant, the same in every program of the process.
+
+  template <typename P>
+  const P* as() const {
+    return std::get_if<P>(&primitive);
+  }
+
+  template <typename... P>
+  bool is() const {
+    return (std::holds_alternative<P>(primitive) || ...);
+  }
+
+  bool is(Op op) const { return is<Map>() && as<Map>()->op == op; }
+  int rank() const { return static_cast<int>(shape.size()); }
+  const Node& operand(int index) const { return *operands[index]; }
+};
+
+struct Program {
+  std::deque<Node> nodes;  // Each after its operands.
+  std::vector<const Node*> outputs;
+  int inputs = 0;
+
+  Program() = default;
+  Program(Program&&) = default;
+  Program& operator=(Program&&) = default;
+
+  /// The nodes that the outputs depend on, in order.
+  std::vector<const Node*> live_nodes() const;
+};
+
+/// Covers the primitive, the type, the shape and the operands' digests.
+Digest digest_of(const Node& node);
+
+/// Those in the node's shape and primitive that are not static.
+Dims dynamic_dims(const Node& node);
+
+/// The value of a tensor that holds one and the same everywhere.
+std::optional<Scalar> uniform_value(const Node& node);
+
+/// Likewise, for a floating-point value that is the same on every run.
+std::optional<double> uniform_real(const Node& node);
+
+}  // namespace onnxfuse::ir

@@ -1,0 +1,97 @@
+#include <numbers>
+
+#include "ops/pointwise.h"
+
+namespace onnxfuse::ops {
+
+Value exact_gelu(Value x) { return x * mul_add(erf(x * (1 / std::numbers::sqrt2)), 0.5, 0.5); }
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel.
+Value tanh_gelu(Value x) {
+  constexpr double kScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return x * sigmoid(x * mul_add(x * x, kScale * 0.044715, kScale));
+}
+
+namespace {
+
+Value relu(Call& op) { return max(op.input(0), 0); }
+
+Value gelu(Call& op) {
+  return op.text("approximate", "none") == "tanh" ? tanh_gelu(op.wide(0)) : exact_gelu(op.wide(0));
+}
+
+Value leaky_relu(Call& op) {
+  const Value x = op.wide(0);
+  return where(x < 0, x * op.real("alpha", 0.01F), x);
+}
+
+Value parametric_relu(Call& op) {
+  const Value x = op.input(0);
+  Value slope = op.input(1);
+  // Before opset 7 a vector of slopes ran along the channels.
+  if (op.opset() < 7 && slope.rank() == 1 && x.rank() > 1) slope = along_axis(slope, 1, x.rank());
+  return where(x < 0, x * broadcast_to(slope, x.shape()), x);
+}
+
+Value thresholded_relu(Call& op) {
+  const Value x = op.wide(0);
+  return where(x > op.real("alpha", 1), x, 0);
+}
+
+Value elu(Call& op) {
+  const Value x = op.wide(0);
+  return where(x < 0, expm1(x) * op.real("alpha", 1), x);
+}
+
+Value selu(Call& op) {
+  const Value x = op.wide(0);
+  return where(x > 0, x, expm1(x) * op.real("alpha", 1.67326319F)) * op.real("gamma", 1.05070102F);
+}
+
+Value celu(Call& op) {
+  const Value x = op.wide(0);
+  const double alpha = op.real("alpha", 1);
+  return max(x, 0) + min(expm1(x / alpha) * alpha, 0);
+}
+
+Value hard_sigmoid(Call& op) {
+  return clamp(mul_add(op.wide(0), op.real("alpha", 0.2F), op.real("beta", 0.5F)), 0, 1);
+}
+
+Value hard_swish(Call& op) { return op.wide(0) * clamp(mul_add(op.wide(0), 1.0 / 6, 0.5), 0, 1); }
+Value swish(Call& op) { return op.wide(0) * sigmoid(op.wide(0) * op.real("alpha", 1)); }
+Value mish(Call& op) { return op.wide(0) * tanh(softplus(op.wide(0))); }
+Value softsign(Call& op) { return op.wide(0) / (abs(op.wide(0)) + 1); }
+
+Value shrink(Call& op) {
+  const DType type = op.input(0).type();
+  const Value x = is_float(type) ? op.wide(0) : cast(op.input(0), DType::Float64);
+  const double bias = op.real("bias", 0);
+  const double threshold = op.real("lambd", 0.5F);
+  return promote(where(x < -threshold, x + bias, where(x > threshold, x - bias, 0)), type);
+}
+
+}  // namespace
+
+Table activation_operators() {
+  return {
+      {"Relu", 6, "T -> T", {kFloats | kSigned}, "", relu},
+      {"Sigmoid", 6, "T -> T", {kFloats}, "", unary<Op::Sigmoid>},
+      {"Softplus", 1, "T -> T", {kFloats}, "", unary<Op::Softplus>},
+      {"Gelu", 20, "T -> T", {kFloats}, "approximate:none|tanh", gelu},
+      {"LeakyRelu", 6, "T -> T", {kFloats}, "alpha:float", leaky_relu},
+      {"PRelu", 6, "T, T -> T", {kNumbers}, "", parametric_relu},
+      {"ThresholdedRelu", 10, "T -> T", {kFloats}, "alpha:float", thresholded_relu},
+      {"Elu", 6, "T -> T", {kFloats}, "alpha:float", elu},
+      {"Selu", 6, "T -> T", {kFloats}, "alpha:float gamma:float", selu},
+      {"Celu", 12, "T -> T", {kFloats}, "alpha:float", celu},
+      {"HardSigmoid", 6, "T -> T", {kFloats}, "alpha:float beta:float", hard_sigmoid},
+      {"HardSwish", 14, "T -> T", {kFloats}, "", hard_swish},
+      {"Swish", 24, "T -> T", {kFloats}, "alpha:float", swish},
+      {"Mish", 18, "T -> T", {kFloats}, "", mish},
+      {"Softsign", 1, "T -> T", {kFloats}, "", softsign},
+      {"Shrink", 9, "T -> T", {kNumbers}, "bias:float lambd:float", shrink},
+  };
+}
+
+}  // namespace onnxfuse::ops

@@ -1,0 +1,57 @@
+#include <cmath>
+
+#include "ops/pointwise.h"
+
+namespace onnxfuse::ops {
+namespace {
+
+template <Op kOp>
+Value swapped(Call& op) {
+  return ir::map(kOp, {second_operand(op), op.input(0)});
+}
+
+Value logical_not(Call& op) { return !op.input(0); }
+Value bitwise_not(Call& op) { return op.input(0) ^ -1; }
+Value choose(Call& op) { return where(op.input(0), op.input(1), op.input(2)); }
+
+Value bit_shift(Call& op) {
+  const bool is_left = op.text("direction", "") == "LEFT";
+  return is_left ? op.input(0) << op.input(1) : op.input(0) >> op.input(1);
+}
+
+Value test_nan(Call& op) { return is_nan(op.input(0)); }
+
+Value test_infinity(Call& op) {
+  const Value x = op.input(0);
+  const bool above = op.flag("detect_positive", true);
+  const bool below = op.flag("detect_negative", true);
+  if (above && below) return equal(abs(x), HUGE_VAL);
+  return equal(x, above ? HUGE_VAL : below ? -HUGE_VAL : NAN);
+}
+
+}  // namespace
+
+Table logic_operators() {
+  return {
+      {"Equal", 1, "T, T -> bool", {kComputable}, kLegacyBroadcast, binary<Op::Equal>},
+      {"Less", 1, "T, T -> bool", {kNumbers}, kLegacyBroadcast, binary<Op::Less>},
+      {"Greater", 1, "T, T -> bool", {kNumbers}, kLegacyBroadcast, swapped<Op::Less>},
+      {"LessOrEqual", 12, "T, T -> bool", {kNumbers}, "", binary<Op::LessEqual>},
+      {"GreaterOrEqual", 12, "T, T -> bool", {kNumbers}, "", swapped<Op::LessEqual>},
+      {"IsNaN", 9, "T -> bool", {kFloats}, "", test_nan},
+      {"IsInf", 10, "T -> bool", {kFloats}, "detect_negative:int detect_positive:int",
+       test_infinity},
+      {"Not", 1, "bool -> bool", {}, "", logical_not},
+      {"And", 1, "bool, bool -> bool", {}, kLegacyBroadcast, binary<Op::And>},
+      {"Or", 1, "bool, bool -> bool", {}, kLegacyBroadcast, binary<Op::Or>},
+      {"Xor", 1, "bool, bool -> bool", {}, kLegacyBroadcast, binary<Op::Xor>},
+      {"Where", 9, "bool, T, T -> T", {kComputable}, "", choose},
+      {"BitwiseNot", 18, "T -> T", {kIntegers}, "", bitwise_not},
+      {"BitwiseAnd", 18, "T, T -> T", {kIntegers}, "", binary<Op::And>},
+      {"BitwiseOr", 18, "T, T -> T", {kIntegers}, "", binary<Op::Or>},
+      {"BitwiseXor", 18, "T, T -> T", {kIntegers}, "", binary<Op::Xor>},
+      {"BitShift", 11, "T, T -> T", {kUnsigned}, "direction:LEFT|RIGHT!", bit_shift},
+  };
+}
+
+}  // namespace onnxfuse::ops

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ops/call.h"
+
+namespace onnxfuse::ops {
+
+/// NumPy's `matmul`, in which a vector is a row on the left and a column on the right.
+Value matmul_with_vectors(Value a, Value b);
+
+}  // namespace onnxfuse::ops

@@ -1,0 +1,103 @@
+#include "ops/operator.h"
+
+#include "core/fail.h"
+#include "core/util.h"
+
+namespace onnxfuse::ops {
+namespace {
+
+constexpr std::string_view kUsePlugin =
+    "to run the rest of the model on onnxfuse, use it as ONNX Runtime's plugin (see "
+    "docs/onnxruntime.md)";
+
+int newest_opset(std::string_view domain) { return domain.empty() ? 27 : 1; }
+
+std::string qualified_name(const model::Node& node) {
+  return node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
+}
+
+std::span<const Operator> rows_named(std::string_view name) {
+  return std::ranges::equal_range(all_operators(), name, {}, &Operator::name);
+}
+
+// The kinds of operator that onnxfuse leaves out on purpose.
+std::string_view excluded_kind(const model::Node& node) {
+  const std::string_view name = node.op_type;
+  if (node.domain == "ai.onnx.ml") return "the classical machine learning of ai.onnx.ml";
+  if (node.domain.ends_with(".training")) return "training";
+  if (name.starts_with("String") || name == "RegexFullMatch" || name == "TfIdfVectorizer") {
+    return "operators on text";
+  }
+  return name == "ImageDecoder" ? "image decoding" : "this operator";
+}
+
+}  // namespace
+
+const Table& all_operators() {
+  static const Table table = [] {
+    Table rows;
+    for (const auto family : {
+             activation_operators,
+             arithmetic_operators,
+             cast_operators,
+             control_flow_operators,
+             gather_operators,
+             generator_operators,
+             logic_operators,
+             matmul_operators,
+             normalization_operators,
+             reduction_operators,
+             sequence_operators,
+             shape_operators,
+             slicing_operators,
+         }) {
+      rows = concatenated(std::move(rows), family());
+    }
+    std::ranges::sort(rows, {}, [](const Operator& row) {
+      return std::pair(row.name, row.first_opset);
+    });
+    return rows;
+  }();
+  return table;
+}
+
+const Operator* find_operator(const model::Node& node) {
+  if (node.opset > newest_opset(node.domain) || contains(node.op_type, '.')) return nullptr;
+  const Operator* found = nullptr;
+  for (const Operator& row : rows_named(qualified_name(node))) {
+    if (row.first_opset <= node.opset) found = &row;
+  }
+  return found;
+}
+
+std::string explain_missing(const model::Node& node) {
+  const std::span<const Operator> rows = rows_named(qualified_name(node));
+  if (rows.empty()) {
+    return fmt::format("onnxfuse does not run {}; {}", excluded_kind(node), kUsePlugin);
+  }
+  if (node.opset == 0) {
+    return fmt::format("the model imports no opset for domain {}; add one", quote(node.domain));
+  }
+  return fmt::format(
+      "onnxfuse runs it at opsets {} to {}, not {}; convert the model with onnx.version_converter",
+      rows[0].first_opset, newest_opset(node.domain), node.opset);
+}
+
+OperatorInfo describe(const Operator& row) {
+  const size_t dot = row.name.rfind('.');
+  OperatorInfo info{.domain = std::string(row.name.substr(0, dot == row.name.npos ? 0 : dot)),
+                    .name = std::string(row.name.substr(dot + 1)),
+                    .first_opset = row.first_opset,
+                    .signature = std::string(row.signature),
+                    .attributes = std::string(row.attributes)};
+  const bool is_last = &row == &rows_named(row.name).back();
+  info.last_opset = is_last ? newest_opset(info.domain) : (&row + 1)->first_opset - 1;
+  for (int variable = 0; variable < length(row.types); ++variable) {
+    if (std::vector<DType> members = row.types[variable].members(); !members.empty()) {
+      info.type_variables.emplace_back(std::string(1, "TUVW"[variable]), std::move(members));
+    }
+  }
+  return info;
+}
+
+}  // namespace onnxfuse::ops

@@ -1,0 +1,256 @@
+#include "runtime/engine.h"
+
+#include <chrono>
+
+#include "compiler/compile.h"
+#include "core/limits.h"
+#include "core/storage.h"
+#include "runtime/selection.h"
+
+namespace onnxfuse::runtime {
+namespace {
+
+using backend::Address;
+
+// Passes on a call to the caller's `poll` only now and then.
+std::function<void()> throttled(const std::function<void()>& poll) {
+  using Clock = std::chrono::steady_clock;
+  if (!poll) return [] {};
+  return [&poll, next = Clock::time_point()]() mutable {
+    const Clock::time_point now = Clock::now();
+    if (now < next) return;
+    if (std::exchange(next, now + std::chrono::milliseconds(50)) != Clock::time_point()) poll();
+  };
+}
+
+class Runner {
+ public:
+  Runner(Engine& engine, Route& route, RunArguments& arguments)
+      : engine_(engine),
+        route_(route),
+        arguments_(arguments),
+        store_(arguments.store),
+        request_{arguments.options.stream, throttled(arguments.options.poll)},
+        run_(engine.backend.begin_run(request_)) {}
+
+  std::vector<Value> run() {
+    for (int position = 0;; request_.poll()) {
+      if (engine_.script.has_randomness) {
+        store_[kDrawNumberKey] = {Tensor::from(std::vector{engine_.counters.draws++}, {})};
+      }
+      Selection selection = select(engine_, route_, position, store_, *run_, arguments_.onlooker);
+      const Trace& trace = selection.specialization->trace();
+      std::vector<Tensor> outputs = execute(selection);
+      if (trace.is_last) return results(trace, outputs);
+      leave_exports(selection, outputs, position);
+      if (trace.stacks_of != nullptr) stack_slices(*trace.stacks_of);
+      position = trace.next;
+    }
+  }
+
+ private:
+  std::vector<Tensor> allocate_outputs(const Trace& trace, const ir::Sizes& sizes) {
+    std::vector<const Tensor*> given(trace.program.outputs.size());
+    for (size_t i = 0; trace.is_last && i < arguments_.destinations.size(); ++i) {
+      const Tensor* destination = arguments_.destinations[i];
+      if (destination == nullptr || trace.exports[i].kind != Export::Kind::Tensor) continue;
+      const Product& product = trace.exports[i].products[0];
+      if (destination->shape() != sizes(product.shape)) {
+        const Slots& slots = engine_.script.output_slots;
+        const auto index = std::ranges::find(slots, route_.outputs()[i]) - slots.begin();
+        fail<InputError>("output {} will be {}, but the tensor given for it is {}",
+                         quote(engine_.script.outputs[index].name),
+                         describe(product.type, sizes(product.shape)), destination->describe());
+      }
+      given[product.index] = destination;
+    }
+    std::vector<Tensor> outputs;
+    outputs.reserve(given.size());
+    for (size_t i = 0; i < given.size(); ++i) {
+      const ir::Node& node = *trace.program.outputs[i];
+      outputs.push_back(given[i] ? run_->admit(*given[i]) : run_->allocate(node.type, sizes(node.shape)));
+    }
+    return outputs;
+  }
+
+  std::vector<Tensor> execute(const Selection& selection) {
+    Specialization& specialization = *selection.specialization;
+    const Trace& trace = specialization.trace();
+    const Onlooker* onlooker = arguments_.onlooker;
+    const size_t inputs = trace.operands.size();
+    if (onlooker != nullptr && onlooker->skips_last_stage && trace.is_last) {
+      std::vector alignments(inputs + trace.program.outputs.size(), backend::Binder::kAlignment);
+      for (size_t i = 0; i < inputs; ++i) alignments[i] = alignment_of(*selection.tensors[trace.operands[i]]);
+      onlooker->ran({specialization, selection.sizes, alignments});
+      return {};
+    }
+    std::vector<Tensor> outputs = allocate_outputs(trace, selection.sizes);
+    if (!specialization.executable()) {
+      evaluate(selection, outputs);
+      return outputs;
+    }
+
+    std::vector<Address> externals(inputs + outputs.size());
+    std::vector<int> alignments(externals.size(), backend::Binder::kAlignment);
+    const auto add_external = [&](size_t index, const Tensor& tensor) {
+      externals[index] = {static_cast<std::byte*>(tensor.data()), static_cast<int>(index)};
+      alignments[index] = alignment_of(tensor);
+    };
+    for (int i = 0; i < inputs; ++i) {
+      if (specialization.reads(i)) add_external(i, run_->admit(*selection.tensors[trace.operands[i]]));
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) add_external(inputs + i, outputs[i]);
+
+    const Specialization::BindingPtr binding = bind(selection, alignments);
+    std::vector<double> seconds;
+    run_->execute(binding, externals, onlooker != nullptr && onlooker->times_steps ? &seconds : nullptr);
+    if (onlooker != nullptr) onlooker->ran({specialization, selection.sizes, alignments, binding.get(), seconds});
+    return outputs;
+  }
+
+  // The CPU's routines take any address.
+  int alignment_of(const Tensor& tensor) const {
+    const bool matters = !tensor.device().is_cpu();
+    return backend::alignment_of(matters ? reinterpret_cast<uintptr_t>(tensor.data()) : 0);
+  }
+
+  Specialization::BindingPtr bind(const Selection& selection, std::span<const int> alignments) {
+    Specialization& specialization = *selection.specialization;
+    const std::vector<int64_t> key = specialization.binding_key(selection.sizes, alignments);
+    if (Specialization::BindingPtr binding = specialization.find_binding(key)) {
+      ++engine_.counters.cache_hits;
+      return binding;
+    }
+    if (run_->is_captured()) refuse_cold_capture();
+    auto binding = std::make_shared<const backend::Binding>(
+        engine_.backend, specialization.executable(), selection.sizes, alignments);
+    ++engine_.counters.bindings;
+    return specialization.add_binding(key, std::move(binding));
+  }
+
+  static void evaluate(const Selection& selection, const std::vector<Tensor>& outputs) {
+    const Trace& trace = selection.specialization->trace();
+    const std::vector<ir::Elements> inputs = map_to_vector(trace.operands, [&](int operand) {
+      return ir::elements_of(*selection.tensors[operand]);
+    });
+    const auto address = [](const ir::Elements& elements) { return &elements; };
+    const auto results = ir::evaluate(trace.program, map_to_vector(inputs, address));
+    for (size_t i = 0; i < outputs.size(); ++i) ir::store_elements(selection.sizes(results[i]), outputs[i]);
+  }
+
+  static Tensor tensor_of(const Product& product, const Selection& selection,
+                          const std::vector<Tensor>& outputs) {
+    if (product.kind == Product::Kind::Computed) return outputs[product.index];
+    if (product.kind == Product::Kind::Operand) return *selection.tensors[product.index];
+    Tensor known = Tensor::empty(product.type, selection.sizes(product.shape));
+    ir::store_elements(selection.sizes(product.elements), known);
+    return known;
+  }
+
+  void leave_exports(const Selection& selection, const std::vector<Tensor>& outputs, int position) {
+    const Trace& trace = selection.specialization->trace();
+    std::vector<Stored> values = map_to_vector(trace.exports, [&](const Export& entry) -> Stored {
+      if (entry.kind == Export::Kind::Nothing) return {};
+      if (entry.kind == Export::Kind::Tensor) return {tensor_of(entry.products[0], selection, outputs), entry.hint};
+      return {entry.head ? store_.at(*entry.head).value : std::make_shared<Sequence>()};
+    });
+
+    // Carried values last only while their statement is still being lowered.
+    const bool is_stuck = trace.next == position && std::ranges::any_of(trace.exports, [](const Export& entry) { return entry.key < 0; });
+    std::erase_if(store_, [&](const auto& entry) {
+      return entry.first < 0 ? !is_stuck : !route_.liveness().is_live(static_cast<int>(entry.first), trace.next);
+    });
+    for (size_t i = 0; i < values.size(); ++i) store_[trace.exports[i].key] = std::move(values[i]);
+
+    for (const Export& entry : trace.exports) {
+      if (entry.kind != Export::Kind::Sequence || entry.products.empty()) continue;
+      auto& sequence = std::get<SharedSequence>(store_[entry.key].value);
+      if (sequence.use_count() > 1) sequence = std::make_shared<Sequence>(*sequence);
+      for (const Product& product : entry.products) sequence->push_back(outputs[product.index]);
+    }
+  }
+
+  void stack_slices(const Loop& loop) {
+    static const auto kAllDynamic = std::make_shared<const Hint>();
+    for (size_t i = 0; i < loop.stacks.size(); ++i) {
+      Stored& stored = store_.at(loop.outputs[loop.states.size() + i]);
+      stored = {stacked(*std::get<SharedSequence>(stored.value), loop, loop.slice_infos[i]), kAllDynamic};
+    }
+  }
+
+  Tensor stacked(const Sequence& slices, const Loop& loop, const ValueInfo& declared) {
+    const auto declared_size = [](const Dimension& axis) { return axis.size.value_or(0); };
+    const Shape shape = slices.empty() ? map_to_vector(declared.shape.value_or(std::vector<Dimension>{}), declared_size)
+                                       : slices[0].shape();
+    Tensor stack = run_->allocate(declared.dtype, concatenated({std::ssize(slices)}, shape));
+    for (int64_t offset = 0; const Tensor& slice : slices) {
+      if (slice.shape() != shape) {
+        fail<InputError>("{}: it cannot stack {} on {}; output {} must keep its shape on every trip",
+                         engine_.script.nodes[engine_.script.statements[loop.enter].origin].label(),
+                         slice.describe(), slices[0].describe(), quote(declared.name));
+      }
+      run_->copy(slice, stack, std::exchange(offset, offset + static_cast<int64_t>(slice.bytes())));
+    }
+    return stack;
+  }
+
+  std::vector<Value> results(const Trace& trace, std::vector<Tensor>& outputs) {
+    if (arguments_.onlooker != nullptr && arguments_.onlooker->skips_last_stage) return {};
+    run_->finish(outputs, arguments_.to_host);
+    return map_to_vector(trace.exports, [&](const Export& entry) -> Value {
+      const auto take = [&](const Product& product) { return std::move(outputs[product.index]); };
+      if (entry.kind == Export::Kind::Tensor) return take(entry.products[0]);
+      return entry.kind == Export::Kind::Sequence ? Value(map_to_vector(entry.products, take)) : Value();
+    });
+  }
+
+  Engine& engine_;
+  Route& route_;
+  RunArguments& arguments_;
+  Store& store_;
+  backend::RunRequest request_;
+  std::unique_ptr<backend::Run> run_;
+};
+
+}  // namespace
+
+Stage& Route::stage_at(int position) {
+  const std::scoped_lock lock(mutex_);
+  return stages_[position];
+}
+
+void Route::add_to(Stats& stats) const {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [position, stage] : stages_) {
+    const auto list = stage.list();
+    stats.plans_held += std::ssize(*list);
+    for (const auto& specialization : *list) stats.bindings_held += specialization->binding_count();
+  }
+}
+
+void with_faults_named(const Script& script, const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const ir::IndexFault& fault) {
+    fail<InputError>("{}: index {} is out of range for an axis of size {}; use an index from {} to {}",
+                     script.nodes[fault.origin].label(), fault.index, fault.extent, -fault.extent,
+                     fault.extent - 1);
+  } catch (const backend::SteeringFault& fault) {
+    fail<InputError>(
+        "{}: a value that decides shapes or branches has changed since the run was captured, so the "
+        "graph's outputs are invalid; capture again with the new value",
+        script.nodes[fault.origin].label());
+  } catch (const std::bad_alloc&) {
+    fail<OutOfMemoryError>("out of host memory; use smaller inputs, or call release_memory()");
+  }
+}
+
+std::vector<Value> run_route(Engine& engine, Route& route, RunArguments arguments) {
+  std::vector<Value> results;
+  const auto run = [&] { results = Runner(engine, route, arguments).run(); };
+  with_faults_named(engine.script, std::cref(run));
+  ++engine.counters.runs;
+  return results;
+}
+
+}  // namespace onnxfuse::runtime

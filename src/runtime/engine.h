@@ -1,0 +1,78 @@
+#pragma once
+
+#include "compiler/constants.h"
+#include "onnxfuse/session.h"
+#include "runtime/stage.h"
+
+namespace onnxfuse::runtime {
+
+/// The stages by which a script gives one list of outputs.
+class Route {
+ public:
+  Route(const Script& script, Slots outputs)
+      : outputs_(std::move(outputs)), liveness_(script, outputs_) {}
+
+  const Slots& outputs() const { return outputs_; }
+  const Liveness& liveness() const { return liveness_; }
+
+  Stage& stage_at(int position);
+  void add_to(Stats& stats) const;
+
+ private:
+  Slots outputs_;
+  Liveness liveness_;
+  mutable std::mutex mutex_;
+  std::map<int, Stage> stages_;
+};
+
+struct Counters {
+  std::atomic<int64_t> runs = 0;
+  std::atomic<int64_t> traces = 0;
+  std::atomic<int64_t> bindings = 0;
+  std::atomic<int64_t> cache_hits = 0;
+  std::atomic<int64_t> stages = 0;  // Also the clock by which specializations age.
+  std::atomic<uint64_t> draws = 0;
+};
+
+/// What the runs of a session share.
+struct Engine {
+  const Script& script;
+  backend::Backend& backend;
+  compiler::Constants& constants;
+  bool uses_reference;  // Whether the reference evaluator runs each trace.
+  Counters counters;
+};
+
+/// One stage of a run, as an onlooker sees it.
+struct StageEvent {
+  const Specialization& specialization;
+  const ir::Sizes& sizes;
+  std::span<const int> alignments;
+  const backend::Binding* binding;  // Null if the stage was not run.
+  std::span<const double> step_seconds;
+};
+
+/// For `explain` and `profile`.
+struct Onlooker {
+  /// Sees each new trace while its tape can still grow.
+  std::function<void(const Trace&)> traced;
+  std::function<void(const StageEvent&)> ran;
+  bool skips_last_stage = false;
+  bool times_steps = false;
+};
+
+struct RunArguments {
+  Store store;                                 // The feeds.
+  std::vector<const Tensor*> destinations;     // For each output, or none at all.
+  bool to_host;
+  const RunOptions& options;
+  const Onlooker* onlooker = nullptr;
+};
+
+/// Runs stage after stage.
+std::vector<Value> run_route(Engine& engine, Route& route, RunArguments arguments);
+
+/// Calls `action`, and turns a fault in the data into an error that names the node.
+void with_faults_named(const Script& script, const std::function<void()>& action);
+
+}  // namespace onnxfuse::runtime

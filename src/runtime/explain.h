@@ -1,0 +1,15 @@
+#pragma once
+
+#include "runtime/engine.h"
+
+namespace onnxfuse::runtime {
+
+/// The steps of a binding, but for those that have nothing to do.
+StageReport report_stage(const Script& script, const Trace& trace, const backend::Binding& binding,
+                         const ir::Sizes& sizes);
+
+/// The stages that the arguments go through, as `subject` would run them. Those before the last
+/// are run by `engine`, for what they compute decides what comes next.
+Explanation explain(const Engine& engine, backend::Backend& subject, RunArguments arguments);
+
+}  // namespace onnxfuse::runtime

@@ -1,0 +1,40 @@
+// The values that pass from one stage of a run to the next.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <variant>
+
+#include "onnxfuse/tensor.h"
+
+namespace onnxfuse::runtime {
+
+/// What the maker of a tensor knew about it. It only guides tracing: guards check all of it.
+struct Hint {
+  static constexpr int64_t kStatic = -1;
+
+  /// For each axis, `kStatic` or a label. Sizes with one label are expected to be equal.
+  std::vector<int64_t> sizes;
+
+  /// Likewise, if the elements were known while tracing.
+  std::optional<std::vector<int64_t>> elements;
+};
+
+/// Shared, so that a loop can append to its sequence without copying it.
+using SharedSequence = std::shared_ptr<Sequence>;
+
+struct Stored {
+  std::variant<std::monostate, Tensor, SharedSequence> value;
+  std::shared_ptr<const Hint> hint;
+};
+
+/// By slot. Negative numbers are for values that are not the script's.
+using Store = std::map<int64_t, Stored>;
+
+inline constexpr int64_t kDrawNumberKey = -1;
+
+/// For the values that the lowering of a statement carries into the next stage, in its `call`th use
+/// of the host.
+constexpr int64_t carry_key(int statement, int call) { return -2 - ((int64_t{statement} << 20) + call); }
+
+}  // namespace onnxfuse::runtime

@@ -1,0 +1,168 @@
+"""Every schedule of either back end, at its boundaries."""
+
+import numpy as np
+import pytest
+
+from support.models import assert_close, exact, graph, i64, noise
+
+# Shape and axes. Each row aims at a schedule, or at the edge between two.
+REDUCTIONS = [
+    ((1,), (0,)),
+    ((100_003,), (0,)),
+    ((1 << 21,), (0,)),
+    ((1001, 2), (1,)),
+    ((1001, 3), (1,)),
+    ((1001, 15), (1,)),
+    ((1001, 16), (1,)),
+    ((1001, 17), (1,)),
+    ((333, 49), (1,)),
+    ((65, 255), (1,)),
+    ((65, 256), (1,)),
+    ((65, 1025), (1,)),
+    ((5, 4095), (1,)),
+    ((3, 70_001), (1,)),
+    ((100_001, 3), (0,)),
+    ((100_002, 6), (0,)),
+    ((20_011, 17), (0,)),
+    ((4099, 64), (0,)),
+    ((257, 1023), (0,)),
+    ((300, 4100), (0,)),
+    ((2, 50_001), (0,)),
+    ((41, 21, 64), (1,)),
+    ((37, 600, 7), (1,)),
+    ((301, 7, 7), (1,)),
+    ((19, 23, 49), (0, 2)),
+    ((33, 5, 784), (0, 2)),
+    ((7, 11, 13, 3), (1, 3)),
+    ((7, 11, 13, 5), (0, 2)),
+    ((3, 4, 5, 6, 7), (0, 2, 4)),
+    # Large enough that a GPU's threads take several patches each.
+    ((300_007, 16), (1,)),
+    ((200_003, 49), (1,)),
+    ((4001, 2049), (1,)),
+    ((130_003, 7, 7), (1,)),
+    ((2001, 4099), (0,)),
+]
+
+
+def _id(value):
+    return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+def small_integers(shape, dtype, seed=0):
+    """Sums of these are exact, so that one missed or doubled element shows."""
+    return np.random.default_rng(seed).integers(-3, 4, shape, np.int8).astype(dtype)
+
+
+@pytest.mark.parametrize(("shape", "axes"), REDUCTIONS, ids=_id)
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "int64"])
+def test_sum_and_maximum(device, shape, axes, dtype):
+    x = small_integers(shape, dtype)
+    body = "s = ReduceSum<keepdims=0>(x, axes) m = ReduceMax<keepdims=0>(x, axes)"
+    x.flat[:: max(x.size // 50, 1)] = 9
+    total, peak = device.run(graph(body, {"x": x}, "s, m", axes=i64(*axes)), {"x": x})
+    assert_close(total, x.sum(axes, np.int64).astype(dtype), ulps=0)
+    assert_close(peak, x.max(axes), ulps=0)
+
+
+def scan_for_extreme(x, axis, last):
+    """ArgMax as it is defined: NaN never displaces a value, and one at index 0 stays."""
+    ranked = np.where(np.isnan(x), -np.inf, x)
+    is_best = (ranked == ranked.max(axis, keepdims=True)) & ~np.isnan(x)
+    index = x.shape[axis] - 1 - np.flip(is_best, axis).argmax(axis) if last else is_best.argmax(axis)
+    return np.where(np.isnan(x.take(0, axis)), 0, index)
+
+
+@pytest.mark.parametrize(("shape", "axes"), [r for r in REDUCTIONS if len(r[1]) == 1], ids=_id)
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_arg_maximum_with_ties_and_nan(device, shape, axes, dtype):
+    values = np.array([-np.inf, np.nan, 0, 1, 2], dtype)
+    rare = min(1 / shape[axes[0]], 0.1)
+    x = np.random.default_rng(0).choice(values, shape, p=[0.5, 0.2, 0.3 - 2 * rare, rare, rare])
+    node = f"ArgMax<axis={axes[0]}, keepdims=0"
+    model = graph(f"a = {node}>(x) b = {node}, select_last_index=1>(x)", {"x": x}, "a, b")
+    for last, y in enumerate(device.run(model, {"x": x})):
+        assert_close(y, scan_for_extreme(x, axes[0], last))
+
+
+NORMALIZATIONS = [
+    ((1001, 3), (1,)),
+    ((77, 8), (1,)),
+    ((77, 100), (1,)),
+    ((33, 768), (1,)),
+    ((9, 4095), (1,)),
+    ((5, 32768), (1,)),
+    ((3, 65536), (1,)),
+    ((3, 50_001), (1,)),
+    ((2, 300_000), (1,)),
+    ((1, 1_000_003), (1,)),
+    ((50_001, 5), (0,)),
+    ((9, 21, 256), (1,)),
+    ((3, 700, 33), (1,)),
+    ((16, 6, 196), (0, 2)),
+    ((12_001, 768), (1,)),
+    ((300_001, 32), (1,)),
+]
+
+
+@pytest.mark.parametrize(("shape", "axes"), NORMALIZATIONS, ids=_id)
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_several_passes(device, shape, axes, dtype):
+    feeds = {"x": noise(shape, dtype), "w": noise(shape[-1], dtype, 1)}
+    body = """
+        top = ReduceMax(x, axes)
+        shifted = Sub(x, top)
+        mean = ReduceMean(shifted, axes)
+        centred = Sub(shifted, mean)
+        y = Mul(centred, w)"""
+    session = device.session(graph(body, feeds, "y, top", axes=i64(*axes)))
+    y, top = session.run(None, feeds)
+    x, w = map(exact, feeds.values())
+    assert len(session.explain(feeds).steps) == 1
+    assert_close(top, x.max(axes, keepdims=True), ulps=0)
+    assert_close(y, (x - x.mean(axes, keepdims=True)) * w, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8", "float64"])
+def test_every_tail_length(device, dtype):
+    feeds = {"x": noise((3, 1), dtype), "row": noise(1, dtype)}
+    body = "y = Add(x, row) s = ReduceSum<keepdims=0>(x, last) t = ReduceMin<keepdims=0>(x, first)"
+    session = device.session(graph(body, feeds, "y, s, t", dynamic=True, first=i64(0), last=i64(1)))
+    for length in [*range(2, 140), 1023, 1025]:
+        x, row = small_integers((3, length), dtype, length), small_integers(length, dtype)
+        y, s, t = session.run(None, {"x": x, "row": row})
+        assert_close(y, exact(x) + exact(row), ulps=0)
+        assert_close(s, exact(x).sum(1).astype(dtype), ulps=0)
+        assert_close(t, exact(x).min(0), ulps=0)
+
+
+TRANSPOSITIONS = [
+    ((64, 128), (1, 0)),
+    ((67, 131), (1, 0)),
+    ((64, 131), (1, 0)),
+    ((10_001, 3), (1, 0)),
+    ((3, 10_001), (1, 0)),
+    ((5, 48, 50), (0, 2, 1)),
+    ((4, 3, 30, 31), (0, 2, 3, 1)),
+    ((6, 9, 4, 32), (0, 2, 1, 3)),
+    ((2048, 2304), (1, 0)),
+]
+
+
+@pytest.mark.parametrize(("shape", "order"), TRANSPOSITIONS, ids=_id)
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8", "int64"])
+def test_layouts_that_disagree(device, shape, order, dtype):
+    a = noise(shape, dtype)
+    feeds = {"a": a, "b": noise(a.transpose(order).shape, dtype, 1)}
+    model = graph(f"t = Transpose<perm={list(order)}>(a) y = Add(t, b)", feeds, "t, y")
+    t, y = device.run(model, feeds)
+    assert_close(t, a.transpose(order), ulps=0)
+    assert_close(y, a.transpose(order) + feeds["b"], ulps=0)
+
+
+@pytest.mark.parametrize("shape", [(1001, 3), (37, 129), (9, 4096), (1_500_001, 5), (2051, 4095)], ids=_id)
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_broadcasts_on_both_sides(device, shape, dtype):
+    feeds = {"x": noise(shape, dtype), "row": noise(shape[1], dtype, 1), "column": noise((shape[0], 1), dtype, 2)}
+    (y,) = device.run(graph("a = Max(x, row) y = Less(a, column)", feeds), feeds)
+    assert_close(y, np.maximum(feeds["x"], feeds["row"]) < feeds["column"])
