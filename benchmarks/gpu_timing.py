@@ -12,7 +12,9 @@ def synchronize(_result: object = None) -> None:
     torch.cuda.synchronize()
 
 
-def seconds_per_queued_call(call: Callable[[], Any], wait: Callable[[Any], object] = synchronize, count: int = 40) -> float:
+def seconds_per_queued_call(
+    call: Callable[[], Any], wait: Callable[[Any], object] = synchronize, count: int = 40
+) -> float:
     """The median of five batches, each of which is waited for once."""
     batches = []
     for _ in range(6):

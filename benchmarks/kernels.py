@@ -25,9 +25,13 @@ class Bench(Protocol):
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--sets", nargs="+", choices=["main", "small", "sweep"], default=["main", "small", "sweep"])
+    parser.add_argument(
+        "--sets", nargs="+", choices=["main", "small", "sweep"], default=["main", "small", "sweep"]
+    )
     parser.add_argument("--engines", nargs="+", default=[], help="by default, all")
     parser.add_argument("--only", default="", help="a pattern for the workloads' names")
     parser.add_argument("--threads", type=int, default=2, help="on the CPU")
@@ -59,17 +63,27 @@ def summarize(times: report.Times) -> None:
         figures = [report.geometric_mean(ratios), statistics.median(ratios), min(ratios)]
         if engine != "onnxfuse":
             rows.append([engine, str(len(rivals)), *(f"{figure:.2f}" for figure in figures)])
-    report.print_table(["Time ÷ onnxfuse's", "workloads", "geometric mean", "median", "least"], rows)
+    report.print_table(
+        ["Time ÷ onnxfuse's", "workloads", "geometric mean", "median", "least"], rows
+    )
 
 
 def main() -> None:
     arguments = parse_arguments()
     large_bytes = LARGE_BYTES // (arguments.scale if arguments.device == "cpu" else 1)
-    sets = {"main": WORKLOADS, "small": SMALL_WORKLOADS, "sweep": sweep(200, large_bytes, arguments.seed)}
+    sets = {
+        "main": WORKLOADS,
+        "small": SMALL_WORKLOADS,
+        "sweep": sweep(200, large_bytes, arguments.seed),
+    }
     hardware = next(d.detail for d in onnxfuse.devices() if d.name.startswith(arguments.device))
     for name in arguments.sets:
         bench = make_bench(arguments, name)
-        times = {key: bench.measure(workload) for key, workload in sets[name].items() if re.search(arguments.only, key)}
+        times = {
+            key: bench.measure(workload)
+            for key, workload in sets[name].items()
+            if re.search(arguments.only, key)
+        }
         if not times:
             continue
         print(f"\n{name}: {hardware}; copies run at {bench.copy_rate / 1e9:.0f} GB/s\n")
@@ -77,13 +91,24 @@ def main() -> None:
         print()
         if name == "sweep":
             print(f"Of those that move {large_bytes >> 20} MB or more:\n")
-            summarize({k: row for k, row in times.items() if row["floor"] * bench.copy_rate >= large_bytes})
+            summarize(
+                {
+                    k: row
+                    for k, row in times.items()
+                    if row["floor"] * bench.copy_rate >= large_bytes
+                }
+            )
         else:
             summarize(times)
 
         stem = arguments.output / f"kernels-{arguments.device}-{name}"
         settings = {key: str(value) for key, value in vars(arguments).items()}
-        content = {"hardware": hardware, "copy_rate": bench.copy_rate, "settings": settings, "seconds": times}
+        content = {
+            "hardware": hardware,
+            "copy_rate": bench.copy_rate,
+            "settings": settings,
+            "seconds": times,
+        }
         report.write_json(stem.with_suffix(".json"), content)
         if name == "main":
             report.write_chart(stem.with_suffix(".svg"), times, hardware.split(",")[0])

@@ -69,5 +69,8 @@ class CpuBench:
                     raise ValueError(f"{engine} gave a wrong result")
                 size = result.nbytes + sum(x.nbytes for x in feeds.values())
                 del result
-                times |= {"floor": size / self.copy_rate, engine: seconds_per_call(partial(run, feeds))}
+                times |= {
+                    "floor": size / self.copy_rate,
+                    engine: seconds_per_call(partial(run, feeds)),
+                }
         return times

@@ -22,7 +22,9 @@ Inputs = dict[str, torch.Tensor]
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("models", nargs="+", choices=zoo.MODELS)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 8])
@@ -70,10 +72,14 @@ def gpu_calls(path: str, module: torch.nn.Module, inputs: Inputs) -> dict[str, A
 
     def compiled() -> Any:
         torch.compiler.reset()
-        return partial(torch.compile(module, mode="reduce-overhead", dynamic=False), *feeds.values())
+        return partial(
+            torch.compile(module, mode="reduce-overhead", dynamic=False), *feeds.values()
+        )
 
     return {
-        "onnxfuse": lambda: partial(onnxfuse.Session(path, "cuda").run, None, feeds, stream=torch.cuda.current_stream()),
+        "onnxfuse": lambda: partial(
+            onnxfuse.Session(path, "cuda").run, None, feeds, stream=torch.cuda.current_stream()
+        ),
         "PyTorch": lambda: partial(module, *feeds.values()),
         "torch.compile": compiled,
     }
@@ -94,21 +100,30 @@ def main() -> None:
             if arguments.half:
                 inputs = {k: x.half() if x.is_floating_point() else x for k, x in inputs.items()}
             on_gpu = arguments.device == "cuda"
-            makers = gpu_calls(path, module, inputs) if on_gpu else cpu_calls(path, module, inputs, arguments.threads)
+            makers = (
+                gpu_calls(path, module, inputs)
+                if on_gpu
+                else cpu_calls(path, module, inputs, arguments.threads)
+            )
             key = f"{name}, batch {batch}"
             for engine in arguments.engines or makers:
                 start = time.perf_counter()
                 call = makers[engine]()
                 check(engine, call(), expected, arguments.half)
                 first_results.setdefault(key, {})[engine] = time.perf_counter() - start
-                seconds = seconds_with_wait(call) if on_gpu else cpu_engines.seconds_per_call(call, 2)
+                seconds = (
+                    seconds_with_wait(call) if on_gpu else cpu_engines.seconds_per_call(call, 2)
+                )
                 times.setdefault(key, {})[engine] = seconds
 
     print("\nA call, with the wait for its results:\n")
     report.print_times(times, "ms")
     print("\nFrom opening the model to its first result:\n")
     report.print_times(first_results, "ms")
-    report.write_json(arguments.output / f"models-{arguments.device}.json", {"seconds": times, "first_result_seconds": first_results})
+    report.write_json(
+        arguments.output / f"models-{arguments.device}.json",
+        {"seconds": times, "first_result_seconds": first_results},
+    )
 
 
 if __name__ == "__main__":

@@ -35,7 +35,10 @@ def print_times(times: Times, unit: str) -> None:
         return f"{seconds * scale:.0f}" if seconds * scale >= 100 else f"{seconds * scale:#.3g}"
 
     engines = columns_of(times)
-    print_table([unit, *engines], [[name, *(cell(row.get(e)) for e in engines)] for name, row in times.items()])
+    print_table(
+        [unit, *engines],
+        [[name, *(cell(row.get(e)) for e in engines)] for name, row in times.items()],
+    )
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -50,13 +53,26 @@ def write_chart(path: Path, times: Times, title: str) -> None:
     plt.switch_backend("svg")
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "onnxfuse"})
     figure, axes = plt.subplots(figsize=(8, 1.4 + 0.26 * len(times)), layout="constrained")
-    for engine, marker in zip([e for e in columns_of(times) if e != "floor"], "osD^v", strict=False):
+    for engine, marker in zip(
+        [e for e in columns_of(times) if e != "floor"], "osD^v", strict=False
+    ):
         shares = {name: row["floor"] / row[engine] for name, row in times.items() if engine in row}
         is_ours = engine == "onnxfuse"
-        axes.scatter(list(shares.values()), list(shares), label=engine, marker=marker, s=55 if is_ours else 22, zorder=3 if is_ours else 2)
+        axes.scatter(
+            list(shares.values()),
+            list(shares),
+            label=engine,
+            marker=marker,
+            s=55 if is_ours else 22,
+            zorder=3 if is_ours else 2,
+        )
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.invert_yaxis()
     axes.grid(axis="y", linewidth=0.3)
-    axes.set(xlabel="floor ÷ time (1 is the speed of a copy; more is faster)", xlim=(0, None), title=title)
+    axes.set(
+        xlabel="floor ÷ time (1 is the speed of a copy; more is faster)",
+        xlim=(0, None),
+        title=title,
+    )
     figure.legend(loc="outside lower center", ncols=5, frameon=False)
     figure.savefig(path, metadata={"Date": None, "Creator": None})

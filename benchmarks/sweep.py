@@ -5,9 +5,41 @@ import random
 
 from benchmarks.workloads import Shape, Workload, reduce
 
-AWKWARD_SIZES = [2, 3, 3, 5, 7, 7, 13, 31, 32, 33, 49, 64, 97, 127, 129, 255, 257, 512, 1009, 4095, 4097]
-ELEMENT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "float64": 8, "int32": 4, "int64": 8, "uint8": 1}
-TYPES = ["float32"] * 3 + ["float16"] * 3 + ["bfloat16"] * 2 + ["float64", "int32", "int64", "uint8"]
+AWKWARD_SIZES = [
+    2,
+    3,
+    3,
+    5,
+    7,
+    7,
+    13,
+    31,
+    32,
+    33,
+    49,
+    64,
+    97,
+    127,
+    129,
+    255,
+    257,
+    512,
+    1009,
+    4095,
+    4097,
+]
+ELEMENT_BYTES = {
+    "float32": 4,
+    "float16": 2,
+    "bfloat16": 2,
+    "float64": 8,
+    "int32": 4,
+    "int64": 8,
+    "uint8": 1,
+}
+TYPES = (
+    ["float32"] * 3 + ["float16"] * 3 + ["bfloat16"] * 2 + ["float64", "int32", "int64", "uint8"]
+)
 LAYOUTS = ["dense"] * 5 + ["unaligned", "stepped", "transposed"]
 
 
@@ -32,7 +64,10 @@ def _workload(rng: random.Random, size: int) -> tuple[str, Workload]:
         body, expression = reduce("ReduceMax", list(axes)), lambda xp, x: xp.amax(x, axes)
     elif kind == "argmax":
         axes = (rng.choice(axes),)
-        body, expression = f"y = ArgMax<axis={axes[0]}, keepdims=0>(x)", lambda xp, x: x.argmax(axes[0])
+        body, expression = (
+            f"y = ArgMax<axis={axes[0]}, keepdims=0>(x)",
+            lambda xp, x: x.argmax(axes[0]),
+        )
     else:
         shapes["b"] = tuple(1 if axis in axes else n for axis, n in enumerate(shape))
         body, expression = "m = Max(x, b) y = Add(m, x)", lambda xp, x, b: xp.maximum(x, b) + x

@@ -62,25 +62,47 @@ def layer_norm(xp: Any, x: Any, r: Any, w: Any, b: Any) -> Any:
 
 
 WORKLOADS: dict[str, Workload] = {
-    "sum_all": Workload("float32", {"x": (1 << 27,)}, reduce("ReduceSum", [0]), lambda xp, x: x.sum()),
-    "sum_rows": Workload("float32", {"x": (32768, 4096)}, reduce("ReduceSum", [1]), lambda xp, x: x.sum(1)),
-    "sum_columns": Workload("float32", {"x": (32768, 4096)}, reduce("ReduceSum", [0]), lambda xp, x: x.sum(0)),
-    "sum_short_rows": Workload("float16", {"x": (1 << 24, 16)}, reduce("ReduceSum", [1]), lambda xp, x: x.sum(1)),
-    "sum_few_columns": Workload("float32", {"x": (1 << 24, 6)}, reduce("ReduceSum", [0]), lambda xp, x: x.sum(0)),
+    "sum_all": Workload(
+        "float32", {"x": (1 << 27,)}, reduce("ReduceSum", [0]), lambda xp, x: x.sum()
+    ),
+    "sum_rows": Workload(
+        "float32", {"x": (32768, 4096)}, reduce("ReduceSum", [1]), lambda xp, x: x.sum(1)
+    ),
+    "sum_columns": Workload(
+        "float32", {"x": (32768, 4096)}, reduce("ReduceSum", [0]), lambda xp, x: x.sum(0)
+    ),
+    "sum_short_rows": Workload(
+        "float16", {"x": (1 << 24, 16)}, reduce("ReduceSum", [1]), lambda xp, x: x.sum(1)
+    ),
+    "sum_few_columns": Workload(
+        "float32", {"x": (1 << 24, 6)}, reduce("ReduceSum", [0]), lambda xp, x: x.sum(0)
+    ),
     "mean_channels": Workload(
-        "float16", {"x": (512, 160, 56, 56)}, reduce("ReduceMean", [0, 2, 3]), lambda xp, x: x.mean((0, 2, 3))
+        "float16",
+        {"x": (512, 160, 56, 56)},
+        reduce("ReduceMean", [0, 2, 3]),
+        lambda xp, x: x.mean((0, 2, 3)),
     ),
     "max_middle": Workload(
         "bfloat16", {"x": (1024, 512, 512)}, reduce("ReduceMax", [1]), lambda xp, x: xp.amax(x, 1)
     ),
     "l2_odd_rows": Workload(
-        "float16", {"x": (65536, 4095)}, reduce("ReduceL2", [1]), lambda xp, x: xp.sqrt((x * x).sum(1))
+        "float16",
+        {"x": (65536, 4095)},
+        reduce("ReduceL2", [1]),
+        lambda xp, x: xp.sqrt((x * x).sum(1)),
     ),
     "argmax_vocabulary": Workload(
-        "float16", {"x": (2048, 128256)}, "y = ArgMax<axis=1, keepdims=0>(x)", lambda xp, x: x.argmax(1)
+        "float16",
+        {"x": (2048, 128256)},
+        "y = ArgMax<axis=1, keepdims=0>(x)",
+        lambda xp, x: x.argmax(1),
     ),
     "argmin_classes": Workload(
-        "float32", {"x": (1024, 21, 64, 64)}, "y = ArgMin<axis=1, keepdims=0>(x)", lambda xp, x: x.argmin(1)
+        "float32",
+        {"x": (1024, 21, 64, 64)},
+        "y = ArgMin<axis=1, keepdims=0>(x)",
+        lambda xp, x: x.argmin(1),
     ),
     "mean_of_four": Workload(
         "bfloat16",
@@ -89,7 +111,10 @@ WORKLOADS: dict[str, Workload] = {
         lambda xp, x, a, b, c: (x + a + b + c) / 4,
     ),
     "softplus": Workload(
-        "float16", {"x": (1 << 27,)}, "y = Softplus(x)", lambda xp, x: xp.logaddexp(x, xp.zeros_like(x))
+        "float16",
+        {"x": (1 << 27,)},
+        "y = Softplus(x)",
+        lambda xp, x: xp.logaddexp(x, xp.zeros_like(x)),
     ),
     "unary_chain": Workload(
         "float32",
@@ -106,7 +131,9 @@ WORKLOADS: dict[str, Workload] = {
     "rms_norm": Workload(
         "bfloat16",
         {"x": (32768, 4096), "w": (4096,)},
-        "q = Mul(x, x) " + reduce("ReduceMean", [1], "q", "m", 1) + scalar("eps", 0.00001)
+        "q = Mul(x, x) "
+        + reduce("ReduceMean", [1], "q", "m", 1)
+        + scalar("eps", 0.00001)
         + "v = Add(m, eps) s = Sqrt(v) r = Reciprocal(s) n = Mul(x, r) y = Mul(n, w)",
         lambda xp, x, w: x * (1 / xp.sqrt((x * x).mean(-1, keepdims=True) + 1e-5)) * w,
     ),

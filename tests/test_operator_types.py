@@ -38,14 +38,19 @@ def specials(dtype, seed):
         x[100:] %= 7
         unusual = [limits.min, limits.max, 0, 1, 2, -1 if limits.min else 3] * 2
     # Two operands then meet in many pairs of these.
-    x[:144] = np.repeat(np.array(unusual, dtype), 12) if seed else np.tile(np.array(unusual, dtype), 12)
+    x[:144] = (
+        np.repeat(np.array(unusual, dtype), 12) if seed else np.tile(np.array(unusual, dtype), 12)
+    )
     return x
 
 
 def truncating_divide(a, b):
     if a.dtype.kind == "f":
         return a / b
-    quotients = [abs(x) // abs(y) * (1 if (x < 0) == (y < 0) else -1) if y else 0 for x, y in zip(a.tolist(), b.tolist(), strict=True)]
+    quotients = [
+        abs(x) // abs(y) * (1 if (x < 0) == (y < 0) else -1) if y else 0
+        for x, y in zip(a.tolist(), b.tolist(), strict=True)
+    ]
     return wrapped(quotients, a.dtype)
 
 
@@ -57,11 +62,17 @@ def power(a, b):
     if a.dtype.kind == "f":
         return a**b
     pairs = zip(a.tolist(), b.tolist(), strict=True)
-    return wrapped([pow(x, y, 2**64) if y >= 0 else x ** (y % 2) * (abs(x) == 1) for x, y in pairs], a.dtype)
+    return wrapped(
+        [pow(x, y, 2**64) if y >= 0 else x ** (y % 2) * (abs(x) == 1) for x, y in pairs], a.dtype
+    )
 
 
 def through_float64(function):
-    return lambda x: function(x) if x.dtype.kind == "f" else np.trunc(function(x.astype(np.float64))).astype(x.dtype)
+    return lambda x: (
+        function(x)
+        if x.dtype.kind == "f"
+        else np.trunc(function(x.astype(np.float64))).astype(x.dtype)
+    )
 
 
 UNARY = {
@@ -188,7 +199,9 @@ def test_reduction(device, name, dtype):
 def test_arg_reduction(device, name, dtype, last):
     x = noise(5, dtype)[np.random.default_rng(0).integers(0, 5, (21, 37))]
     node = f"{name}<keepdims=0, select_last_index={last}"
-    model = graph(f"columns = {node}, axis=0>(x) rows = {node}, axis=1>(x)", {"x": x}, "columns, rows")
+    model = graph(
+        f"columns = {node}, axis=0>(x) rows = {node}, axis=1>(x)", {"x": x}, "columns, rows"
+    )
     find = np.argmax if name == "ArgMax" else np.argmin
     for axis, y in enumerate(device.run(model, {"x": x})):
         backwards = x.shape[axis] - 1 - find(np.flip(exact(x), axis), axis)
@@ -199,7 +212,10 @@ def saturating_cast(x, dtype):
     if not is_float(x.dtype) or is_float(dtype) or dtype == np.bool_:
         return x.astype(np.float64) if is_float(dtype) else exact(x).astype(dtype)
     limits = np.iinfo(dtype)
-    values = [0 if math.isnan(v) else int(sorted([limits.min, v, limits.max])[1]) for v in exact(x).tolist()]
+    values = [
+        0 if math.isnan(v) else int(sorted([limits.min, v, limits.max])[1])
+        for v in exact(x).tolist()
+    ]
     return np.array(values, dtype)
 
 
@@ -207,7 +223,9 @@ def saturating_cast(x, dtype):
 def test_cast_to_every_type(device, dtype):
     x = specials(dtype, 0)
     if is_float(dtype):
-        x[150:160] = np.array([300, -300, 7e4, -7e4, 3e9, -3e9, 1e19, -1e19, 2e19, 2**31]).astype(dtype)
+        x[150:160] = np.array([300, -300, 7e4, -7e4, 3e9, -3e9, 1e19, -1e19, 2e19, 2**31]).astype(
+            dtype
+        )
     targets = [*FLOATS, *INTEGERS, np.dtype(bool)]
     codes = [onnx.helper.np_dtype_to_tensor_dtype(target) for target in targets]
     body = " ".join(f"y{code} = Cast<to={code}>(x)" for code in codes)
@@ -219,7 +237,12 @@ def test_cast_to_every_type(device, dtype):
 
 @pytest.mark.parametrize("dtype", types_of("Clip"), ids=str)
 def test_clip_and_where(device, dtype):
-    feeds = {"x": specials(dtype, 0), "c": noise(203, bool), "low": np.array(1, dtype), "high": np.array(5, dtype)}
+    feeds = {
+        "x": specials(dtype, 0),
+        "c": noise(203, bool),
+        "low": np.array(1, dtype),
+        "high": np.array(5, dtype),
+    }
     model = graph("a = Clip(x, low, high) b = Where(c, x, high)", feeds, "a, b")
     clipped, chosen = device.run(model, feeds)
     assert_close(clipped, np.clip(exact(feeds["x"]), 1, 5))
@@ -228,7 +251,11 @@ def test_clip_and_where(device, dtype):
 
 @pytest.mark.parametrize("dtype", types_of("MatMul"), ids=str)
 def test_matmul_and_gemm(device, dtype):
-    feeds = {"a": noise((2, 13, 70), dtype), "b": noise((2, 70, 9), dtype, 1), "r": noise((7, 70), dtype, 2)}
+    feeds = {
+        "a": noise((2, 13, 70), dtype),
+        "b": noise((2, 70, 9), dtype, 1),
+        "r": noise((7, 70), dtype, 2),
+    }
     w, bias = noise((67, 70), dtype, 3), noise(67, dtype, 4)
     model = graph("y = MatMul(a, b) z = Gemm<transB=1>(r, w, bias)", feeds, "y, z", w=w, bias=bias)
     y, z = device.run(model, feeds)
@@ -244,7 +271,9 @@ def test_softmax_and_layer_normalization(device, dtype):
     model = graph("p = Softmax(x) y = LayerNormalization<epsilon=0.25>(x, w, b)", feeds, "p, y")
     p, y = device.run(model, feeds)
     x, w, b = map(exact, feeds.values())
-    assert_close(p, np.exp(x) / np.exp(x).sum(1, keepdims=True), ulps=8 if dtype.itemsize > 2 else 1)
+    assert_close(
+        p, np.exp(x) / np.exp(x).sum(1, keepdims=True), ulps=8 if dtype.itemsize > 2 else 1
+    )
     unit = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 0.25)
     assert_close(y, unit * w + b, atol=1e-14 if dtype == np.float64 else 1e-6)
 
@@ -261,7 +290,9 @@ def test_moving_elements(device, dtype):
         u = Unsqueeze(g, axes)
         e = Expand(u, wide)"""
     constants = {"starts": i64(-2, 1), "ends": i64(-99, 99), "axes": i64(1, 2), "steps": i64(-3, 2)}
-    model = graph(body, feeds, "t, s, g, c, r, e", flat=i64(0, -1), wide=i64(6, 2, 3, 4, 19), **constants)
+    model = graph(
+        body, feeds, "t, s, g, c, r, e", flat=i64(0, -1), wide=i64(6, 2, 3, 4, 19), **constants
+    )
     x, taken = feeds["x"], feeds["x"][:, feeds["picks"]]
     expected = [
         x.transpose(2, 0, 1),

@@ -69,7 +69,9 @@ def scan_for_extreme(x, axis, last):
     """ArgMax as it is defined: NaN never displaces a value, and one at index 0 stays."""
     ranked = np.where(np.isnan(x), -np.inf, x)
     is_best = (ranked == ranked.max(axis, keepdims=True)) & ~np.isnan(x)
-    index = x.shape[axis] - 1 - np.flip(is_best, axis).argmax(axis) if last else is_best.argmax(axis)
+    index = (
+        x.shape[axis] - 1 - np.flip(is_best, axis).argmax(axis) if last else is_best.argmax(axis)
+    )
     return np.where(np.isnan(x.take(0, axis)), 0, index)
 
 
@@ -160,9 +162,15 @@ def test_layouts_that_disagree(device, shape, order, dtype):
     assert_close(y, a.transpose(order) + feeds["b"], ulps=0)
 
 
-@pytest.mark.parametrize("shape", [(1001, 3), (37, 129), (9, 4096), (1_500_001, 5), (2051, 4095)], ids=_id)
+@pytest.mark.parametrize(
+    "shape", [(1001, 3), (37, 129), (9, 4096), (1_500_001, 5), (2051, 4095)], ids=_id
+)
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_broadcasts_on_both_sides(device, shape, dtype):
-    feeds = {"x": noise(shape, dtype), "row": noise(shape[1], dtype, 1), "column": noise((shape[0], 1), dtype, 2)}
+    feeds = {
+        "x": noise(shape, dtype),
+        "row": noise(shape[1], dtype, 1),
+        "column": noise((shape[0], 1), dtype, 2),
+    }
     (y,) = device.run(graph("a = Max(x, row) y = Less(a, column)", feeds), feeds)
     assert_close(y, np.maximum(feeds["x"], feeds["row"]) < feeds["column"])

@@ -50,12 +50,12 @@ struct ONNXFUSE_API Stats {
 
 /// One kernel or library call.
 struct StepReport {
-  std::string kind;                ///< "pointwise", "reduction", "matmul" and so on.
-  std::string schedule;            ///< How the work is laid out on the device.
-  std::vector<std::string> nodes;  ///< The ONNX nodes that it computes, as `name (Operator)`.
+  std::string kind;                  ///< "pointwise", "reduction", "matmul" and so on.
+  std::string schedule;              ///< How the work is laid out on the device.
+  std::vector<std::string> nodes;    ///< The ONNX nodes that it computes, as `name (Operator)`.
   std::vector<std::string> sources;  ///< CUDA source of the kernels that are our own.
-  int64_t bytes = 0;               ///< Read and written, each element once.
-  int64_t operations = 0;          ///< Arithmetic operations; a multiply-add counts two.
+  int64_t bytes = 0;                 ///< Read and written, each element once.
+  int64_t operations = 0;            ///< Arithmetic operations; a multiply-add counts two.
 };
 
 /// A stretch of the model that runs without the host looking at any data.

@@ -103,7 +103,8 @@ class ONNXFUSE_API Session {
 /// Every operator that onnxfuse runs.
 ONNXFUSE_API std::vector<OperatorInfo> operators();
 
-/// Compiles one of the sources of a `StepReport` for an H100 and throws if NVRTC refuses. Needs no GPU.
+/// Compiles one of the sources of a `StepReport` for an H100 and throws if NVRTC refuses. Needs no
+/// GPU.
 ONNXFUSE_API void check_cuda_source(const std::string& source);
 
 }  // namespace onnxfuse

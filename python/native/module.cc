@@ -22,7 +22,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    PyErr_Format(nb::module_::import_("onnxfuse.errors").attr(class_of(error)).ptr(), "%s", error.what());
+    PyErr_Format(nb::module_::import_("onnxfuse.errors").attr(class_of(error)).ptr(), "%s",
+                 error.what());
   }
 }
 

@@ -52,41 +52,52 @@ void import_numpy_api() {
   nb::module_::import_("ml_dtypes");  // Which teaches NumPy the names of the other types.
   for (const DType type : all_dtypes()) {
     const nb::str name(name_of(type).data(), name_of(type).size());
-    if (PyArray_DescrConverter(name.ptr(), &descriptors[static_cast<size_t>(type)]) == 0) throw nb::python_error();
+    if (PyArray_DescrConverter(name.ptr(), &descriptors[static_cast<size_t>(type)]) == 0)
+      throw nb::python_error();
   }
 }
 
-nb::object numpy_dtype(DType type) { return nb::borrow(reinterpret_cast<PyObject*>(descriptor_of(type))); }
+nb::object numpy_dtype(DType type) {
+  return nb::borrow(reinterpret_cast<PyObject*>(descriptor_of(type)));
+}
 
 std::optional<Tensor> from_numpy(nb::handle object, const Usage& usage) {
   if (!PyArray_Check(object.ptr()) && !PyArray_IsScalar(object.ptr(), Generic)) return std::nullopt;
-  nb::object held = PyArray_Check(object.ptr()) ? nb::borrow(object) : checked(PyArray_FromScalar(object.ptr(), nullptr));
+  nb::object held = PyArray_Check(object.ptr())
+                        ? nb::borrow(object)
+                        : checked(PyArray_FromScalar(object.ptr(), nullptr));
   const auto array = [&] { return reinterpret_cast<PyArrayObject*>(held.ptr()); };
   const std::optional<DType> type = dtype_of(PyArray_DESCR(array()));
-  if (!type) usage.refuse(fmt::format("has type {}, which is not a number or bool", nb::str(held.attr("dtype")).c_str()));
+  if (!type)
+    usage.refuse(fmt::format("has type {}, which is not a number or bool",
+                             nb::str(held.attr("dtype")).c_str()));
 
   // A tensor's strides count whole elements, in the machine's byte order.
   const auto width = static_cast<npy_intp>(size_of(*type));
   const std::span strides(PyArray_STRIDES(array()), PyArray_NDIM(array()));
-  if (PyArray_ISBYTESWAPPED(array()) || std::ranges::any_of(strides, [&](npy_intp s) { return s % width != 0; })) {
+  if (PyArray_ISBYTESWAPPED(array()) ||
+      std::ranges::any_of(strides, [&](npy_intp s) { return s % width != 0; })) {
     held = held.attr("astype")(numpy_dtype(*type));
   }
   const bool is_copy = !held.is(object);
-  if (usage.is_written && (is_copy || !PyArray_ISWRITEABLE(array()))) usage.refuse("cannot be written in place");
+  if (usage.is_written && (is_copy || !PyArray_ISWRITEABLE(array())))
+    usage.refuse("cannot be written in place");
 
   const int rank = PyArray_NDIM(array());
   Shape steps(PyArray_STRIDES(array()), PyArray_STRIDES(array()) + rank);
   for (int64_t& step : steps) step /= width;
-  return Tensor::wrap(*type, {PyArray_DIMS(array()), PyArray_DIMS(array()) + rank}, PyArray_DATA(array()),
-                      Device::cpu(), std::move(steps), is_copy || usage.stream ? keep_alive(held) : nullptr);
+  return Tensor::wrap(*type, {PyArray_DIMS(array()), PyArray_DIMS(array()) + rank},
+                      PyArray_DATA(array()), Device::cpu(), std::move(steps),
+                      is_copy || usage.stream ? keep_alive(held) : nullptr);
 }
 
 nb::object to_numpy(Tensor host) {
   auto* owned = new Tensor(std::move(host));
   nb::capsule owner(owned, [](void* tensor) noexcept { delete static_cast<Tensor*>(tensor); });
   Py_INCREF(descriptor_of(owned->dtype()));
-  nb::object array = checked(PyArray_NewFromDescr(&PyArray_Type, descriptor_of(owned->dtype()), owned->rank(),
-                                                  owned->shape().data(), nullptr, owned->data(), NPY_ARRAY_CARRAY, nullptr));
+  nb::object array = checked(PyArray_NewFromDescr(&PyArray_Type, descriptor_of(owned->dtype()),
+                                                  owned->rank(), owned->shape().data(), nullptr,
+                                                  owned->data(), NPY_ARRAY_CARRAY, nullptr));
   PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()), owner.release().ptr());
   return array;
 }

@@ -26,7 +26,8 @@ std::string type_string(const ValueInfo& info) {
 nb::object shape_list(const ValueInfo& info) {
   if (!info.shape) return nb::none();
   nb::list axes;
-  for (const auto& [size, name] : *info.shape) axes.append(size || name.empty() ? nb::cast(size) : nb::cast(name));
+  for (const auto& [size, name] : *info.shape)
+    axes.append(size || name.empty() ? nb::cast(size) : nb::cast(name));
   return axes;
 }
 
@@ -49,14 +50,16 @@ void bind_reports(nb::module_& module) {
       .def_prop_ro("shape", shape_list)
       .def_prop_ro("dtype", [](const ValueInfo& info) { return numpy_dtype(info.dtype); })
       .def("__repr__", [](const ValueInfo& info) {
-        return nb::str("ValueInfo(name={!r}, type={!r}, shape={})").format(info.name, type_string(info), shape_list(info));
+        return nb::str("ValueInfo(name={!r}, type={!r}, shape={})")
+            .format(info.name, type_string(info), shape_list(info));
       });
 
   nb::class_<Component>(module, "Component")
       .def_ro("name", &Component::name)
       .def_ro("available", &Component::available)
       .def_ro("detail", &Component::detail)
-      .def("__repr__", [](const Component& component) { return component.name + ": " + component.detail; });
+      .def("__repr__",
+           [](const Component& component) { return component.name + ": " + component.detail; });
 
   nb::class_<StepReport>(module, "StepReport")
       .def_ro("kind", &StepReport::kind)

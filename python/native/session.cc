@@ -26,14 +26,16 @@ void check_signals() {
 
 DType parse_precision(const std::string& name) {
   const auto type = std::ranges::find(all_dtypes(), name, name_of);
-  if (type == all_dtypes().end()) throw InputError("precision is \"" + name + "\"; use float16 or bfloat16");
+  if (type == all_dtypes().end())
+    throw InputError("precision is \"" + name + "\"; use float16 or bfloat16");
   return *type;
 }
 
 void construct(Session* self, nb::handle model, std::string device, int threads, bool tf32,
                const std::optional<std::string>& precision) {
   const Options options{std::move(device), threads, tf32,
-                        precision ? std::optional(parse_precision(*precision)) : std::nullopt, warn};
+                        precision ? std::optional(parse_precision(*precision)) : std::nullopt,
+                        warn};
   if (nb::isinstance<nb::bytes>(model)) {
     const auto bytes = nb::borrow<nb::bytes>(model);
     const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
@@ -66,7 +68,8 @@ Value to_value(const Session& session, nb::handle object, const Usage& usage) {
   }
   // Plain numbers and lists of them take the type that the model declares.
   try {
-    const nb::object array = nb::module_::import_("numpy").attr("asarray")(object, is_known ? numpy_dtype(info->dtype) : nb::none());
+    const nb::object array = nb::module_::import_("numpy").attr("asarray")(
+        object, is_known ? numpy_dtype(info->dtype) : nb::none());
     return *from_numpy(array, {usage.role, usage.name, false, Stream{}});
   } catch (const nb::python_error& error) {
     usage.refuse(std::string("cannot be made an array: ") + nb::str(error.value()).c_str());
@@ -84,7 +87,8 @@ nb::dict by_name(nb::handle mapping, const char* what) {
 }
 
 std::string to_name(nb::handle name) {
-  if (!nb::isinstance<nb::str>(name)) throw InputError(std::string("the name ") + nb::repr(name).c_str() + " is not a string");
+  if (!nb::isinstance<nb::str>(name))
+    throw InputError(std::string("the name ") + nb::repr(name).c_str() + " is not a string");
   return nb::cast<std::string>(name);
 }
 
@@ -115,8 +119,8 @@ nb::object to_object(Value& value) {
   return tensors;
 }
 
-nb::list run(const Session& session, nb::handle output_names, nb::handle input_feed, nb::handle /*run_options*/,
-             nb::handle stream, nb::handle outputs) {
+nb::list run(const Session& session, nb::handle output_names, nb::handle input_feed,
+             nb::handle /*run_options*/, nb::handle stream, nb::handle outputs) {
   RunOptions options{.poll = check_signals};
   if (!output_names.is_none()) {
     if (!PyList_Check(output_names.ptr()) && !PyTuple_Check(output_names.ptr())) {
@@ -140,13 +144,15 @@ nb::list run(const Session& session, nb::handle output_names, nb::handle input_f
   }();
   nb::list results;
   for (size_t i = 0; i < values.size(); ++i) {
-    const std::string& name = options.output_names.empty() ? session.outputs()[i].name : options.output_names[i];
+    const std::string& name =
+        options.output_names.empty() ? session.outputs()[i].name : options.output_names[i];
     results.append(options.outputs.contains(name) ? given[nb::cast(name)] : to_object(values[i]));
   }
   return results;
 }
 
-Explanation explain(const Session& session, nb::handle input_feed, const std::optional<std::string>& device) {
+Explanation explain(const Session& session, nb::handle input_feed,
+                    const std::optional<std::string>& device) {
   const nb::dict arrays = by_name(input_feed, "input_feed");
   const ValueFeeds feeds = to_feeds(session, arrays, consuming_stream(session, std::nullopt));
   const nb::gil_scoped_release unlocked;
@@ -164,9 +170,10 @@ nb::dict stats(const Session& session) {
 void bind_session(nb::module_& module) {
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<Session>(module, "Session")
-      .def("__init__", construct, "model"_a, "device"_a, "threads"_a, "tf32"_a, "precision"_a.none())
-      .def("run", run, "output_names"_a.none(), "input_feed"_a.none(), "run_options"_a = nb::none(), nb::kw_only(),
-           "stream"_a = nb::none(), "outputs"_a = nb::none())
+      .def("__init__", construct, "model"_a, "device"_a, "threads"_a, "tf32"_a,
+           "precision"_a.none())
+      .def("run", run, "output_names"_a.none(), "input_feed"_a.none(), "run_options"_a = nb::none(),
+           nb::kw_only(), "stream"_a = nb::none(), "outputs"_a = nb::none())
       .def("explain", explain, "input_feed"_a, "device"_a = nb::none())
       .def("get_inputs", &Session::inputs)
       .def("get_outputs", &Session::outputs)

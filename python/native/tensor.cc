@@ -23,8 +23,9 @@ std::pair<int, int> dlpack_device(const Tensor& tensor) {
   return {tensor.device().is_cpu() ? 1 : 2, tensor.device().index};
 }
 
-nb::object export_dlpack(const Tensor& tensor, std::optional<int64_t> stream, nb::handle max_version,
-                         std::optional<std::pair<int, int>> device, std::optional<bool> copy) {
+nb::object export_dlpack(const Tensor& tensor, std::optional<int64_t> stream,
+                         nb::handle max_version, std::optional<std::pair<int, int>> device,
+                         std::optional<bool> copy) {
   if (device && device->first == 1 && !tensor.device().is_cpu() && copy != false) {
     return to_dlpack(moved(tensor, Device::cpu()), max_version);
   }
@@ -48,18 +49,22 @@ void construct(Tensor* self, nb::handle array, const std::string& device) {
 void bind_tensor(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def("__init__", construct, "array"_a, "device"_a = "cuda")
-      .def_prop_ro("shape", [](const Tensor& tensor) { return nb::tuple(nb::cast(tensor.shape())); })
+      .def_prop_ro("shape",
+                   [](const Tensor& tensor) { return nb::tuple(nb::cast(tensor.shape())); })
       .def_prop_ro("dtype", [](const Tensor& tensor) { return numpy_dtype(tensor.dtype()); })
       .def_prop_ro("device", [](const Tensor& tensor) { return tensor.device().name(); })
-      .def("data_ptr", [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); })
+      .def("data_ptr",
+           [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); })
       .def("numpy", as_numpy)
-      .def("__array__",
-           [](const Tensor& tensor, nb::handle dtype, nb::handle copy) {
-             return nb::module_::import_("numpy").attr("array")(as_numpy(tensor), dtype, "copy"_a = copy);
-           },
-           "dtype"_a = nb::none(), "copy"_a = nb::none())
-      .def("__dlpack__", export_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
-           "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      .def(
+          "__array__",
+          [](const Tensor& tensor, nb::handle dtype, nb::handle copy) {
+            return nb::module_::import_("numpy").attr("array")(as_numpy(tensor), dtype,
+                                                               "copy"_a = copy);
+          },
+          "dtype"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack__", export_dlpack, nb::kw_only(), "stream"_a = nb::none(),
+           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", dlpack_device)
       .def("__repr__", [](const Tensor& tensor) {
         return "<onnxfuse.Tensor " + tensor.describe() + " on " + tensor.device().name() + ">";

@@ -73,7 +73,9 @@ class Tensor:
     def data_ptr(self) -> int: ...
     def numpy(self) -> NDArray[Any]:
         """Waits for the tensor, and copies it to the host."""
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]: ...
+    def __array__(
+        self, dtype: DTypeLike | None = None, copy: bool | None = None
+    ) -> NDArray[Any]: ...
     def __dlpack__(
         self,
         *,

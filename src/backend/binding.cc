@@ -26,8 +26,8 @@ bool is_idle(const Kernel& kernel, const ir::Sizes& sizes) {
 }
 
 bool is_idle(const Call& call, const ir::Sizes& sizes) {
-  return std::ranges::all_of(call.outputs,
-                             [&](const Region& output) { return contains(sizes(output.shape), 0); });
+  return std::ranges::all_of(
+      call.outputs, [&](const Region& output) { return contains(sizes(output.shape), 0); });
 }
 
 LaunchPtr bind_step(Backend& backend, const compiler::Step& step, const Binder& binder) {
@@ -65,7 +65,8 @@ Binding::Binding(Backend& backend, std::shared_ptr<Executable> executable, const
   backend.prepare(launches_);
   for (const LaunchPtr& launch : launches_) {
     if (!launch) continue;
-    scratch_bytes_ = std::max(scratch_bytes_, round_up(launch->scratch_bytes(), compiler::ArenaPlanner::kAlignment));
+    scratch_bytes_ = std::max(
+        scratch_bytes_, round_up(launch->scratch_bytes(), compiler::ArenaPlanner::kAlignment));
     launch_count_ += launch->launch_count();
   }
 }

@@ -29,13 +29,17 @@ fs::path variable(const char* name) {
 }  // namespace
 
 DiskCache DiskCache::from_environment() {
-  if (const fs::path chosen = variable("ONNXFUSE_CACHE_DIR"); !chosen.empty()) return DiskCache(chosen);
-  if (const fs::path xdg = variable("XDG_CACHE_HOME"); xdg.is_absolute()) return DiskCache(xdg / "onnxfuse");
+  if (const fs::path chosen = variable("ONNXFUSE_CACHE_DIR"); !chosen.empty())
+    return DiskCache(chosen);
+  if (const fs::path xdg = variable("XDG_CACHE_HOME"); xdg.is_absolute())
+    return DiskCache(xdg / "onnxfuse");
   const fs::path home = variable("HOME");
   return DiskCache(home.empty() ? home : home / ".cache/onnxfuse");
 }
 
-fs::path DiskCache::path_of(const Digest& key) const { return folder_ / (std::string(kPrefix) + key.hex()); }
+fs::path DiskCache::path_of(const Digest& key) const {
+  return folder_ / (std::string(kPrefix) + key.hex());
+}
 
 std::optional<std::string> DiskCache::read(const Digest& key) const {
   if (folder_.empty()) return std::nullopt;
@@ -64,7 +68,8 @@ void DiskCache::trim() const {
   std::vector<std::tuple<fs::file_time_type, uintmax_t, fs::path>> entries;
   uintmax_t total = 0;
   std::error_code error;
-  for (fs::directory_iterator file(folder_, error); !error && file != fs::end(file); file.increment(error)) {
+  for (fs::directory_iterator file(folder_, error); !error && file != fs::end(file);
+       file.increment(error)) {
     std::error_code vanished;
     const uintmax_t size = file->file_size(vanished);
     // The folder may hold other people's files.

@@ -11,11 +11,13 @@ Tensor HostPool::allocate(DType type, Shape shape, RunBytes& taken) {
   if (needed < kLeastPooledBytes) return Tensor::empty(type, std::move(shape));
 
   const int64_t bytes = size_class(needed);
-  std::optional<Block> block = blocks_->take(bytes, taken.add(bytes), [](const Block&) { return true; });
+  std::optional<Block> block =
+      blocks_->take(bytes, taken.add(bytes), [](const Block&) { return true; });
   if (!block) block = {allocate_host(bytes), bytes};
   std::byte* const data = block->memory.get();
   const std::shared_ptr<const void> lease(
-      data, [pool = std::weak_ptr(blocks_), block = std::move(*block)](const void* /*data*/) mutable {
+      data,
+      [pool = std::weak_ptr(blocks_), block = std::move(*block)](const void* /*data*/) mutable {
         if (const auto alive = pool.lock()) alive->give_back(std::move(block));
       });
   return Tensor::wrap(type, std::move(shape), data, {}, {}, lease);

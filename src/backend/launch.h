@@ -94,7 +94,9 @@ class Binder {
   const ir::Sizes& sizes() const { return sizes_; }
 
   /// These make sure that the buffer will be there: a weight is loaded only if some launch asks.
-  Place place(const Access& access) const { return place(access.buffer, access.type, access.offset); }
+  Place place(const Access& access) const {
+    return place(access.buffer, access.type, access.offset);
+  }
   Array array(const Region& region) const;
 
   /// Null unless the buffer is a weight.

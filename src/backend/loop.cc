@@ -56,7 +56,9 @@ class LoopLaunch : public Launch {
   int64_t launch_count() const override { return trips_ * body_->launch_count(); }
 
   std::string schedule() const override {
-    const auto describe = [](const LaunchPtr& launch) { return launch ? launch->schedule() : "idle"; };
+    const auto describe = [](const LaunchPtr& launch) {
+      return launch ? launch->schedule() : "idle";
+    };
     return fmt::format("{} trips of: {}", trips_, join(body_->launches(), "; ", describe));
   }
 

@@ -26,7 +26,8 @@ double Space::footprint(const Kernel& kernel, int access) const {
   for (const Axis& axis : axes) {
     if (axis.strides[access] == 0) continue;
     visited *= static_cast<double>(axis.extent);
-    reach += static_cast<double>(std::abs(axis.strides[access]) * std::max<int64_t>(axis.extent - 1, 0));
+    reach +=
+        static_cast<double>(std::abs(axis.strides[access]) * std::max<int64_t>(axis.extent - 1, 0));
   }
   return std::min(visited, reach) * static_cast<double>(size_of(kernel.accesses[access].type));
 }

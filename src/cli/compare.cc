@@ -8,10 +8,12 @@
 namespace onnxfuse::cli {
 
 bool is_real(DType type) {
-  return type == DType::Float16 || type == DType::BFloat16 || type == DType::Float32 || type == DType::Float64;
+  return type == DType::Float16 || type == DType::BFloat16 || type == DType::Float32 ||
+         type == DType::Float64;
 }
 
-std::optional<std::string> find_difference(const Tensor& actual, const Tensor& expected, double rtol, double atol) {
+std::optional<std::string> find_difference(const Tensor& actual, const Tensor& expected,
+                                           double rtol, double atol) {
   if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
     return fmt::format("it is {}, not {}", actual.describe(), expected.describe());
   }
@@ -22,7 +24,8 @@ std::optional<std::string> find_difference(const Tensor& actual, const Tensor& e
   const size_t width = size_of(ours.dtype());
   const auto agrees = [&](size_t i) {
     if (!is_real(ours.dtype())) {
-      return std::memcmp(static_cast<char*>(ours.data()) + i * width, static_cast<char*>(theirs.data()) + i * width, width) == 0;
+      return std::memcmp(static_cast<char*>(ours.data()) + i * width,
+                         static_cast<char*>(theirs.data()) + i * width, width) == 0;
     }
     if (!std::isfinite(b[i])) return a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]));
     return std::abs(a[i] - b[i]) <= atol + rtol * std::abs(b[i]);
@@ -33,7 +36,8 @@ std::optional<std::string> find_difference(const Tensor& actual, const Tensor& e
     if (!agrees(i) && count++ == 0) first = i;
   }
   if (count == 0) return std::nullopt;
-  return fmt::format("{} of {} elements differ; element {} is {}, not {}", count, a.size(), first, a[first], b[first]);
+  return fmt::format("{} of {} elements differ; element {} is {}, not {}", count, a.size(), first,
+                     a[first], b[first]);
 }
 
 }  // namespace onnxfuse::cli

@@ -8,7 +8,8 @@ namespace onnxfuse::cli {
 
 ExitCode list_devices(const Flags& flags) {
   Json json;
-  for (const auto& [kind, components] : {std::pair("devices", devices()), std::pair("libraries", libraries())}) {
+  for (const auto& [kind, components] :
+       {std::pair("devices", devices()), std::pair("libraries", libraries())}) {
     json[kind] = Json::array();
     for (const auto& [name, available, detail] : components) {
       json[kind].push_back({{"name", name}, {"available", available}, {"detail", detail}});

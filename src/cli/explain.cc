@@ -24,11 +24,17 @@ ExitCode explain(const Flags& flags) {
   for (const StageReport& stage : explanation.stages) {
     Json steps = Json::array();
     for (const StepReport& step : stage.steps) {
-      steps.push_back({{"kind", step.kind}, {"schedule", step.schedule}, {"nodes", step.nodes},
-                       {"bytes", step.bytes}, {"operations", step.operations}});
+      steps.push_back({{"kind", step.kind},
+                       {"schedule", step.schedule},
+                       {"nodes", step.nodes},
+                       {"bytes", step.bytes},
+                       {"operations", step.operations}});
       if (flags.with_source) steps.back()["sources"] = step.sources;
     }
-    stages.push_back({{"arena_bytes", stage.arena_bytes}, {"guards", stage.guards}, {"ending", stage.ending}, {"steps", steps}});
+    stages.push_back({{"arena_bytes", stage.arena_bytes},
+                      {"guards", stage.guards},
+                      {"ending", stage.ending},
+                      {"steps", steps}});
   }
   print({{"device", name}, {"nodes", explanation.nodes}, {"stages", stages}});
   return kSuccess;

@@ -19,7 +19,8 @@ Shape parse_sizes(const std::string& flag, std::string text) {
   for (std::string part; std::getline(parts, part, 'x');) {
     const char* end = part.data() + part.size();
     if (std::from_chars(part.data(), end, sizes.emplace_back(-1)).ptr != end || sizes.back() < 0) {
-      throw InputError(fmt::format("--shape {} has a bad size; write as in batch=8 or x=8x3", flag));
+      throw InputError(
+          fmt::format("--shape {} has a bad size; write as in batch=8 or x=8x3", flag));
     }
   }
   return sizes;
@@ -38,7 +39,8 @@ class ShapeChooser {
         if (name.empty()) continue;
         dimensions.insert(name);
         // Generated inputs agree with those from files.
-        if (tensor != loaded.end() && axis < tensor->second.shape().size()) sizes_[name] = tensor->second.shape()[axis];
+        if (tensor != loaded.end() && axis < tensor->second.shape().size())
+          sizes_[name] = tensor->second.shape()[axis];
       }
     }
     for (const std::string& flag : flags) {
@@ -49,8 +51,9 @@ class ShapeChooser {
       } else if (std::ranges::find(infos, name, &ValueInfo::name) != infos.end()) {
         shapes_[name] = sizes;
       } else {
-        throw InputError(fmt::format("--shape {} names no input and no dynamic dimension; the dimensions are {}",
-                                     flag, dimensions.empty() ? "none" : fmt::format("{:?}", fmt::join(dimensions, ", "))));
+        throw InputError(fmt::format(
+            "--shape {} names no input and no dynamic dimension; the dimensions are {}", flag,
+            dimensions.empty() ? "none" : fmt::format("{:?}", fmt::join(dimensions, ", "))));
       }
     }
   }
@@ -74,7 +77,8 @@ class ShapeChooser {
 Tensor random_tensor(DType type, const Shape& shape, std::mt19937_64& generator) {
   std::vector<double> values(Tensor::empty(type, shape).size());
   std::normal_distribution<double> normal;
-  for (double& value : values) value = is_real(type) ? normal(generator) : static_cast<double>(generator() % 2);
+  for (double& value : values)
+    value = is_real(type) ? normal(generator) : static_cast<double>(generator() % 2);
   if (!is_real(type) && !values.empty()) values[0] = 1;
   return Tensor::from_doubles(type, shape, values);
 }
@@ -87,7 +91,8 @@ std::map<std::string, Tensor> load_named(const std::vector<std::string>& files,
   std::vector<std::string> unnamed;
   for (const std::string& flag : files) {
     // Names and paths may both hold an equals sign.
-    const auto named = std::ranges::find_if(infos, [&](const ValueInfo& info) { return flag.starts_with(info.name + "="); });
+    const auto named = std::ranges::find_if(
+        infos, [&](const ValueInfo& info) { return flag.starts_with(info.name + "="); });
     const size_t equals = named != infos.end() ? named->name.size() : flag.find('=');
     if (named == infos.end() && (equals == std::string::npos || std::filesystem::exists(flag))) {
       unnamed.push_back(flag);
@@ -96,8 +101,11 @@ std::map<std::string, Tensor> load_named(const std::vector<std::string>& files,
     }
   }
   for (const std::string& file : unnamed) {
-    const auto next = std::ranges::find_if(infos, [&](const ValueInfo& info) { return !tensors.contains(info.name); });
-    if (next == infos.end()) throw InputError(fmt::format("{:?} is one file too many; the model has {}", file, infos.size()));
+    const auto next = std::ranges::find_if(
+        infos, [&](const ValueInfo& info) { return !tensors.contains(info.name); });
+    if (next == infos.end())
+      throw InputError(
+          fmt::format("{:?} is one file too many; the model has {}", file, infos.size()));
     tensors.emplace(next->name, Tensor::load(file));
   }
   return tensors;

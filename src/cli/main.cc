@@ -7,7 +7,9 @@
 
 namespace onnxfuse::cli {
 
-void print(const Json& json) { fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace)); }
+void print(const Json& json) {
+  fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
+}
 
 namespace {
 
@@ -24,11 +26,14 @@ class Parser {
     app_.set_version_flag("--version", std::string(version()));
     app_.footer(kExitCodes);
 
-    CLI::App& running = add_model_command("run", "Run a model, and summarise or save its outputs", run,
-                                          "  onnxfuse run model.onnx --shape batch=8\n"
-                                          "  onnxfuse run model.onnx --input x=x.npy --output results");
-    running.add_option("-o,--output", flags_.output_folder, "Save the outputs in this folder")->type_name("FOLDER");
-    repeatable(running, "--expect", flags_.expected, "[NAME=]FILE", "Compare an output with a .npy or .pb file");
+    CLI::App& running =
+        add_model_command("run", "Run a model, and summarise or save its outputs", run,
+                          "  onnxfuse run model.onnx --shape batch=8\n"
+                          "  onnxfuse run model.onnx --input x=x.npy --output results");
+    running.add_option("-o,--output", flags_.output_folder, "Save the outputs in this folder")
+        ->type_name("FOLDER");
+    repeatable(running, "--expect", flags_.expected, "[NAME=]FILE",
+               "Compare an output with a .npy or .pb file");
     running.add_option("--rtol", flags_.rtol, "Relative tolerance of that")->capture_default_str();
     running.add_option("--atol", flags_.atol, "Absolute tolerance of that")->capture_default_str();
 
@@ -37,8 +42,8 @@ class Parser {
                       "  onnxfuse explain model.onnx --device cuda --source")
         .add_flag("--source", flags_.with_source, "Print each kernel's CUDA source; needs no GPU");
 
-    add_command("devices", "List the devices and libraries, and how to get what is missing", list_devices,
-                "  onnxfuse devices --json");
+    add_command("devices", "List the devices and libraries, and how to get what is missing",
+                list_devices, "  onnxfuse devices --json");
   }
 
   int execute(int count, char** arguments) {
@@ -61,12 +66,14 @@ class Parser {
   }
 
  private:
-  static void repeatable(CLI::App& command, const std::string& name, std::vector<std::string>& values,
-                         const std::string& form, const std::string& help) {
+  static void repeatable(CLI::App& command, const std::string& name,
+                         std::vector<std::string>& values, const std::string& form,
+                         const std::string& help) {
     command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
   }
 
-  CLI::App& add_command(const std::string& name, const std::string& help, Command command, const std::string& examples) {
+  CLI::App& add_command(const std::string& name, const std::string& help, Command command,
+                        const std::string& examples) {
     CLI::App& added = *app_.add_subcommand(name, help);
     added.footer(fmt::format("Examples:\n{}\n\n{}", examples, kExitCodes));
     added.callback([this, command] { command_ = command; });
@@ -74,13 +81,20 @@ class Parser {
     return added;
   }
 
-  CLI::App& add_model_command(const std::string& name, const std::string& help, Command command, const std::string& examples) {
+  CLI::App& add_model_command(const std::string& name, const std::string& help, Command command,
+                              const std::string& examples) {
     CLI::App& added = add_command(name, help, command, examples);
     added.add_option("MODEL", flags_.model, "An .onnx file")->required();
-    added.add_option("-d,--device", flags_.options.device, "auto, cpu, cuda or cuda:N")->capture_default_str();
-    added.add_option("-t,--threads", flags_.options.threads, "CPU threads; by default all that may be used")->check(CLI::PositiveNumber);
-    repeatable(added, "-i,--input", flags_.inputs, "[NAME=]FILE", "An input, from a .npy or .pb file; the rest are generated");
-    repeatable(added, "-s,--shape", flags_.shapes, "NAME=SIZES", "A dynamic dimension (batch=8) or an input's shape (x=8x3); by default 1");
+    added.add_option("-d,--device", flags_.options.device, "auto, cpu, cuda or cuda:N")
+        ->capture_default_str();
+    added
+        .add_option("-t,--threads", flags_.options.threads,
+                    "CPU threads; by default all that may be used")
+        ->check(CLI::PositiveNumber);
+    repeatable(added, "-i,--input", flags_.inputs, "[NAME=]FILE",
+               "An input, from a .npy or .pb file; the rest are generated");
+    repeatable(added, "-s,--shape", flags_.shapes, "NAME=SIZES",
+               "A dynamic dimension (batch=8) or an input's shape (x=8x3); by default 1");
     added.add_option("--seed", flags_.seed, "For the generated inputs")->capture_default_str();
     added.add_flag("--tf32", flags_.options.tf32, "Let float32 matmuls and convolutions use TF32");
     return added;

@@ -47,15 +47,18 @@ Json summarize(const Result& result) {
   summary["not_finite"] = std::erase_if(values, [](double value) { return !std::isfinite(value); });
   if (values.empty()) return summary;
   summary["min"] = std::ranges::min(values);
-  summary["mean"] = std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+  summary["mean"] =
+      std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
   summary["max"] = std::ranges::max(values);
   return summary;
 }
 
 // A model's names may hold anything, so only their plain characters reach a path.
-std::filesystem::path save(const Result& result, const std::filesystem::path& folder, std::set<std::string>& taken) {
+std::filesystem::path save(const Result& result, const std::filesystem::path& folder,
+                           std::set<std::string>& taken) {
   std::string stem = result.name.substr(0, 100);
-  std::ranges::replace_if(stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-'; }, '_');
+  std::ranges::replace_if(
+      stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-'; }, '_');
   while (stem.empty() || !taken.insert(stem).second) stem += '_';
   const bool suits_numpy = result.tensor.dtype() < DType::BFloat16;
   std::filesystem::path path = folder / (stem + (suits_numpy ? ".npy" : ".pb"));
@@ -68,14 +71,16 @@ std::filesystem::path save(const Result& result, const std::filesystem::path& fo
 void print_output(const Result& result, const Json& summary) {
   std::vector<double> first;
   for (const Json& value : summary["first"]) first.push_back(value);
-  fmt::print("output   {:?} {}: {:.6g}{}\n", result.name, result.tensor.describe(), fmt::join(first, " "),
-             result.tensor.size() > std::ssize(first) ? " ..." : "");
+  fmt::print("output   {:?} {}: {:.6g}{}\n", result.name, result.tensor.describe(),
+             fmt::join(first, " "), result.tensor.size() > std::ssize(first) ? " ..." : "");
   if (summary.contains("min")) {
     fmt::print("         min {:.6g}, mean {:.6g}, max {:.6g}\n", summary["min"].get<double>(),
                summary["mean"].get<double>(), summary["max"].get<double>());
   }
-  if (summary["not_finite"] != 0) fmt::print("         {} are NaN or infinite\n", summary["not_finite"].get<int64_t>());
-  if (summary.contains("file")) fmt::print("         saved in {}\n", summary["file"].get<std::string>());
+  if (summary["not_finite"] != 0)
+    fmt::print("         {} are NaN or infinite\n", summary["not_finite"].get<int64_t>());
+  if (summary.contains("file"))
+    fmt::print("         saved in {}\n", summary["file"].get<std::string>());
   if (summary.contains("matches")) {
     fmt::print("         {}\n", summary.value("difference", "matches the expected values"));
   }
@@ -107,7 +112,8 @@ ExitCode run(const Flags& flags) {
   ExitCode code = kSuccess;
   for (const Result& result : results) {
     Json& summary = outputs.emplace_back(summarize(result));
-    if (!flags.output_folder.empty()) summary["file"] = save(result, flags.output_folder, stems).string();
+    if (!flags.output_folder.empty())
+      summary["file"] = save(result, flags.output_folder, stems).string();
     const auto wanted = expected.extract(result.name);
     if (!wanted) continue;
     const auto difference = find_difference(result.tensor, wanted.mapped(), flags.rtol, flags.atol);
@@ -116,18 +122,26 @@ ExitCode run(const Flags& flags) {
     summary["difference"] = *difference;
     code = kMismatch;
   }
-  if (!expected.empty()) throw InputError(fmt::format("the model has no output {:?}", expected.begin()->first));
+  if (!expected.empty())
+    throw InputError(fmt::format("the model has no output {:?}", expected.begin()->first));
 
   if (flags.json) {
-    print({{"device", session.device().name()}, {"nodes", explanation.nodes}, {"kernels", explanation.steps().size()},
-           {"load_ms", loading}, {"first_run_ms", first}, {"warm_run_ms", warm}, {"outputs", outputs}});
+    print({{"device", session.device().name()},
+           {"nodes", explanation.nodes},
+           {"kernels", explanation.steps().size()},
+           {"load_ms", loading},
+           {"first_run_ms", first},
+           {"warm_run_ms", warm},
+           {"outputs", outputs}});
     return code;
   }
   const std::vector<Component> found = devices();
   const auto device = std::ranges::find(found, session.device().name(), &Component::name);
   fmt::print("device   {} ({})\n", device->name, device->detail);
-  fmt::print("plan     {} nodes became {} kernels\n", explanation.nodes, explanation.steps().size());
-  fmt::print("time     {:.3g} ms to load, {:.3g} ms for the first run, then {:.3g} ms\n", loading, first, warm);
+  fmt::print("plan     {} nodes became {} kernels\n", explanation.nodes,
+             explanation.steps().size());
+  fmt::print("time     {:.3g} ms to load, {:.3g} ms for the first run, then {:.3g} ms\n", loading,
+             first, warm);
   for (size_t i = 0; i < results.size(); ++i) print_output(results[i], outputs[i]);
   return code;
 }

@@ -48,7 +48,8 @@ bool is_transparent(const Node& node) {
          (is_conversion && size_of(node.type) > size_of(node.operand(0).type));
 }
 
-std::vector<bool> required_anchors(const ir::Program& program, const std::vector<const Node*>& nodes) {
+std::vector<bool> required_anchors(const ir::Program& program,
+                                   const std::vector<const Node*>& nodes) {
   std::vector<bool> is_anchor(program.nodes.size());
   for (const Node* output : program.outputs) is_anchor[output->id] = true;
   for (const Node* node : nodes) {

@@ -56,7 +56,8 @@ class Planner {
       if (fusion_.is_stored[member.node->id]) member.destination = placement_.of(*member.node);
     }
     const auto locate = [&](const Node& node) -> std::optional<Region> {
-      if (!fusion_.is_anchor[node.id] && !node.is<ir::Input, ir::Constant, ir::Literal>()) return {};
+      if (!fusion_.is_anchor[node.id] && !node.is<ir::Input, ir::Constant, ir::Literal>())
+        return {};
       return placement_.of(node);
     };
     auto [kernel, origins] = *build_kernel(group, {locate, is_rounded_});
@@ -80,11 +81,11 @@ class Planner {
     for (int index = 0; index < length(produced); ++index) {
       const Dims& shape = produced[index]->shape;
       const auto result = loop_results_.find({&node, index});
-      outputs.push_back(
-          result != loop_results_.end()
-              ? placement_.of(*result->second)
-              : placement_.temporary(produced[index]->type,
-                                     index < loop.states ? shape : concatenated({loop.trips}, shape)));
+      outputs.push_back(result != loop_results_.end()
+                            ? placement_.of(*result->second)
+                            : placement_.temporary(
+                                  produced[index]->type,
+                                  index < loop.states ? shape : concatenated({loop.trips}, shape)));
     }
     for (int state = 0; state < loop.states; ++state) {
       outputs.push_back(placement_.temporary(produced[state]->type, produced[state]->shape));
@@ -105,7 +106,10 @@ class Planner {
 }  // namespace
 
 Plan compile(const ir::Program& program, const Target& target, Constants& constants) {
-  ir::Program simple = fold_constants(sink_transposes(program), constants);
+  ir::Program simple = target.precision
+                           ? sink_transposes(lower_precision(program, *target.precision))
+                           : sink_transposes(program);
+  simple = fold_constants(std::move(simple), constants);
   // Copies of weights are constants too.
   simple = fold_constants(insert_copies(simple, target), constants);
   return Planner(simple, target, constants).run();

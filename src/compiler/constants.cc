@@ -39,7 +39,8 @@ std::vector<const Node*> choose_folds(const ir::Program& program) {
   std::vector<const Node*> folds;
   for (const Node* node : nodes | std::views::reverse) {
     if (!is_needed[node->id]) continue;
-    if (node->is_constant && !node->is<ir::Constant, ir::Literal, ir::Iota, ir::View, ir::Reshape>() &&
+    if (node->is_constant &&
+        !node->is<ir::Constant, ir::Literal, ir::Iota, ir::View, ir::Reshape>() &&
         bytes_of(*node) <= kGrowthFactor * source_bytes[node->id] + kGrowthBytes) {
       folds.push_back(node);
     } else {
@@ -51,7 +52,8 @@ std::vector<const Node*> choose_folds(const ir::Program& program) {
 
 }  // namespace
 
-std::vector<WeightPtr> Constants::fold(ir::Program& program, const std::vector<const Node*>& nodes) {
+std::vector<WeightPtr> Constants::fold(ir::Program& program,
+                                       const std::vector<const Node*>& nodes) {
   const std::scoped_lock lock(mutex_);
   std::vector<const Node*> missing = nodes;
   std::erase_if(missing, [&](const Node* node) { return weights_.contains(node->digest); });

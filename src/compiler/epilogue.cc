@@ -56,11 +56,12 @@ std::optional<Kernel> as_epilogue(const Kernel& kernel, const Region& result) {
 Kernel storing_epilogue(const Region& result) {
   const auto [rows, columns] = matrix_shape(result);
   const DType type = compute_type(result.type);
-  return {.axes = {{rows}, {columns}},
-          .accesses = {{Access::kAccumulator, result.type, 0, {columns, 1}},
-                       {result.buffer, result.type, result.offset, {columns, 1}}},
-          .code = {{.kind = Kind::Load, .type = type, .access = 0},
-                   {.kind = Kind::Store, .type = type, .operands = {0, kNone, kNone}, .access = 1}}};
+  return {
+      .axes = {{rows}, {columns}},
+      .accesses = {{Access::kAccumulator, result.type, 0, {columns, 1}},
+                   {result.buffer, result.type, result.offset, {columns, 1}}},
+      .code = {{.kind = Kind::Load, .type = type, .access = 0},
+               {.kind = Kind::Store, .type = type, .operands = {0, kNone, kNone}, .access = 1}}};
 }
 
 // Sorts the terms of a sum into `simple`. False if one is of no use to a library.
@@ -121,7 +122,8 @@ void attach_epilogues(Plan& plan, const Target& target) {
     }
     const Region& result = call->outputs[0];
     call->epilogue = storing_epilogue(result);
-    if (plan.buffers[result.buffer].home != Buffer::Home::Arena || users[result.buffer].size() != 2) {
+    if (plan.buffers[result.buffer].home != Buffer::Home::Arena ||
+        users[result.buffer].size() != 2) {
       continue;
     }
     Step& reader = plan.steps[users[result.buffer][1]];
@@ -137,7 +139,8 @@ void attach_epilogues(Plan& plan, const Target& target) {
     reader = {std::move(step.work), std::move(origins)};
     is_absorbed[index] = true;
   }
-  std::erase_if(plan.steps, [&](const Step& step) { return is_absorbed[&step - plan.steps.data()]; });
+  std::erase_if(plan.steps,
+                [&](const Step& step) { return is_absorbed[&step - plan.steps.data()]; });
 }
 
 }  // namespace onnxfuse::compiler

@@ -5,8 +5,8 @@
 
 namespace onnxfuse::compiler {
 
-/// What vendors' libraries can do to a product: relu(product + bias + residual), each part optional.
-/// The residual and the result are dense matrices, and the bias a dense row.
+/// What vendors' libraries can do to a product: relu(product + bias + residual), each part
+/// optional. The residual and the result are dense matrices, and the bias a dense row.
 struct SimpleEpilogue {
   const Access* bias = nullptr;
   const Access* residual = nullptr;

@@ -155,7 +155,8 @@ class Fuser {
     const bool spans_all =
         known_equal(summary.size, cluster.size) && reads_in_place(summary, index, false);
     if (node.is<ir::Reduce>()) {
-      const bool agrees = cluster.reductions == 0 || known_equal(cluster.reduction, summary.reduction);
+      const bool agrees =
+          cluster.reductions == 0 || known_equal(cluster.reduction, summary.reduction);
       if (!spans_all || !agrees || cluster.reductions == kMostReductions) return std::nullopt;
     } else if (!spans_all && !reads_in_place(summary, index, true)) {
       return std::nullopt;
@@ -180,7 +181,8 @@ class Fuser {
                       [&](int index) { return std::pair(clusters_[index].level, index); });
     for (const Summary::Read& read : summary.reads) {
       const auto sibling = last_reducer_of_.find(read.source);
-      if (node.is<ir::Reduce>() && sibling != last_reducer_of_.end()) intern(found, sibling->second);
+      if (node.is<ir::Reduce>() && sibling != last_reducer_of_.end())
+        intern(found, sibling->second);
     }
     return found;
   }

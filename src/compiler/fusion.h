@@ -9,7 +9,7 @@ namespace onnxfuse::compiler {
 using Group = std::vector<Member>;
 
 struct Fusion {
-  std::vector<Group> groups;   // Each after those that it reads.
+  std::vector<Group> groups;  // Each after those that it reads.
   std::vector<bool> is_anchor;
   std::vector<bool> is_stored;  // For each node, whether a step writes it to memory.
 };

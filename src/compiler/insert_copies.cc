@@ -24,8 +24,9 @@ bool is_contiguous(const Region& region, int from_end) {
 // Rows or columns that are contiguous and do not overlap, and one stride for the whole batch.
 bool suits_blas(const Region& region) {
   const auto is_major = [&](int inner, int outer) {
-    return is_contiguous(region, inner) && (known_equal(region.shape.end()[-outer], 1) ||
-                                            region.strides.end()[-outer] >= region.shape.end()[-inner]);
+    return is_contiguous(region, inner) &&
+           (known_equal(region.shape.end()[-outer], 1) ||
+            region.strides.end()[-outer] >= region.shape.end()[-inner]);
   };
   std::optional<Dim> expected;
   for (int axis = length(region.shape) - 3; axis >= 0; --axis) {
@@ -58,7 +59,8 @@ class Inserter {
 
   Value finish_output(Value output) {
     Value source = output;
-    while (source.node().is<ir::Reshape>() || keeps_order(source.node())) source = source.operand(0);
+    while (source.node().is<ir::Reshape>() || keeps_order(source.node()))
+      source = source.operand(0);
     const Node& node = source.node();
     if (const auto order = as_transpose(node)) return copy_to_place(source.operand(0), *order);
     const bool is_computed = !node.is<ir::Input, ir::Constant, ir::Literal, ir::View>();

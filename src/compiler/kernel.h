@@ -21,7 +21,8 @@ struct Instruction {
     Store,     // The operand, narrowed to the type of `access`.
     Map,       // `op`. A `CheckIndex` has an optional third operand, without which it cannot fault.
     Narrow,    // Rounds or wraps the operand to `stored`.
-    Reduce,    // Over all the reduced axes, starting from `value`. Positions count in row-major order.
+    Reduce,    // Over all the reduced axes, starting from `value`. Positions count in row-major
+               // order.
   };
 
   Kind kind;
@@ -54,7 +55,8 @@ struct Access {
 };
 
 /// An iteration space, and a program that runs at each point of it. A reduction's result is there
-/// for the instructions that follow. A store that walks no reduced axis happens once for all of them.
+/// for the instructions that follow. A store that walks no reduced axis happens once for all of
+/// them.
 struct Kernel {
   struct Axis {
     Dim extent;

@@ -25,7 +25,8 @@ struct Position {
 std::optional<Dims> even_steps(const Node& literal) {
   const std::vector<ir::Scalar>& elements = literal.as<ir::Literal>()->elements;
   const auto is_modest = [](Dim x) { return x.is_static() && x > INT32_MIN && x < INT32_MAX; };
-  if (literal.type != DType::Int64 || !std::ranges::all_of(elements, is_modest)) return std::nullopt;
+  if (literal.type != DType::Int64 || !std::ranges::all_of(elements, is_modest))
+    return std::nullopt;
   const Dims strides = ir::dense_strides(literal.shape);
   Dims steps(literal.rank());
   for (int axis = 0; axis < literal.rank(); ++axis) {
@@ -73,7 +74,8 @@ class KernelBuilder {
   Position unflatten(Affine flat, const Dims& shape) {
     Position position{std::vector(shape.size(), writer_.fixed(0)), flat};
     const auto is_trivial = [](Dim size) { return known_equal(size, 1); };
-    const int outermost = static_cast<int>(std::ranges::find_if_not(shape, is_trivial) - shape.begin());
+    const int outermost =
+        static_cast<int>(std::ranges::find_if_not(shape, is_trivial) - shape.begin());
     for (int axis = length(shape) - 1; axis > outermost; --axis) {
       std::tie(flat, position.axes[axis]) = writer_.divide(flat, shape[axis]);
     }
@@ -96,7 +98,8 @@ class KernelBuilder {
     const Dims& from = node.operand(0).shape;
     Position inner{std::vector(from.size(), writer_.fixed(0)), std::nullopt, at.condition};
     if (const auto* view = node.as<ir::View>()) {
-      for (size_t axis = 0; axis < from.size(); ++axis) inner.axes[axis].offset = view->starts[axis];
+      for (size_t axis = 0; axis < from.size(); ++axis)
+        inner.axes[axis].offset = view->starts[axis];
       for (int axis = 0; axis < node.rank(); ++axis) {
         const auto [source, step] = view->axes[axis];
         if (source != ir::View::kBroadcast) {
@@ -126,8 +129,8 @@ class KernelBuilder {
 
   int compute(const Node& node, const Position& at) {
     if (!node.is<ir::Literal>()) origins_.insert(node.origin);
-    const int value = std::visit([&](const auto& primitive) { return compute(primitive, node, at); },
-                                 node.primitive);
+    const int value = std::visit(
+        [&](const auto& primitive) { return compute(primitive, node, at); }, node.primitive);
     const bool is_rounded = !sources_.is_rounded.empty() && sources_.is_rounded[node.id];
     return is_rounded ? writer_.narrow(value, node.type) : value;
   }
@@ -157,7 +160,8 @@ class KernelBuilder {
   }
 
   int is_at_least(const Affine& index, Dim bound) {
-    return writer_.map(Op::LessEqual, writer_.constant(DType::Int64, bound), writer_.value_of(index));
+    return writer_.map(Op::LessEqual, writer_.constant(DType::Int64, bound),
+                       writer_.value_of(index));
   }
 
   int compute(const ir::Literal& literal, const Node& node, const Position& at) {
@@ -238,7 +242,8 @@ class KernelBuilder {
       return known_equal(piece->shape[concat.axis], first_size);
     });
     // Even pieces can all be read at the same place, with no condition on their loads.
-    const auto [number, within] = is_even ? writer_.divide(along, first_size) : std::pair(along, along);
+    const auto [number, within] =
+        is_even ? writer_.divide(along, first_size) : std::pair(along, along);
     int value = kNone;
     Dim start = 0;
     for (const Node* piece : node.operands) {

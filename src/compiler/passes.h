@@ -7,6 +7,9 @@
 
 namespace onnxfuse::compiler {
 
+/// Runs float32 matmuls and convolutions on operands that are rounded to a half type.
+ir::Program lower_precision(const ir::Program& program, DType half);
+
 /// Moves transposes from the operands of elementwise work, reductions, pads and concatenations to
 /// their results, where they meet their inverses. The work then runs in the order in which its data
 /// lies, and so do the buffers that it fills: channels last around convolutions, for one.

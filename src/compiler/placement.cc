@@ -10,7 +10,8 @@ Placement::Placement(const ir::Program& program, Constants& constants, std::vect
     : constants_(constants), buffers_(buffers), regions_(program.nodes.size()) {
   for (int index = 0; index < length(program.outputs); ++index) {
     const ir::Node& output = *program.outputs[index];
-    Region region = whole_region(output, add({Buffer::Home::Output, output.type, output.shape, index}));
+    Region region =
+        whole_region(output, add({Buffer::Home::Output, output.type, output.shape, index}));
     if (const auto* copy = output.as<ir::Copy>(); copy != nullptr && !copy->order.empty()) {
       const Dims strides = ir::dense_strides(ir::permuted(output.shape, copy->order));
       region.strides = ir::permuted(strides, ir::inverse(copy->order));
@@ -43,7 +44,8 @@ const Region& Placement::of(const ir::Node& node) {
     buffer.index = input->index;
   } else if (node.is<ir::Constant, ir::Literal>()) {
     buffer.home = Buffer::Home::Weight;
-    buffer.weight = node.is<ir::Literal>() ? constants_.store(node) : node.as<ir::Constant>()->weight;
+    buffer.weight =
+        node.is<ir::Literal>() ? constants_.store(node) : node.as<ir::Constant>()->weight;
   }
   return region.emplace(whole_region(node, add(std::move(buffer))));
 }

@@ -26,9 +26,8 @@ int cast(KernelWriter& writer, int value, DType from, DType to) {
 }
 
 bool may_overflow(Op op) {
-  return contains(std::array{Op::Neg, Op::Abs, Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Pow,
-                             Op::ShiftLeft},
-                  op);
+  return contains(
+      std::array{Op::Neg, Op::Abs, Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Pow, Op::ShiftLeft}, op);
 }
 
 // Whether an unrounded operand could change the result by more than a rounding error.
@@ -55,12 +54,13 @@ int scalarize_map(KernelWriter& writer, const Node& node, std::array<int, 3> ope
   if (op == Op::Promote) return operands[0];
   if (op == Op::Cast) return cast(writer, operands[0], node.operand(0).type, node.type);
   if (op == Op::CheckIndex) operands[2] = condition;
-  const int result = writer.emit({.kind = Kind::Map,
-                                  .type = compute_type(node.type),
-                                  .operands = operands,
-                                  .op = op,
-                                  .is_approximate = is_half(node.type),
-                                  .origin = op == Op::CheckIndex ? node.origin : Instruction::kNone});
+  const int result =
+      writer.emit({.kind = Kind::Map,
+                   .type = compute_type(node.type),
+                   .operands = operands,
+                   .op = op,
+                   .is_approximate = is_half(node.type) || node.as<ir::Map>()->is_approximate,
+                   .origin = op == Op::CheckIndex ? node.origin : Instruction::kNone});
   return !is_float(node.type) && may_overflow(op) ? writer.narrow(result, node.type) : result;
 }
 

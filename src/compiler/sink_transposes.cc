@@ -76,7 +76,8 @@ std::optional<Value> sink(ir::Builder& builder, const Node& node, const Values& 
   if (!node.is<ir::Map, ir::Reduce, ir::Pad, ir::Concat>()) return std::nullopt;
   const std::vector<int> order = choose_order(node, operands);
   if (std::ranges::is_sorted(order)) return std::nullopt;
-  const Values moved = map_to_vector(operands, [&](Value x) { return transpose_operand(x, order); });
+  const Values moved =
+      map_to_vector(operands, [&](Value x) { return transpose_operand(x, order); });
   const Value result = builder.add(transposed(node.primitive, order), node.type,
                                    ir::permuted(node.shape, order), moved);
   return transpose(result, ir::inverse(order));

@@ -12,7 +12,8 @@ double load_real(DType type, const void* address);
 void store_real(DType type, void* address, double value);
 double round_real(DType type, double value);
 
-/// For every other type. A uint64 keeps its bits, a bool is 0 or 1, and an encoded type is its code.
+/// For every other type. A uint64 keeps its bits, a bool is 0 or 1, and an encoded type is its
+/// code.
 int64_t load_integer(DType type, const void* address);
 void store_integer(DType type, void* address, int64_t value);
 int64_t wrap_integer(DType type, int64_t value);

@@ -41,11 +41,13 @@ std::string Explanation::text(bool with_sources) const {
   int number = 0;
   for (int index = 0; index < length(stages); ++index) {
     const StageReport& stage = stages[index];
-    text += fmt::format("\nstage {}: arena of {} bytes, {} guards\n", index + 1, stage.arena_bytes, stage.guards);
+    text += fmt::format("\nstage {}: arena of {} bytes, {} guards\n", index + 1, stage.arena_bytes,
+                        stage.guards);
     for (const StepReport& step : stage.steps) {
       text += fmt::format("{:5}  {}: {}\n", ++number, step.kind, step.schedule);
       if (!step.nodes.empty()) text += fmt::format("       {}\n", join(step.nodes, ", "));
-      if (with_sources && !step.sources.empty()) text += fmt::format("\n{}\n", join(step.sources, "\n"));
+      if (with_sources && !step.sources.empty())
+        text += fmt::format("\n{}\n", join(step.sources, "\n"));
     }
     if (!stage.ending.empty()) text += fmt::format("the stage ends because {}\n", stage.ending);
   }

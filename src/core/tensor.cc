@@ -140,9 +140,7 @@ Tensor Tensor::wrap(DType type, Shape shape, const void* data, Device device, Sh
   return tensor;
 }
 
-int64_t Tensor::size() const {
-  return product_of(shape_);
-}
+int64_t Tensor::size() const { return product_of(shape_); }
 
 bool Tensor::is_dense() const {
   int64_t expected = 1;

@@ -96,7 +96,7 @@ Program Builder::finish(const Values& outputs) {
 }
 
 Program rewrite(const Program& program, const Rewrite& rule,
- const std::function<Value(Value)>& finish) {
+                const std::function<Value(Value)>& finish) {
   Builder builder;
   std::vector<std::optional<Value>> replacements(program.nodes.size());
   const auto replacement = [&](const Node* node) { return *replacements[node->id]; };
@@ -107,8 +107,9 @@ Program rewrite(const Program& program, const Rewrite& rule,
     replacements[node->id] = replaced ? *replaced : builder.clone(*node, operands);
   }
   Program result = builder.finish(map_to_vector(program.outputs, [&](const Node* output) {
- builder.set_origin(output->origin);
- return finish(replacement(output)); }));
+    builder.set_origin(output->origin);
+    return finish(replacement(output));
+  }));
   result.inputs = program.inputs;
   return result;
 }

@@ -32,8 +32,8 @@ class Canonicalizer {
   std::optional<Value> run() {
     if (node_.is<Input, Literal, Constant, Loop, LoopResult, Copy>()) return std::nullopt;
     if (has_no_elements(node_)) return builder_.literal(node_.type, node_.shape, {});
-    if (auto simpler = std::visit([this](auto& primitive) { return simplify(primitive); },
-                                  node_.primitive)) {
+    if (auto simpler =
+            std::visit([this](auto& primitive) { return simplify(primitive); }, node_.primitive)) {
       return simpler;
     }
     return fold();

@@ -37,7 +37,8 @@ int64_t Dim::highest() const { return Tape::range(*this).highest; }
 int64_t Dim::known_factor() const {
   int64_t factor = is_static() ? value_ : 0;
   if (!is_static()) {
-    for (const Polynomial::Term& term : node_->sum.terms()) factor = std::gcd(factor, term.coefficient);
+    for (const Polynomial::Term& term : node_->sum.terms())
+      factor = std::gcd(factor, term.coefficient);
   }
   return std::max<int64_t>(std::abs(factor), 1);
 }

@@ -29,7 +29,8 @@ struct Array {
   const Elements* elements;
 
   bool holds(const Shape& position) const {
-    return std::ranges::equal(position, shape, [](int64_t i, int64_t n) { return i >= 0 && i < n; });
+    return std::ranges::equal(position, shape,
+                              [](int64_t i, int64_t n) { return i >= 0 && i < n; });
   }
 
   Scalar operator[](const Shape& position) const {
@@ -62,7 +63,8 @@ class Accumulator {
 
 class Evaluator {
  public:
-  Evaluator(const Node& node, const Operands& operands) : node_(node), shape_(concrete(node.shape)) {
+  Evaluator(const Node& node, const Operands& operands)
+      : node_(node), shape_(concrete(node.shape)) {
     for (int i = 0; i < length(operands); ++i) {
       in_.push_back({node.operand(i).type, concrete(node.operand(i).shape), operands[i]});
     }

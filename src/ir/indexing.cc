@@ -58,7 +58,8 @@ Value argsort(Value x, int axis, Dim count, bool descending) {
   const int last = x.rank() - 1;
   const Value moved = move_axis(x, axis, last);
   const Value rows = merge_axes(moved, 0, last);
-  const Value order = x.builder().add(Sort{descending}, DType::Int64, {rows.size(0), count}, {rows});
+  const Value order =
+      x.builder().add(Sort{descending}, DType::Int64, {rows.size(0), count}, {rows});
   return move_axis(split_axis(order, 0, sizes_of(moved.shape(), 0, last)), last, axis);
 }
 

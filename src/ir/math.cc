@@ -7,9 +7,7 @@
 namespace onnxfuse::ir {
 namespace {
 
-Value convert(Op op, Value x, DType type) {
-  return x.builder().add(Map{op}, type, x.shape(), {x});
-}
+Value convert(Op op, Value x, DType type) { return x.builder().add(Map{op}, type, x.shape(), {x}); }
 
 Values resolve(std::initializer_list<Operand> operands) {
   const auto* partner = std::ranges::find_if(operands, &Operand::value);
@@ -108,7 +106,9 @@ Dim group_size(Value x, AxisSet axes) {
 Value mean(Value x, AxisSet axes) { return sum(widen(x), axes) / group_size(x, axes); }
 
 Value softmax(Value x, AxisSet axes) {
-  const Value raised = exp(widen(x) - widen(reduce(Reducer::Max, x, axes)));
+  const Value shifted = widen(x) - widen(reduce(Reducer::Max, x, axes));
+  const Value raised =
+      x.builder().add(Map{Op::Exp, is_half(x.type())}, shifted.type(), x.shape(), {shifted});
   return raised * (1 / sum(raised, axes));
 }
 

@@ -61,7 +61,8 @@ struct Iota {
 /// A scalar operation at each position of operands that have the result's shape.
 struct Map {
   Op op;
-  auto fields() const { return std::tie(op); }
+  bool is_approximate = false;  // Whether the accuracy of a half type is enough, whatever the type.
+  auto fields() const { return std::tie(op, is_approximate); }
 };
 
 /// Any mix of transposing, slicing, broadcasting and sliding windows. Each axis of the operand is
@@ -177,9 +178,9 @@ struct Copy {
   auto fields() const { return std::tie(destination, order); }
 };
 
-using Primitive = std::variant<Input, Literal, Constant, Iota, Map, View, Reshape, Concat, Pad,
-                               Gather, Reduce, Scatter, Scan, Sort, MatMul, Conv, Attention, Loop,
-                               LoopResult, Copy>;
+using Primitive =
+    std::variant<Input, Literal, Constant, Iota, Map, View, Reshape, Concat, Pad, Gather, Reduce,
+                 Scatter, Scan, Sort, MatMul, Conv, Attention, Loop, LoopResult, Copy>;
 
 struct Node {
   static constexpr int kNoOrigin = -1;

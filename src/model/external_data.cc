@@ -21,7 +21,8 @@ fs::path ExternalData::resolve(const std::string& location) const {
   }
   const fs::path folder = fs::canonical(fs::absolute(*model_).parent_path());
   const fs::path named = (folder / location).lexically_normal();
-  const bool is_plain = location.find('\0') == std::string::npos && fs::path(location).is_relative();
+  const bool is_plain =
+      location.find('\0') == std::string::npos && fs::path(location).is_relative();
   if (is_plain && is_inside(named, folder)) {
     // In a Hugging Face cache, the model and its data are both links into one folder of blobs.
     const fs::path real = fs::canonical(named);

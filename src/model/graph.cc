@@ -71,7 +71,8 @@ const std::string& Node::title() const {
 }
 
 std::string Node::label() const {
-  return fmt::format("node {} ({})", quote(title()), printable(domain.empty() ? op_type : domain + "." + op_type));
+  return fmt::format("node {} ({})", quote(title()),
+                     printable(domain.empty() ? op_type : domain + "." + op_type));
 }
 
 void sort_nodes(Graph& graph) {

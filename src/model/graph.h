@@ -45,9 +45,9 @@ struct OpaqueAttribute {
   std::string description;
 };
 
-using Attribute = std::variant<int64_t, float, std::string, WeightPtr, GraphPtr, Type,
-                               std::vector<int64_t>, std::vector<float>, std::vector<std::string>,
-                               AttributeReference, OpaqueAttribute>;
+using Attribute =
+    std::variant<int64_t, float, std::string, WeightPtr, GraphPtr, Type, std::vector<int64_t>,
+                 std::vector<float>, std::vector<std::string>, AttributeReference, OpaqueAttribute>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 struct Node {

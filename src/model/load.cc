@@ -15,7 +15,9 @@ namespace {
 
 using Opsets = std::map<std::string, int>;
 
-std::string canonical_domain(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
+std::string canonical_domain(const std::string& domain) {
+  return domain == "ai.onnx" ? "" : domain;
+}
 
 template <typename Imports>
 Opsets read_opsets(const Imports& imports, Opsets opsets = {}) {
@@ -176,7 +178,8 @@ class Reader {
     Graph graph;
     for (const auto& input : proto.input()) graph.inputs.push_back(read_port(input));
     for (const auto& output : proto.output()) graph.outputs.push_back(read_port(output));
-    for (auto& tensor : *proto.mutable_initializer()) read_initializer(tensor.name(), tensor, graph);
+    for (auto& tensor : *proto.mutable_initializer())
+      read_initializer(tensor.name(), tensor, graph);
     for (auto& sparse : *proto.mutable_sparse_initializer()) {
       read_initializer(sparse.values().name(), sparse, graph);
     }

@@ -16,7 +16,10 @@ constexpr std::string_view kMagic = "\x93NUMPY";
 // As in "f4". Empty for the types that NumPy itself lacks.
 std::string type_code(DType type) {
   if (!kComputable.has(type) || type == DType::BFloat16) return "";
-  const char kind = is_float(type) ? 'f' : kSigned.has(type) ? 'i' : kUnsigned.has(type) ? 'u' : 'b';
+  const char kind = is_float(type)        ? 'f'
+                    : kSigned.has(type)   ? 'i'
+                    : kUnsigned.has(type) ? 'u'
+                                          : 'b';
   return fmt::format("{}{}", kind, size_of(type));
 }
 
@@ -92,9 +95,8 @@ std::string npy_header(const Tensor& dense) {
   if (code.empty()) {
     fail<InputError>("a .npy file cannot hold {}; use a .pb file", name_of(dense.dtype()));
   }
-  std::string header =
-      fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}", code,
-                  join(dense.shape(), ", "), dense.rank() == 1 ? "," : "");
+  std::string header = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                                   code, join(dense.shape(), ", "), dense.rank() == 1 ? "," : "");
   constexpr int kPreamble = 10;
   constexpr int kAlignment = 64;
   header.resize(round_up(kPreamble + length(header) + 1, kAlignment) - kPreamble - 1, ' ');

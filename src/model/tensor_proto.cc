@@ -24,7 +24,8 @@ Bytes own(std::string text) {
   return {std::as_bytes(std::span(*owner)), owner};
 }
 
-// The typed fields hold one element, or one byte of packed elements, in the low bytes of each entry.
+// The typed fields hold one element, or one byte of packed elements, in the low bytes of each
+// entry.
 template <typename Field>
 Bytes narrow_field(const Field& field, size_t width) {
   std::string bytes(field.size() * width, '\0');

@@ -35,7 +35,8 @@ Value power(Call& op) {
   if (survives && known_equal(*survives, 1)) return pow(base, narrowed);
   const auto fits_float32 = [](DType t) { return size_of(t) <= 2 || t == DType::Float32; };
   DType common = is_float(type) || is_float(exponent.type()) ? DType::Float64 : DType::Int64;
-  if (is_float(type) && fits_float32(type) && fits_float32(exponent.type())) common = DType::Float32;
+  if (is_float(type) && fits_float32(type) && fits_float32(exponent.type()))
+    common = DType::Float32;
   return promote(pow(promote(base, common), promote(exponent, common)), type);
 }
 

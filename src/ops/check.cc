@@ -227,7 +227,8 @@ class Checker {
 
 }  // namespace
 
-Verdict check_node(const model::Node& node, const Operator* row, const std::vector<MaybeType>& inputs) {
+Verdict check_node(const model::Node& node, const Operator* row,
+                   const std::vector<MaybeType>& inputs) {
   Verdict verdict{.outputs = std::vector<MaybeType>(node.outputs.size())};
   if (row == nullptr) {
     verdict.problems.push_back({node.label() + ": " + explain_missing(node), true});

@@ -25,6 +25,7 @@ struct Verdict {
 
 /// Everything that can be said about a node from types and attributes alone. `row` is what
 /// `find_operator` gave.
-Verdict check_node(const model::Node& node, const Operator* row, const std::vector<MaybeType>& inputs);
+Verdict check_node(const model::Node& node, const Operator* row,
+                   const std::vector<MaybeType>& inputs);
 
 }  // namespace onnxfuse::ops

@@ -50,8 +50,10 @@ Value gather_nd(Call& op) {
                                   ir::sizes_of(data.shape(), indexed, data.rank()));
   return gather(data, map_to_vector(integers(0, data.rank()), [&](int axis) {
                   if (axis < batch) return coordinate(op.builder(), shape, axis);
-                  if (axis >= indexed) return coordinate(op.builder(), shape, last + axis - indexed);
-                  const Value index = checked_index(pick(indices, last, axis - batch), data.size(axis));
+                  if (axis >= indexed)
+                    return coordinate(op.builder(), shape, last + axis - indexed);
+                  const Value index =
+                      checked_index(pick(indices, last, axis - batch), data.size(axis));
                   return unsqueeze(index, integers(last, length(shape)));
                 }));
 }
@@ -73,7 +75,11 @@ Table gather_operators() {
       {"Gather", 1, "T, index -> T", {kAllTypes}, "axis:int", lower_gather},
       {"GatherElements", 11, "T, index -> T", {kAllTypes}, "axis:int", gather_elements},
       {"GatherND", 11, "T, index -> T", {kAllTypes}, "batch_dims:int", gather_nd},
-      {"ReverseSequence", 10, "T, int64 -> T", {kComputable}, "batch_axis:int time_axis:int",
+      {"ReverseSequence",
+       10,
+       "T, int64 -> T",
+       {kComputable},
+       "batch_axis:int time_axis:int",
        reverse_sequence},
   };
 }

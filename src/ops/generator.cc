@@ -67,11 +67,19 @@ Value one_hot(Call& op) {
 
 Table generator_operators() {
   return {
-      {"Constant", 1, "-> T=#", {kAllTypes},
+      {"Constant",
+       1,
+       "-> T=#",
+       {kAllTypes},
        "value:tensor sparse_value:tensor value_float:float value_floats:floats value_int:int "
        "value_ints:ints",
        constant},
-      {"ConstantOfShape", 9, "int64 -> T=#|float32", {kAllTypes}, "value:tensor", constant_of_shape},
+      {"ConstantOfShape",
+       9,
+       "int64 -> T=#|float32",
+       {kAllTypes},
+       "value:tensor",
+       constant_of_shape},
       {"Range", 11, "T, T, T -> T", {kFloats | kSigned}, "stash_type:int", range},
       {"EyeLike", 9, "T -> U=@dtype|T", {kComputable, kComputable}, "dtype:int k:int", eye_like},
       {"OneHot", 9, "T, U, V -> V", {kNumbers, kNumbers, kComputable}, "axis:int", one_hot},

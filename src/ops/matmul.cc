@@ -26,7 +26,8 @@ Value gemm(Call& op) {
     if (scale == 1) return x;
     return promote((is_float(x.type()) ? widen(x) : cast(x, DType::Float64)) * scale, x.type());
   };
-  const Value product = scaled(matmul(matrix(0, "transA"), matrix(1, "transB")), op.real("alpha", 1));
+  const Value product =
+      scaled(matmul(matrix(0, "transA"), matrix(1, "transB")), op.real("alpha", 1));
   const double beta = op.real("beta", 1);
   if (!op.has_input(2) || beta == 0) return product;
   return product + broadcast_to(scaled(op.input(2), beta), product.shape());
@@ -37,8 +38,12 @@ Value gemm(Call& op) {
 Table matmul_operators() {
   return {
       {"MatMul", 1, "T, T -> T", {kNumbers}, "", lower_matmul},
-      {"Gemm", 6, "T, T, T? -> T", {kNumbers},
-       "alpha:float beta:float transA:int transB:int broadcast:int", gemm},
+      {"Gemm",
+       6,
+       "T, T, T? -> T",
+       {kNumbers},
+       "alpha:float beta:float transA:int transB:int broadcast:int",
+       gemm},
   };
 }
 

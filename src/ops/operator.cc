@@ -6,10 +6,6 @@
 namespace onnxfuse::ops {
 namespace {
 
-constexpr std::string_view kUsePlugin =
-    "to run the rest of the model on onnxfuse, use it as ONNX Runtime's plugin (see "
-    "docs/onnxruntime.md)";
-
 int newest_opset(std::string_view domain) { return domain.empty() ? 27 : 1; }
 
 std::string qualified_name(const model::Node& node) {
@@ -53,9 +49,8 @@ const Table& all_operators() {
          }) {
       rows = concatenated(std::move(rows), family());
     }
-    std::ranges::sort(rows, {}, [](const Operator& row) {
-      return std::pair(row.name, row.first_opset);
-    });
+    std::ranges::sort(rows, {},
+                      [](const Operator& row) { return std::pair(row.name, row.first_opset); });
     return rows;
   }();
   return table;
@@ -73,7 +68,8 @@ const Operator* find_operator(const model::Node& node) {
 std::string explain_missing(const model::Node& node) {
   const std::span<const Operator> rows = rows_named(qualified_name(node));
   if (rows.empty()) {
-    return fmt::format("onnxfuse does not run {}; {}", excluded_kind(node), kUsePlugin);
+    return fmt::format("onnxfuse does not run {}; docs/operators.md lists what it runs",
+                       excluded_kind(node));
   }
   if (node.opset == 0) {
     return fmt::format("the model imports no opset for domain {}; add one", quote(node.domain));

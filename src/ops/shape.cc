@@ -93,7 +93,8 @@ Value tile(Call& op) {
   Value x = op.input(0);
   const Dims repeats = op.sizes(1);
   if (length(repeats) != x.rank()) {
-    op.reject("repeats {} must have an entry for each axis of {}", ir::text(repeats), op.describe(0));
+    op.reject("repeats {} must have an entry for each axis of {}", ir::text(repeats),
+              op.describe(0));
   }
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (known_equal(repeats[axis], 1)) continue;
@@ -106,9 +107,10 @@ Value depth_to_space(Call& op) {
   const Value x = op.input(0, 4);
   const Dim block = op.positive("blocksize");
   const Dim channels = x.size(1) / (block * block);
-  const Value blocks = op.text("mode", "DCR") == "DCR"
-                           ? transpose(split_axis(x, 1, {block, block, channels}), {0, 3, 4, 1, 5, 2})
-                           : transpose(split_axis(x, 1, {channels, block, block}), {0, 1, 4, 2, 5, 3});
+  const Value blocks =
+      op.text("mode", "DCR") == "DCR"
+          ? transpose(split_axis(x, 1, {block, block, channels}), {0, 3, 4, 1, 5, 2})
+          : transpose(split_axis(x, 1, {channels, block, block}), {0, 1, 4, 2, 5, 3});
   return merge_axes(merge_axes(blocks, 4, 6), 2, 4);
 }
 

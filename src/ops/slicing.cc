@@ -14,9 +14,8 @@ Values split_by_sizes(Call& op, int axis, const Dims& sizes) {
     op.reject("sizes {} do not add up to axis {} of {}", ir::text(sizes), axis, op.describe(0));
   }
   Dim start = 0;
-  return map_to_vector(sizes, [&](Dim size) {
-    return slice(x, axis, std::exchange(start, start + size), size);
-  });
+  return map_to_vector(
+      sizes, [&](Dim size) { return slice(x, axis, std::exchange(start, start + size), size); });
 }
 
 namespace {
@@ -157,12 +156,20 @@ Value triangle(Call& op) {
 
 Table slicing_operators() {
   return {
-      {"Slice", 1, "T, index?, index?, index?, index? -> T", {kAllTypes},
-       "starts:ints ends:ints axes:ints", lower_slice},
+      {"Slice",
+       1,
+       "T, index?, index?, index?, index? -> T",
+       {kAllTypes},
+       "starts:ints ends:ints axes:ints",
+       lower_slice},
       {"Concat", 4, "T... -> T", {kAllTypes}, "axis:int!", lower_concat},
       {"Split", 2, "T, int64? -> T...", {kAllTypes}, "axis:int num_outputs:int split:ints", split},
-      {"Pad", 2, "T, int64?, T?, index? -> T", {kAllTypes},
-       "mode:constant|reflect|edge|wrap pads:ints value:float", lower_pad},
+      {"Pad",
+       2,
+       "T, int64?, T?, index? -> T",
+       {kAllTypes},
+       "mode:constant|reflect|edge|wrap pads:ints value:float",
+       lower_pad},
       {"CenterCropPad", 18, "T, index -> T", {kComputable}, "axes:ints", center_crop_pad},
       {"Trilu", 14, "T, int64? -> T", {kComputable}, "upper:int", triangle},
   };

@@ -42,7 +42,8 @@ std::vector<Tensor> Session::run(const Feeds& feeds, const RunOptions& options) 
   tensors.reserve(values.size());
   for (Value& value : values) {
     if (!std::holds_alternative<Tensor>(value)) {
-      fail<InputError>("result {} is a sequence or an empty optional; call run_values", tensors.size());
+      fail<InputError>("result {} is a sequence or an empty optional; call run_values",
+                       tensors.size());
     }
     tensors.push_back(std::get<Tensor>(std::move(value)));
   }
@@ -81,7 +82,8 @@ std::vector<double> Tensor::to_doubles() const {
   const Tensor host = to(Device::cpu());
   std::vector<double> values(size());
   for (const auto* element = static_cast<const std::byte*>(host.data()); double& value : values) {
-    const ir::Scalar stored = ir::load_scalar(type_, std::exchange(element, element + size_of(type_)));
+    const ir::Scalar stored =
+        ir::load_scalar(type_, std::exchange(element, element + size_of(type_)));
     value = ir::real_from_bits(ir::compute(ir::Op::Cast, type_, DType::Float64, stored).concrete());
   }
   return values;
@@ -94,7 +96,8 @@ void Tensor::save(const std::filesystem::path& path) const {
 }
 
 std::vector<Component> devices() {
-  return concatenated({{"cpu", true, backend::cpu::describe_processor()}}, backend::cuda::devices());
+  return concatenated({{"cpu", true, backend::cpu::describe_processor()}},
+                      backend::cuda::devices());
 }
 
 std::vector<Component> libraries() { return backend::cuda::libraries(); }

@@ -9,12 +9,16 @@ using model::Graph;
 using model::Type;
 using Integers = std::vector<int64_t>;
 
-constexpr ops::Operator kMoveFirstAxis{
-    "MoveAxis", 1, "T -> T", {kAllTypes}, "axis:int",
-    +[](ops::Call& op) { return move_axis(op.input(0), 0, op.axis(op.integer("axis"))); }};
+constexpr ops::Operator kMoveFirstAxis{"MoveAxis",
+                                       1,
+                                       "T -> T",
+                                       {kAllTypes},
+                                       "axis:int",
+                                       +[](ops::Call& op) { return move_axis(op.input(0), 0, op.axis(op.integer("axis"))); }};
 
 Slots part(const Slots& slots, size_t begin, size_t end) {
-  return {slots.begin() + static_cast<ptrdiff_t>(begin), slots.begin() + static_cast<ptrdiff_t>(end)};
+  return {slots.begin() + static_cast<ptrdiff_t>(begin),
+          slots.begin() + static_cast<ptrdiff_t>(end)};
 }
 
 class FlowWriter {
@@ -40,7 +44,9 @@ class FlowWriter {
     Slots results;  // The next states, then the slices.
   };
 
-  const Graph& graph(std::string_view name) const { return **node_.attribute<model::GraphPtr>(name); }
+  const Graph& graph(std::string_view name) const {
+    return **node_.attribute<model::GraphPtr>(name);
+  }
 
   bool expect(bool holds, const std::string& message) {
     if (!holds) writer_.report(origin_, message);
@@ -57,7 +63,8 @@ class FlowWriter {
   void expect_type(int slot, const ops::MaybeType& expected, std::string_view what) {
     const ops::MaybeType type = writer_.type_of(slot);
     if (!type || !expected) return;
-    expect(type == expected, fmt::format("{} is {}, but must be {}", what, type->name(), expected->name()));
+    expect(type == expected,
+           fmt::format("{} is {}, but must be {}", what, type->name(), expected->name()));
   }
 
   int add(decltype(Statement::action) action) {
@@ -70,7 +77,8 @@ class FlowWriter {
   }
 
   int helper(const std::string& op_type, const Slots& inputs, model::Attributes attributes = {}) {
-    const ops::Operator& row = *ops::find_operator({.op_type = op_type, .opset = ScriptWriter::kHelperOpset});
+    const ops::Operator& row =
+        *ops::find_operator({.op_type = op_type, .opset = ScriptWriter::kHelperOpset});
     return writer_.write_helper(origin_, row, inputs, std::move(attributes));
   }
 
@@ -83,7 +91,8 @@ class FlowWriter {
     const int first_join = add(Join{});
     const Slots if_false = writer_.write_graph(graph("else_branch"), scope_.inner(), {});
     for (size_t i = 0; i < count; ++i) {
-      expect_type(if_false[i], writer_.type_of(if_true[i]), fmt::format("output {} of its else_branch", i));
+      expect_type(if_false[i], writer_.type_of(if_true[i]),
+                  fmt::format("output {} of its else_branch", i));
     }
     const int end = add(Join{if_false, outputs, writer_.position() + 1}) + 1;
     script_.statements[first_join].action = Join{if_true, outputs, end};
@@ -105,18 +114,21 @@ class FlowWriter {
       loop.stacks.push_back(writer_.new_slot({}));
       loop.slice_infos.push_back(slice.info);
     }
-    for (int slot = first_carried; slot < length(script_.slots); ++slot) script_.slots[slot].is_carried = true;
+    for (int slot = first_carried; slot < length(script_.slots); ++slot)
+      script_.slots[slot].is_carried = true;
 
     loop.enter = add(LoopMark{LoopMark::Kind::Enter, index});
     add(LoopMark{LoopMark::Kind::Test, index});
     const auto [condition, results] = write_body(loop);
     // Without a first condition, the standard ignores the body's.
-    loop.next_condition = loop.first_condition == kNoSlot && loop.limit != kNoSlot ? kNoSlot : condition;
+    loop.next_condition =
+        loop.first_condition == kNoSlot && loop.limit != kNoSlot ? kNoSlot : condition;
     loop.next_states = part(results, 0, states);
     loop.slices = part(results, states, results.size());
     expect_type(condition, Type{DType::Bool}, "its body's condition");
     for (size_t i = 0; i < states; ++i) {
-      expect_type(results[i], writer_.type_of(loop.states[i]), fmt::format("state {} of its body", i));
+      expect_type(results[i], writer_.type_of(loop.states[i]),
+                  fmt::format("state {} of its body", i));
     }
     loop.outputs = slots_like(results);
     for (size_t i = 0; i < loop.slices.size(); ++i) {
@@ -134,10 +146,12 @@ class FlowWriter {
     const Graph& body = graph("body");
     const size_t results = std::max(node_.outputs.size(), inputs.size() - 2);
     if (!expect_ports("body", inputs.size(), 1 + results)) return {};
-    const Loop loop{.limit = inputs[0], .first_condition = inputs[1], .first_states = part(inputs, 2, inputs.size())};
+    const Loop loop{.limit = inputs[0],
+                    .first_condition = inputs[1],
+                    .first_states = part(inputs, 2, inputs.size())};
     return write_loop(loop, std::span(body.outputs).subspan(1), [&](const Loop& own) {
-      const Slots outputs = writer_.write_graph(body, scope_.inner(),
-                                                concatenated({own.counter, own.condition}, own.states));
+      const Slots outputs = writer_.write_graph(
+          body, scope_.inner(), concatenated({own.counter, own.condition}, own.states));
       return Trip{outputs[0], part(outputs, 1, outputs.size())};
     });
   }
@@ -145,7 +159,9 @@ class FlowWriter {
   Slots write_sequence_map(const Slots& inputs) {
     const Graph& body = graph("body");
     if (!expect_ports("body", inputs.size(), node_.outputs.size())) return {};
-    const Loop loop{.limit = helper("SequenceLength", {inputs[0]}), .first_condition = kNoSlot, .keeps_sequences = true};
+    const Loop loop{.limit = helper("SequenceLength", {inputs[0]}),
+                    .first_condition = kNoSlot,
+                    .keeps_sequences = true};
     return write_loop(loop, body.outputs, [&](const Loop& own) {
       const Slots elements = map_to_vector(inputs, [&](int slot) {
         const ops::MaybeType type = writer_.type_of(slot);
@@ -175,8 +191,10 @@ class FlowWriter {
 
   std::optional<size_t> count_states(size_t operands) {
     const int64_t scanned = *node_.attribute<int64_t>("num_scan_inputs");
-    const bool fits = scanned >= 1 && scanned <= operands && operands - scanned <= node_.outputs.size();
-    if (!expect(fits, fmt::format("num_scan_inputs={} does not suit its inputs and outputs", scanned)) ||
+    const bool fits =
+        scanned >= 1 && scanned <= operands && operands - scanned <= node_.outputs.size();
+    if (!expect(fits,
+                fmt::format("num_scan_inputs={} does not suit its inputs and outputs", scanned)) ||
         !expect_ports("body", operands, node_.outputs.size())) {
       return std::nullopt;
     }
@@ -189,7 +207,8 @@ class FlowWriter {
     const size_t scanned = inputs.size() - *states;
     const size_t stacked = node_.outputs.size() - *states;
     const auto input_axes = per_tensor("scan_input_axes", scanned);
-    const auto input_directions = per_tensor(node_.opset >= 9 ? "scan_input_directions" : "directions", scanned);
+    const auto input_directions =
+        per_tensor(node_.opset >= 9 ? "scan_input_directions" : "directions", scanned);
     const auto output_axes = per_tensor("scan_output_axes", stacked);
     const auto output_directions = per_tensor("scan_output_directions", stacked);
     if (!input_axes || !input_directions || !output_axes || !output_directions) return {};
@@ -204,21 +223,25 @@ class FlowWriter {
     Slots outputs = write_loop(loop, graph("body").outputs, [&](const Loop& own) {
       Slots operands = own.states;
       for (size_t i = 0; i < scanned; ++i) {
-        operands.push_back(helper("Gather", {sources[i], own.counter}, {{"axis", (*input_axes)[i]}}));
+        operands.push_back(
+            helper("Gather", {sources[i], own.counter}, {{"axis", (*input_axes)[i]}}));
       }
       return Trip{kNoSlot, writer_.write_graph(graph("body"), scope_.inner(), operands)};
     });
     for (size_t i = 0; i < stacked; ++i) {
       int& output = outputs[*states + i];
       if ((*output_directions)[i] != 0) output = reversed(output, 0);
-      if ((*output_axes)[i] != 0) output = writer_.write_helper(origin_, kMoveFirstAxis, {output}, {{"axis", (*output_axes)[i]}});
+      if ((*output_axes)[i] != 0)
+        output =
+            writer_.write_helper(origin_, kMoveFirstAxis, {output}, {{"axis", (*output_axes)[i]}});
     }
     return outputs;
   }
 
   // Opset 8 scanned each entry of a batch apart.
   Slots write_batched_scan(const Slots& inputs) {
-    if (!expect(inputs[0] == kNoSlot, "sequence_lens is not supported; convert the model to opset 9") ||
+    if (!expect(inputs[0] == kNoSlot,
+                "sequence_lens is not supported; convert the model to opset 9") ||
         !count_states(inputs.size() - 1)) {
       return {};
     }
@@ -241,7 +264,8 @@ class FlowWriter {
 
 }  // namespace
 
-Slots write_control_flow(ScriptWriter& writer, int origin, const Slots& inputs, const Scope& scope) {
+Slots write_control_flow(ScriptWriter& writer, int origin, const Slots& inputs,
+                         const Scope& scope) {
   return FlowWriter(writer, origin, scope).write(inputs);
 }
 

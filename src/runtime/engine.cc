@@ -68,7 +68,8 @@ class Runner {
     outputs.reserve(given.size());
     for (size_t i = 0; i < given.size(); ++i) {
       const ir::Node& node = *trace.program.outputs[i];
-      outputs.push_back(given[i] ? run_->admit(*given[i]) : run_->allocate(node.type, sizes(node.shape)));
+      outputs.push_back(given[i] ? run_->admit(*given[i])
+                                 : run_->allocate(node.type, sizes(node.shape)));
     }
     return outputs;
   }
@@ -80,7 +81,8 @@ class Runner {
     const size_t inputs = trace.operands.size();
     if (onlooker != nullptr && onlooker->skips_last_stage && trace.is_last) {
       std::vector alignments(inputs + trace.program.outputs.size(), backend::Binder::kAlignment);
-      for (size_t i = 0; i < inputs; ++i) alignments[i] = alignment_of(*selection.tensors[trace.operands[i]]);
+      for (size_t i = 0; i < inputs; ++i)
+        alignments[i] = alignment_of(*selection.tensors[trace.operands[i]]);
       onlooker->ran({specialization, selection.sizes, alignments});
       return {};
     }
@@ -97,14 +99,17 @@ class Runner {
       alignments[index] = alignment_of(tensor);
     };
     for (int i = 0; i < inputs; ++i) {
-      if (specialization.reads(i)) add_external(i, run_->admit(*selection.tensors[trace.operands[i]]));
+      if (specialization.reads(i))
+        add_external(i, run_->admit(*selection.tensors[trace.operands[i]]));
     }
     for (size_t i = 0; i < outputs.size(); ++i) add_external(inputs + i, outputs[i]);
 
     const Specialization::BindingPtr binding = bind(selection, alignments);
     std::vector<double> seconds;
-    run_->execute(binding, externals, onlooker != nullptr && onlooker->times_steps ? &seconds : nullptr);
-    if (onlooker != nullptr) onlooker->ran({specialization, selection.sizes, alignments, binding.get(), seconds});
+    run_->execute(binding, externals,
+                  onlooker != nullptr && onlooker->times_steps ? &seconds : nullptr);
+    if (onlooker != nullptr)
+      onlooker->ran({specialization, selection.sizes, alignments, binding.get(), seconds});
     return outputs;
   }
 
@@ -130,12 +135,12 @@ class Runner {
 
   static void evaluate(const Selection& selection, const std::vector<Tensor>& outputs) {
     const Trace& trace = selection.specialization->trace();
-    const std::vector<ir::Elements> inputs = map_to_vector(trace.operands, [&](int operand) {
-      return ir::elements_of(*selection.tensors[operand]);
-    });
+    const std::vector<ir::Elements> inputs = map_to_vector(
+        trace.operands, [&](int operand) { return ir::elements_of(*selection.tensors[operand]); });
     const auto address = [](const ir::Elements& elements) { return &elements; };
     const auto results = ir::evaluate(trace.program, map_to_vector(inputs, address));
-    for (size_t i = 0; i < outputs.size(); ++i) ir::store_elements(selection.sizes(results[i]), outputs[i]);
+    for (size_t i = 0; i < outputs.size(); ++i)
+      ir::store_elements(selection.sizes(results[i]), outputs[i]);
   }
 
   static Tensor tensor_of(const Product& product, const Selection& selection,
@@ -151,14 +156,19 @@ class Runner {
     const Trace& trace = selection.specialization->trace();
     std::vector<Stored> values = map_to_vector(trace.exports, [&](const Export& entry) -> Stored {
       if (entry.kind == Export::Kind::Nothing) return {};
-      if (entry.kind == Export::Kind::Tensor) return {tensor_of(entry.products[0], selection, outputs), entry.hint};
+      if (entry.kind == Export::Kind::Tensor)
+        return {tensor_of(entry.products[0], selection, outputs), entry.hint};
       return {entry.head ? store_.at(*entry.head).value : std::make_shared<Sequence>()};
     });
 
     // Carried values last only while their statement is still being lowered.
-    const bool is_stuck = trace.next == position && std::ranges::any_of(trace.exports, [](const Export& entry) { return entry.key < 0; });
+    const bool is_stuck =
+        trace.next == position &&
+        std::ranges::any_of(trace.exports, [](const Export& entry) { return entry.key < 0; });
     std::erase_if(store_, [&](const auto& entry) {
-      return entry.first < 0 ? !is_stuck : !route_.liveness().is_live(static_cast<int>(entry.first), trace.next);
+      return entry.first < 0
+                 ? !is_stuck
+                 : !route_.liveness().is_live(static_cast<int>(entry.first), trace.next);
     });
     for (size_t i = 0; i < values.size(); ++i) store_[trace.exports[i].key] = std::move(values[i]);
 
@@ -174,20 +184,24 @@ class Runner {
     static const auto kAllDynamic = std::make_shared<const Hint>();
     for (size_t i = 0; i < loop.stacks.size(); ++i) {
       Stored& stored = store_.at(loop.outputs[loop.states.size() + i]);
-      stored = {stacked(*std::get<SharedSequence>(stored.value), loop, loop.slice_infos[i]), kAllDynamic};
+      stored = {stacked(*std::get<SharedSequence>(stored.value), loop, loop.slice_infos[i]),
+                kAllDynamic};
     }
   }
 
   Tensor stacked(const Sequence& slices, const Loop& loop, const ValueInfo& declared) {
     const auto declared_size = [](const Dimension& axis) { return axis.size.value_or(0); };
-    const Shape shape = slices.empty() ? map_to_vector(declared.shape.value_or(std::vector<Dimension>{}), declared_size)
-                                       : slices[0].shape();
+    const Shape shape =
+        slices.empty()
+            ? map_to_vector(declared.shape.value_or(std::vector<Dimension>{}), declared_size)
+            : slices[0].shape();
     Tensor stack = run_->allocate(declared.dtype, concatenated({std::ssize(slices)}, shape));
     for (int64_t offset = 0; const Tensor& slice : slices) {
       if (slice.shape() != shape) {
-        fail<InputError>("{}: it cannot stack {} on {}; output {} must keep its shape on every trip",
-                         engine_.script.nodes[engine_.script.statements[loop.enter].origin].label(),
-                         slice.describe(), slices[0].describe(), quote(declared.name));
+        fail<InputError>(
+            "{}: it cannot stack {} on {}; output {} must keep its shape on every trip",
+            engine_.script.nodes[engine_.script.statements[loop.enter].origin].label(),
+            slice.describe(), slices[0].describe(), quote(declared.name));
       }
       run_->copy(slice, stack, std::exchange(offset, offset + static_cast<int64_t>(slice.bytes())));
     }
@@ -200,7 +214,8 @@ class Runner {
     return map_to_vector(trace.exports, [&](const Export& entry) -> Value {
       const auto take = [&](const Product& product) { return std::move(outputs[product.index]); };
       if (entry.kind == Export::Kind::Tensor) return take(entry.products[0]);
-      return entry.kind == Export::Kind::Sequence ? Value(map_to_vector(entry.products, take)) : Value();
+      return entry.kind == Export::Kind::Sequence ? Value(map_to_vector(entry.products, take))
+                                                  : Value();
     });
   }
 
@@ -232,12 +247,14 @@ void with_faults_named(const Script& script, const std::function<void()>& action
   try {
     action();
   } catch (const ir::IndexFault& fault) {
-    fail<InputError>("{}: index {} is out of range for an axis of size {}; use an index from {} to {}",
-                     script.nodes[fault.origin].label(), fault.index, fault.extent, -fault.extent,
-                     fault.extent - 1);
+    fail<InputError>(
+        "{}: index {} is out of range for an axis of size {}; use an index from {} to {}",
+        script.nodes[fault.origin].label(), fault.index, fault.extent, -fault.extent,
+        fault.extent - 1);
   } catch (const backend::SteeringFault& fault) {
     fail<InputError>(
-        "{}: a value that decides shapes or branches has changed since the run was captured, so the "
+        "{}: a value that decides shapes or branches has changed since the run was captured, so "
+        "the "
         "graph's outputs are invalid; capture again with the new value",
         script.nodes[fault.origin].label());
   } catch (const std::bad_alloc&) {

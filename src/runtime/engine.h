@@ -62,8 +62,8 @@ struct Onlooker {
 };
 
 struct RunArguments {
-  Store store;                                 // The feeds.
-  std::vector<const Tensor*> destinations;     // For each output, or none at all.
+  Store store;                              // The feeds.
+  std::vector<const Tensor*> destinations;  // For each output, or none at all.
   bool to_host;
   const RunOptions& options;
   const Onlooker* onlooker = nullptr;

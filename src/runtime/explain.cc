@@ -18,7 +18,8 @@ void add_work(const Kernel& kernel, const ir::Sizes& sizes, StepReport& report) 
     double& footprint = footprints[kernel.accesses[access].buffer];
     footprint = std::max(footprint, space.footprint(kernel, access));
   }
-  for (const auto& [buffer, bytes] : footprints) report.bytes += buffer >= 0 ? static_cast<int64_t>(bytes) : 0;
+  for (const auto& [buffer, bytes] : footprints)
+    report.bytes += buffer >= 0 ? static_cast<int64_t>(bytes) : 0;
   const compiler::Passes passes(kernel);
   for (int i = 0; i < length(kernel.code); ++i) {
     const Instruction::Kind kind = kernel.code[i].kind;
@@ -57,17 +58,16 @@ void add_work(const Call& call, const ir::Sizes& sizes, StepReport& report) {
   const int64_t results = product_of(sizes(call.outputs[0].shape));
   using Work = std::pair<const char*, int64_t>;
   const auto [kind, operations] = std::visit(
-      Overloaded{
-          [&](const ir::MatMul&) { return Work("matmul", 2 * results * shape(0).back()); },
-          [&](const ir::Conv&) {
-            return Work("convolution", 2 * results * (product_of(shape(1)) / shape(1)[0]));
-          },
-          [&](const ir::Attention&) {
-            return Work("attention", 2 * (product_of(shape(0)) + results) * shape(1)[2]);
-          },
-          [&](const ir::Scatter&) { return Work("scatter", product_of(shape(2))); },
-          [&](const ir::Scan&) { return Work("scan", results); },
-          [&](const auto&) { return Work("sort", product_of(shape(0))); }},
+      Overloaded{[&](const ir::MatMul&) { return Work("matmul", 2 * results * shape(0).back()); },
+                 [&](const ir::Conv&) {
+                   return Work("convolution", 2 * results * (product_of(shape(1)) / shape(1)[0]));
+                 },
+                 [&](const ir::Attention&) {
+                   return Work("attention", 2 * (product_of(shape(0)) + results) * shape(1)[2]);
+                 },
+                 [&](const ir::Scatter&) { return Work("scatter", product_of(shape(2))); },
+                 [&](const ir::Scan&) { return Work("scan", results); },
+                 [&](const auto&) { return Work("sort", product_of(shape(0))); }},
       call.primitive);
   report.kind = kind;
   report.operations += operations;
@@ -99,7 +99,8 @@ StageReport report_stage(const Script& script, const Trace& trace, const backend
     for (const int origin : step.origins) {
       if (origin == ir::Node::kNoOrigin) continue;
       const model::Node& node = script.nodes[origin];
-      report.nodes.push_back(fmt::format("{} ({})", printable(node.title()), printable(node.op_type)));
+      report.nodes.push_back(
+          fmt::format("{} ({})", printable(node.title()), printable(node.op_type)));
     }
   }
   return stage;
@@ -111,8 +112,9 @@ Explanation explain(const Engine& engine, backend::Backend& subject, RunArgument
   const Onlooker onlooker{
       .traced =
           [&](const Trace& trace) {
-            unreported[&trace] = std::make_shared<backend::Executable>(std::make_shared<compiler::Plan>(
-                compiler::compile(trace.program, subject.target(), engine.constants)));
+            unreported[&trace] =
+                std::make_shared<backend::Executable>(std::make_shared<compiler::Plan>(
+                    compiler::compile(trace.program, subject.target(), engine.constants)));
           },
       .ran =
           [&](const StageEvent& event) {

@@ -37,7 +37,8 @@ void Exporter::add(int64_t key, const ops::Datum& datum) {
     const auto* literal = value->node().as<ir::Literal>();
     const std::optional<int> operand = intake_.as_operand(*value);
     if (literal != nullptr && !trace_.is_last) {
-      entry.products = {{Product::Kind::Known, 0, value->type(), value->shape(), literal->elements}};
+      entry.products = {
+          {Product::Kind::Known, 0, value->type(), value->shape(), literal->elements}};
       hint.elements = labels(literal->elements);
     } else if (operand && !trace_.is_last) {
       entry.products = {{Product::Kind::Operand, *operand}};

@@ -10,12 +10,15 @@ namespace {
 std::string list_names(const std::vector<ValueInfo>& infos) {
   constexpr size_t kMostShown = 20;
   const std::span shown(infos.data(), std::min(infos.size(), kMostShown));
-  const std::string names = join(shown, ", ", [](const ValueInfo& info) { return quote(info.name); });
+  const std::string names =
+      join(shown, ", ", [](const ValueInfo& info) { return quote(info.name); });
   return infos.empty() ? "none" : infos.size() > kMostShown ? names + " and more" : names;
 }
 
 bool fits(const Tensor& tensor, const ValueInfo& info) {
-  const auto agrees = [](const Dimension& axis, int64_t size) { return axis.size.value_or(size) == size; };
+  const auto agrees = [](const Dimension& axis, int64_t size) {
+    return axis.size.value_or(size) == size;
+  };
   // The shape that is declared for a sequence seldom suits all of its tensors.
   return !info.shape || info.is_sequence || std::ranges::equal(*info.shape, tensor.shape(), agrees);
 }
@@ -32,15 +35,18 @@ bool is_aligned(const Tensor& tensor) {
 
 }  // namespace
 
-FeedChecker::FeedChecker(const Script& script, Device device, bool takes_strides) : script_(script), device_(device), takes_strides_(takes_strides) {
+FeedChecker::FeedChecker(const Script& script, Device device, bool takes_strides)
+    : script_(script), device_(device), takes_strides_(takes_strides) {
   std::map<std::string, int64_t> labels;
   int64_t next_label = 0;
   const auto label_of = [&](const Dimension& axis) {
     if (axis.size) return Hint::kStatic;
-    return axis.name.empty() ? next_label++ : labels.try_emplace(axis.name, next_label++).first->second;
+    return axis.name.empty() ? next_label++
+                             : labels.try_emplace(axis.name, next_label++).first->second;
   };
   for (size_t i = 0; i < script.input_slots.size(); ++i) {
-    const ValueInfo& info = i < script.inputs.size() ? script.inputs[i] : script.defaults[i - script.inputs.size()];
+    const ValueInfo& info =
+        i < script.inputs.size() ? script.inputs[i] : script.defaults[i - script.inputs.size()];
     Hint hint;
     if (info.shape && !info.is_sequence) hint.sizes = map_to_vector(*info.shape, label_of);
     inputs_[info.name] = {&info, script.input_slots[i], std::make_shared<Hint>(std::move(hint))};
@@ -51,7 +57,8 @@ FeedChecker::FeedChecker(const Script& script, Device device, bool takes_strides
 const FeedChecker::Input& FeedChecker::find_input(const std::string& name) const {
   const auto found = inputs_.find(name);
   if (found == inputs_.end()) {
-    fail<InputError>("the model has no input {}; its inputs are {}", quote(name), list_names(script_.inputs));
+    fail<InputError>("the model has no input {}; its inputs are {}", quote(name),
+                     list_names(script_.inputs));
   }
   return found->second;
 }
@@ -59,21 +66,24 @@ const FeedChecker::Input& FeedChecker::find_input(const std::string& name) const
 int FeedChecker::find_output(const std::string& name) const {
   const auto found = outputs_.find(name);
   if (found == outputs_.end()) {
-    fail<InputError>("the model has no output {}; its outputs are {}", quote(name), list_names(script_.outputs));
+    fail<InputError>("the model has no output {}; its outputs are {}", quote(name),
+                     list_names(script_.outputs));
   }
   return found->second;
 }
 
 Slots FeedChecker::output_slots(const std::vector<std::string>& names) const {
   if (names.empty()) return script_.output_slots;
-  return map_to_vector(names, [&](const std::string& name) { return script_.output_slots[find_output(name)]; });
+  return map_to_vector(
+      names, [&](const std::string& name) { return script_.output_slots[find_output(name)]; });
 }
 
-Tensor FeedChecker::checked(const Input& input, const Tensor& tensor, RunArguments& arguments) const {
+Tensor FeedChecker::checked(const Input& input, const Tensor& tensor,
+                            RunArguments& arguments) const {
   const ValueInfo& info = *input.info;
   const auto refuse = [&](const std::string& remedy) {
-    fail<InputError>("input {} is {}, but the model takes {}; {}", quote(info.name), tensor.describe(),
-                     info.describe(), remedy);
+    fail<InputError>("input {} is {}, but the model takes {}; {}", quote(info.name),
+                     tensor.describe(), info.describe(), remedy);
   };
   if (tensor.dtype() != info.dtype) refuse(fmt::format("convert it to {}", name_of(info.dtype)));
   if (!fits(tensor, info)) {
@@ -83,25 +93,31 @@ Tensor FeedChecker::checked(const Input& input, const Tensor& tensor, RunArgumen
   }
   if (!tensor.device().is_cpu()) {
     if (tensor.device() != device_) {
-      fail<InputError>("input {} is on {}, but the session runs on {}; move it there or to the host",
-                       quote(info.name), tensor.device().name(), device_.name());
+      fail<InputError>(
+          "input {} is on {}, but the session runs on {}; move it there or to the host",
+          quote(info.name), tensor.device().name(), device_.name());
     }
-    if (!is_aligned(tensor)) fail<InputError>("input {} is not aligned to its elements; copy it", quote(info.name));
+    if (!is_aligned(tensor))
+      fail<InputError>("input {} is not aligned to its elements; copy it", quote(info.name));
     arguments.to_host = false;
     return tensor;
   }
   if (!tensor.is_dense() && (!is_aligned(tensor) || !takes_strides_)) return dense_copy(tensor);
   if (is_aligned(tensor)) return tensor;
-  return Tensor::copy_of(tensor.dtype(), tensor.shape(), {static_cast<const std::byte*>(tensor.data()), tensor.bytes()});
+  return Tensor::copy_of(tensor.dtype(), tensor.shape(),
+                         {static_cast<const std::byte*>(tensor.data()), tensor.bytes()});
 }
 
-void FeedChecker::add_feed(const std::string& name, const Tensor& tensor, RunArguments& arguments) const {
+void FeedChecker::add_feed(const std::string& name, const Tensor& tensor,
+                           RunArguments& arguments) const {
   const Input& input = find_input(name);
-  if (input.info->is_sequence) fail<InputError>("input {} must be a sequence of tensors", quote(name));
+  if (input.info->is_sequence)
+    fail<InputError>("input {} must be a sequence of tensors", quote(name));
   arguments.store.emplace(input.slot, Stored{checked(input, tensor, arguments), input.hint});
 }
 
-void FeedChecker::add_feed(const std::string& name, const Value& value, RunArguments& arguments) const {
+void FeedChecker::add_feed(const std::string& name, const Value& value,
+                           RunArguments& arguments) const {
   if (const auto* tensor = std::get_if<Tensor>(&value)) return add_feed(name, *tensor, arguments);
   const Input& input = find_input(name);
   const auto* sequence = std::get_if<Sequence>(&value);
@@ -111,8 +127,8 @@ void FeedChecker::add_feed(const std::string& name, const Value& value, RunArgum
   }
   Stored& stored = arguments.store[input.slot] = {{}, input.hint};
   if (sequence == nullptr) return;
-  stored.value = std::make_shared<Sequence>(
-      map_to_vector(*sequence, [&](const Tensor& tensor) { return checked(input, tensor, arguments); }));
+  stored.value = std::make_shared<Sequence>(map_to_vector(
+      *sequence, [&](const Tensor& tensor) { return checked(input, tensor, arguments); }));
 }
 
 void FeedChecker::check_destination(const std::string& name, const Tensor& tensor,
@@ -123,9 +139,11 @@ void FeedChecker::check_destination(const std::string& name, const Tensor& tenso
   };
   if (info.is_sequence || tensor.dtype() != info.dtype) refuse("must be " + info.describe());
   if (tensor.device() != device_) {
-    refuse(fmt::format("is on {}, but the session runs on {}", tensor.device().name(), device_.name()));
+    refuse(fmt::format("is on {}, but the session runs on {}", tensor.device().name(),
+                       device_.name()));
   }
-  if (!tensor.is_dense() || !is_aligned(tensor)) refuse("must be contiguous and aligned to its elements");
+  if (!tensor.is_dense() || !is_aligned(tensor))
+    refuse("must be contiguous and aligned to its elements");
   for (const auto& [input_name, input] : inputs_) {
     for (int element = Reference::kWhole;; ++element) {
       const Tensor* fed = find_tensor(arguments.store, {input.slot, element});
@@ -134,7 +152,8 @@ void FeedChecker::check_destination(const std::string& name, const Tensor& tenso
     }
   }
   for (const auto& [other_name, other] : arguments.options.outputs) {
-    if (other_name != name && overlap(tensor, other)) refuse("overlaps that for " + quote(other_name));
+    if (other_name != name && overlap(tensor, other))
+      refuse("overlaps that for " + quote(other_name));
   }
 }
 
@@ -157,7 +176,8 @@ void FeedChecker::finish(RunArguments& arguments) const {
     check_destination(name, tensor, arguments);
     const size_t position = std::ranges::find(wanted, name) - wanted.begin();
     if (position == wanted.size()) {
-      fail<InputError>("a tensor is given for output {}, which is not among those asked for", quote(name));
+      fail<InputError>("a tensor is given for output {}, which is not among those asked for",
+                       quote(name));
     }
     arguments.destinations[position] = &tensor;
   }

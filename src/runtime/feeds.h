@@ -14,8 +14,10 @@ class FeedChecker {
 
   /// `Item` is `Tensor` or `Value`.
   template <typename Item>
-  RunArguments arguments(const std::map<std::string, Item>& feeds, const RunOptions& options) const {
-    RunArguments arguments{.to_host = !options.stream && options.outputs.empty(), .options = options};
+  RunArguments arguments(const std::map<std::string, Item>& feeds,
+                         const RunOptions& options) const {
+    RunArguments arguments{.to_host = !options.stream && options.outputs.empty(),
+                           .options = options};
     for (const auto& [name, item] : feeds) add_feed(name, item, arguments);
     finish(arguments);
     return arguments;
@@ -36,7 +38,8 @@ class FeedChecker {
   Tensor checked(const Input& input, const Tensor& tensor, RunArguments& arguments) const;
   void add_feed(const std::string& name, const Tensor& tensor, RunArguments& arguments) const;
   void add_feed(const std::string& name, const Value& value, RunArguments& arguments) const;
-  void check_destination(const std::string& name, const Tensor& tensor, const RunArguments& arguments) const;
+  void check_destination(const std::string& name, const Tensor& tensor,
+                         const RunArguments& arguments) const;
   void finish(RunArguments& arguments) const;
 
   const Script& script_;

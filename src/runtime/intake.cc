@@ -65,8 +65,10 @@ ir::Value Intake::take_tensor(Reference reference, const Hint* hint, bool may_be
   Dims& shape = signature_.operands.back().shape;
   for (int axis = 0; axis < tensor.rank(); ++axis) {
     int64_t label = Hint::kStatic;
-    if (hint != nullptr) label = length(hint->sizes) == tensor.rank() ? hint->sizes[axis] : kUnlabelled;
-    shape.push_back(enter({Source::Kind::Size, operand, axis}, tensor.shape()[axis], label, kSizes));
+    if (hint != nullptr)
+      label = length(hint->sizes) == tensor.rank() ? hint->sizes[axis] : kUnlabelled;
+    shape.push_back(
+        enter({Source::Kind::Size, operand, axis}, tensor.shape()[axis], label, kSizes));
   }
   if (may_be_known && hint != nullptr && hint->elements) {
     const Dims fixed = map_to_vector(shape, [](Dim size) { return Dim(size.concrete()); });
@@ -76,8 +78,8 @@ ir::Value Intake::take_tensor(Reference reference, const Hint* hint, bool may_be
   return tensor.is_dense() ? builder_.input(tensor.dtype(), shape) : take_strided(tensor, operand);
 }
 
-// As a transposition of a tensor whose axes are in the order of memory. Strides of 0 and 1, and those
-// that continue the axis before, are known to the compiler.
+// As a transposition of a tensor whose axes are in the order of memory. Strides of 0 and 1, and
+// those that continue the axis before, are known to the compiler.
 ir::Value Intake::take_strided(const Tensor& tensor, int operand) {
   std::vector<int> order = integers(0, tensor.rank());
   std::ranges::stable_sort(order, std::greater{}, [&](int axis) {
@@ -94,15 +96,16 @@ ir::Value Intake::take_strided(const Tensor& tensor, int operand) {
     if (stride == 0) continue;
     const ir::Range range = stride > 0 ? ir::Range{1, INT64_MAX} : ir::Range{INT64_MIN, -1};
     strides[axis] = stride == continued_today ? continued
-                    : stride == 1             ? 1
-                                              : symbol({Source::Kind::Stride, operand, axis}, stride, range);
+                    : stride == 1 ? 1
+                                  : symbol({Source::Kind::Stride, operand, axis}, stride, range);
     continued = strides[axis] * shape[axis];
     continued_today = stride * tensor.shape()[axis];
   }
   signature_.operands[operand].strides = strides;
   orders_[operand] = order;
-  return transpose(builder_.input(tensor.dtype(), ir::permuted(shape, order), ir::permuted(strides, order)),
-                   ir::inverse(order));
+  return transpose(
+      builder_.input(tensor.dtype(), ir::permuted(shape, order), ir::permuted(strides, order)),
+      ir::inverse(order));
 }
 
 const Dims& Intake::elements_of(int operand, const std::vector<int64_t>* labels) {
@@ -111,7 +114,8 @@ const Dims& Intake::elements_of(int operand, const std::vector<int64_t>* labels)
   const ir::Range range = range_of(signature_.operands[operand].type);
   const std::vector<int64_t>& values = read_(signature_.operands[operand].reference);
   return elements.emplace(map_to_vector(integers(0, length(values)), [&](int i) {
-    return enter({Source::Kind::Element, operand, i}, values[i], labels ? (*labels)[i] : kUnlabelled, range);
+    return enter({Source::Kind::Element, operand, i}, values[i],
+                 labels ? (*labels)[i] : kUnlabelled, range);
   }));
 }
 

@@ -61,7 +61,8 @@ class Intake {
   std::map<std::pair<int64_t, int64_t>, ir::Dim> shared_;  // By label and value.
   std::map<int64_t, ir::Dim> lengths_;
   std::map<int64_t, ir::Values> opened_;
-  std::map<int, std::vector<int>> orders_;  // Of strided operands: their axes as they lie in memory.
+  std::map<int, std::vector<int>>
+      orders_;  // Of strided operands: their axes as they lie in memory.
 };
 
 }  // namespace onnxfuse::runtime

@@ -23,7 +23,8 @@ Liveness::Liveness(const Script& script, const Slots& outputs)
       position = loop.enter;
     } else if (mark.kind == LoopMark::Kind::Repeat) {
       enclosing.push_back(&loop);
-      for (const Slots* slots : {&loop.next_states, &loop.slices, &loop.states, &loop.stacks}) read(*slots);
+      for (const Slots* slots : {&loop.next_states, &loop.slices, &loop.states, &loop.stacks})
+        read(*slots);
       read({loop.next_condition, loop.limit, loop.counter, loop.condition});
     } else if (mark.kind == LoopMark::Kind::Enter) {
       enclosing.pop_back();

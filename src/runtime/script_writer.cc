@@ -31,9 +31,7 @@ Script::Script(const model::Model& model) { ScriptWriter(model, *this).write(); 
 void ScriptWriter::write() {
   for (const auto& [name, type] : model_.opaque_values) {
     problems_.push_back(
-        {fmt::format("value {} has {}, which onnxfuse does not support; as ONNX Runtime's plugin it "
-                     "can run the rest of such a model (see docs/onnxruntime.md)",
-                     quote(name), type),
+        {fmt::format("value {} has {}; onnxfuse runs only numbers and bools", quote(name), type),
          true});
   }
   Scope scope;
@@ -112,7 +110,8 @@ void ScriptWriter::report(int origin, const std::string& message) {
 
 int ScriptWriter::look_up(const std::string& name, const Scope& scope, const std::string& user) {
   for (const Scope* level = &scope; level != nullptr; level = level->outer) {
-    if (const auto found = level->slots.find(name); found != level->slots.end()) return found->second;
+    if (const auto found = level->slots.find(name); found != level->slots.end())
+      return found->second;
   }
   if (!model_.opaque_values.contains(name)) {
     problems_.push_back({fmt::format("{}: {} is not an input, an initializer or any node's output",
@@ -123,7 +122,8 @@ int ScriptWriter::look_up(const std::string& name, const Scope& scope, const std
 
 Slots ScriptWriter::write_graph(const model::Graph& graph, Scope scope, const Slots& inputs) {
   if (scope.depth > limits::kNesting) {
-    fail<UnsupportedError>("subgraphs and functions are nested past the limit of {}", limits::kNesting);
+    fail<UnsupportedError>("subgraphs and functions are nested past the limit of {}",
+                           limits::kNesting);
   }
   for (size_t i = 0; i < inputs.size(); ++i) scope.slots[graph.inputs[i].name()] = inputs[i];
   return write_body(graph, scope);
@@ -144,7 +144,8 @@ Slots ScriptWriter::write_body(const model::Graph& graph, Scope& scope) {
   return map_to_vector(graph.outputs, [&](const model::Port& output) {
     const int slot = look_up(output.name(), scope, "the graph's outputs");
     if (slot != kNoSlot) return slot;
-    problems_.push_back({fmt::format("output {} is an input that was omitted", quote(output.name()))});
+    problems_.push_back(
+        {fmt::format("output {} is an input that was omitted", quote(output.name()))});
     return new_slot({});
   });
 }
@@ -184,12 +185,14 @@ Slots ScriptWriter::write_call(const model::Node& call, const model::Function& f
   arguments.insert(function.defaults.begin(), function.defaults.end());
   call_stack_.push_back(&function);
   Slots outputs = write_graph(
-      body, {.arguments = &arguments, .prefix = call.title() + "/", .depth = scope.depth + 1}, inputs);
+      body, {.arguments = &arguments, .prefix = call.title() + "/", .depth = scope.depth + 1},
+      inputs);
   call_stack_.pop_back();
   return outputs;
 }
 
-Slots ScriptWriter::write_operator(model::Node node, const ops::Operator* row, const Slots& inputs, const Scope& scope) {
+Slots ScriptWriter::write_operator(model::Node node, const ops::Operator* row, const Slots& inputs,
+                                   const Scope& scope) {
   const auto types = map_to_vector(inputs, [&](int slot) { return type_of(slot); });
   const auto [output_types, problems] = ops::check_node(node, row, types);
   const size_t outputs = node.outputs.size();
@@ -201,9 +204,11 @@ Slots ScriptWriter::write_operator(model::Node node, const ops::Operator* row, c
   script_.nodes.push_back(std::move(node));
   if (row->lower.is_control_flow()) return write_control_flow(*this, origin, inputs, scope);
 
-  const auto is_constant = [&](int slot) { return slot == kNoSlot || script_.slots[slot].is_constant; };
-  Operate operate{row, inputs, {}, output_types,
-                  !row->is_random && std::ranges::all_of(inputs, is_constant)};
+  const auto is_constant = [&](int slot) {
+    return slot == kNoSlot || script_.slots[slot].is_constant;
+  };
+  Operate operate{
+      row, inputs, {}, output_types, !row->is_random && std::ranges::all_of(inputs, is_constant)};
   for (const ops::MaybeType& type : output_types) {
     script_.slots[operate.outputs.emplace_back(new_slot(type))].is_constant = operate.is_constant;
   }
@@ -236,7 +241,8 @@ void ScriptWriter::throw_problems() const {
       message += fmt::format("\n  and {} more", problems_.size() - shown.size());
     }
   }
-  if (std::ranges::any_of(problems_, &ops::Problem::is_unsupported)) throw UnsupportedError(message);
+  if (std::ranges::any_of(problems_, &ops::Problem::is_unsupported))
+    throw UnsupportedError(message);
   throw ModelError(message);
 }
 

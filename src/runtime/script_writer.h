@@ -50,7 +50,8 @@ class ScriptWriter {
   void write_outputs(const Slots& slots);
   Slots write_body(const model::Graph& graph, Scope& scope);
   Slots write_node(const model::Node& node, const Scope& scope);
-  Slots write_operator(model::Node node, const ops::Operator* row, const Slots& inputs, const Scope& scope);
+  Slots write_operator(model::Node node, const ops::Operator* row, const Slots& inputs,
+                       const Scope& scope);
   Slots write_call(const model::Node& call, const model::Function& function, Slots inputs,
                    const Scope& scope);
   int look_up(const std::string& name, const Scope& scope, const std::string& user);

@@ -101,7 +101,8 @@ std::shared_ptr<Specialization> specialize(Engine& engine, const TraceRequest& r
 
 void refuse_cold_capture() {
   fail<InputError>(
-      "the stream is being captured, but the session has not yet run with these shapes, strides and "
+      "the stream is being captured, but the session has not yet run with these shapes, strides "
+      "and "
       "alignments; run it once with the same inputs and outputs before the capture");
 }
 
@@ -115,10 +116,11 @@ Selection select(Engine& engine, Route& route, int position, const Store& store,
     const std::scoped_lock lock(stage.tracing);
     selection = selector.find(*stage.list());
     if (!selection) {
-      const auto fresh = specialize(engine,
-                                    {engine.script, route.outputs(), route.liveness(), position, store,
-                                     selector.reader(), engine.uses_reference ? nullptr : &stage.history},
-                                    onlooker);
+      const auto fresh =
+          specialize(engine,
+                     {engine.script, route.outputs(), route.liveness(), position, store,
+                      selector.reader(), engine.uses_reference ? nullptr : &stage.history},
+                     onlooker);
       selection = selector.find({fresh});
       if (!selection) internal_error("a trace does not hold for its own inputs");
       stage.add(fresh);

@@ -18,7 +18,9 @@ Options checked(Options options) {
     fail<InputError>("precision is {}; use float16 or bfloat16", name_of(*options.precision));
   }
   if (!options.warn) {
-    options.warn = [](const std::string& message) { fmt::print(stderr, "onnxfuse: {}\n", message); };
+    options.warn = [](const std::string& message) {
+      fmt::print(stderr, "onnxfuse: {}\n", message);
+    };
   }
   return options;
 }
@@ -28,7 +30,8 @@ std::unique_ptr<backend::Backend> make_backend(const Options& options) {
     const std::optional<int> gpu = backend::cuda::first_usable_gpu(options.warn);
     return gpu ? backend::cuda::make_backend(*gpu, options) : backend::cpu::make_backend(options);
   }
-  const Device device = options.device == "reference" ? Device::cpu() : Device::parse(options.device);
+  const Device device =
+      options.device == "reference" ? Device::cpu() : Device::parse(options.device);
   return device.is_cpu() ? backend::cpu::make_backend(options)
                          : backend::cuda::make_backend(device.index, options);
 }
@@ -49,7 +52,8 @@ std::vector<Tensor> evaluate_constants(const ir::Program& program, int threads) 
   const std::vector alignments(externals.size(), backend::Binder::kAlignment);
   const backend::RunRequest request{.poll = [] {}};
   cpu->begin_run(request)->execute(
-      std::make_shared<backend::Binding>(*cpu, std::make_shared<backend::Executable>(plan), sizes, alignments),
+      std::make_shared<backend::Binding>(*cpu, std::make_shared<backend::Executable>(plan), sizes,
+                                         alignments),
       externals, nullptr);
   return outputs;
 }

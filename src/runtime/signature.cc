@@ -38,7 +38,8 @@ bool Signature::match(const Store& store, const ReadElements& read,
                       std::vector<const Tensor*>& tensors, ir::Sizes& sizes) const {
   for (const auto [key, kind] : presences) {
     const auto found = store.find(key);
-    if ((found == store.end() ? Presence::kMissing : found->second.value.index()) != kind) return false;
+    if ((found == store.end() ? Presence::kMissing : found->second.value.index()) != kind)
+      return false;
   }
   tensors.resize(operands.size());
   for (size_t i = 0; i < operands.size(); ++i) {

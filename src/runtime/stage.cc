@@ -71,7 +71,8 @@ std::shared_ptr<const Stage::List> Stage::list() const {
 void Stage::add(std::shared_ptr<Specialization> specialization) {
   List grown = *list();
   if (grown.size() == kMostSpecializations) {
-    grown.erase(std::ranges::min_element(grown, {}, [](const auto& each) { return each->last_used.load(); }));
+    grown.erase(std::ranges::min_element(grown, {},
+                                         [](const auto& each) { return each->last_used.load(); }));
   }
   grown.push_back(std::move(specialization));
   const std::scoped_lock lock(mutex_);

@@ -20,15 +20,17 @@ bool is_small(const Node& node) {
 std::optional<std::map<int, const Node*>> collect(const Node& root, bool is_in_stage) {
   // An input or a weight that steers by itself may be of any type and size.
   const Node& source = ir::as_transpose(root) || root.is<ir::Reshape>() ? root.operand(0) : root;
-  const bool is_direct = source.is<ir::Input, ir::Constant, ir::Literal>() ||
-                         (root.is<ir::View>() && root.operand(0).is<ir::Input>() && is_small(root.operand(0)));
+  const bool is_direct =
+      source.is<ir::Input, ir::Constant, ir::Literal>() ||
+      (root.is<ir::View>() && root.operand(0).is<ir::Input>() && is_small(root.operand(0)));
   std::map<int, const Node*> nodes;
   std::vector<const Node*> pending{&root};
   while (!pending.empty()) {
     const Node* node = pending.back();
     pending.pop_back();
     if (!nodes.emplace(node->id, node).second) continue;
-    const bool is_data = node->is<ir::Input>() && (!is_in_stage || (!is_direct && is_float(node->type)));
+    const bool is_data =
+        node->is<ir::Input>() && (!is_in_stage || (!is_direct && is_float(node->type)));
     if (is_data || node->is<ir::Loop, ir::LoopResult>() || nodes.size() > kMostNodes ||
         !(is_direct || is_small(*node))) {
       return std::nullopt;

@@ -4,9 +4,9 @@
 
 namespace onnxfuse::runtime {
 
-/// The elements of a steering value, if they follow from sizes, constants and a few integers that the
-/// stage was given. Nothing if they have to be computed from data.
-/// The inputs of a loop body, for which `is_in_stage` is false, count as data.
+/// The elements of a steering value, if they follow from sizes, constants and a few integers that
+/// the stage was given. Nothing if they have to be computed from data. The inputs of a loop body,
+/// for which `is_in_stage` is false, count as data.
 std::optional<ir::Elements> evaluate_steering(ir::Value value, bool is_in_stage, Intake& intake,
                                               int origin);
 

@@ -35,6 +35,8 @@ inline constexpr int64_t kDrawNumberKey = -1;
 
 /// For the values that the lowering of a statement carries into the next stage, in its `call`th use
 /// of the host.
-constexpr int64_t carry_key(int statement, int call) { return -2 - ((int64_t{statement} << 20) + call); }
+constexpr int64_t carry_key(int statement, int call) {
+  return -2 - ((int64_t{statement} << 20) + call);
+}
 
 }  // namespace onnxfuse::runtime

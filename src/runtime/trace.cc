@@ -51,7 +51,8 @@ class Tracer : public ops::Host {
     for (int i = 0; i < length(results); ++i) exporter.add(i, results[i]);
     if (carried) exporter.add(carried->first, ops::TracedSequence{.tail = carried->second});
     for (const auto& [slot, datum] : assigned_) {
-      if (!trace_.is_last && !script_.slots[slot].is_constant && is_kept(slot)) exporter.add(slot, datum);
+      if (!trace_.is_last && !script_.slots[slot].is_constant && is_kept(slot))
+        exporter.add(slot, datum);
     }
     trace_.program = root_.finish(exporter.outputs());
     trace_.operands = intake_.operands();
@@ -61,7 +62,9 @@ class Tracer : public ops::Host {
   // What lowerings ask for.
 
   ir::Builder& builder() override { return *builder_; }
-  ir::Dim length_of(ops::StoredSequence sequence) override { return intake_.length_of(sequence.key); }
+  ir::Dim length_of(ops::StoredSequence sequence) override {
+    return intake_.length_of(sequence.key);
+  }
   Values open(ops::StoredSequence sequence) override { return intake_.open(sequence.key); }
 
   ir::Elements read(Value value) override {
@@ -102,7 +105,8 @@ class Tracer : public ops::Host {
     if (const auto found = taken_.find(slot); found != taken_.end()) return found->second;
     const Slot& info = script_.slots[slot];
     if (info.is_constant && !info.weight) return lower_constant(slot);
-    std::optional<Datum> datum = info.is_constant ? std::nullopt : intake_.take(slot, !info.is_carried);
+    std::optional<Datum> datum =
+        info.is_constant ? std::nullopt : intake_.take(slot, !info.is_carried);
     if (!datum && !info.weight) internal_error("a value was lost between stages");
     return taken_[slot] = datum ? *datum : root_.constant(info.weight);
   }
@@ -118,13 +122,15 @@ class Tracer : public ops::Host {
   Value tensor_of(int slot) {
     const Datum datum = datum_of(slot);
     const auto* value = std::get_if<Value>(&datum);
-    if (value == nullptr) fail<InputError>("it was given an empty optional where it needs a tensor");
+    if (value == nullptr)
+      fail<InputError>("it was given an empty optional where it needs a tensor");
     return *value;
   }
 
   ir::Dim read_scalar(int slot, std::string_view what) {
     const Value value = tensor_of(slot);
-    if (value.size() != 1) fail<InputError>("its {} is {}, not one element", what, value.describe());
+    if (value.size() != 1)
+      fail<InputError>("its {} is {}, not one element", what, value.describe());
     return read(value)[0];
   }
 
@@ -195,7 +201,8 @@ class Tracer : public ops::Host {
       throw;
     } catch (const InputError& error) {
       std::vector<int> tensors = integers(0, length(inputs));
-      std::erase_if(tensors, [&](int i) { return i >= 8 || !std::holds_alternative<Value>(inputs[i]); });
+      std::erase_if(tensors,
+                    [&](int i) { return i >= 8 || !std::holds_alternative<Value>(inputs[i]); });
       fail<InputError>("{}; it has {}", error.what(),
                        join(tensors, " and ", [&](int i) { return call.describe(i); }));
     }
@@ -241,7 +248,8 @@ class Tracer : public ops::Host {
 
   [[noreturn]] void begin_trip(const Loop& loop, ir::Dim counter, int condition, const Data& states,
                                const Data& stacks) {
-    assigned_[loop.condition] = condition == kNoSlot ? root_.integer(DType::Bool, 1) : datum_of(condition);
+    assigned_[loop.condition] =
+        condition == kNoSlot ? root_.integer(DType::Bool, 1) : datum_of(condition);
     assigned_[loop.counter] = root_.integer(DType::Int64, counter);
     assign(loop.states, states);
     assign(loop.stacks, stacks);
@@ -250,8 +258,8 @@ class Tracer : public ops::Host {
   }
 
   int test(const Loop& loop) {
-    const bool is_within_limit =
-        loop.limit == kNoSlot || read_scalar(loop.counter, "counter") < read_scalar(loop.limit, "trip count");
+    const bool is_within_limit = loop.limit == kNoSlot || read_scalar(loop.counter, "counter") <
+                                                              read_scalar(loop.limit, "trip count");
     if (is_within_limit && read_scalar(loop.condition, "condition") != 0) return position_ + 1;
     assign(loop.outputs, data_of(concatenated(loop.states, loop.stacks)));
     if (loop.stacks.empty() || loop.keeps_sequences) return loop.end();

@@ -50,7 +50,9 @@ def _load(folder, kind, ports):
 
 
 def cases():
-    return [Case(model.parent) for name in SETS for model in sorted((DATA / name).glob("*/model.onnx"))]
+    return [
+        Case(model.parent) for name in SETS for model in sorted((DATA / name).glob("*/model.onnx"))
+    ]
 
 
 def assert_similar(actual, expected, rtol, atol):

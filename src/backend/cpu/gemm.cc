@@ -33,15 +33,17 @@ Gemm::Gemm(const Call& call, const Binder& binder, Problem problem, bool shares_
   const WeightPtr& weight = binder.weight(right.buffer);
   const auto is_static = std::mem_fn(&ir::Dim::is_static);
   if (weight && shares_right && right.offset.is_static() &&
-      std::ranges::all_of(right.shape, is_static) && std::ranges::all_of(right.strides, is_static)) {
+      std::ranges::all_of(right.shape, is_static) &&
+      std::ranges::all_of(right.strides, is_static)) {
     const int64_t offset = binder.sizes()(right.offset) * static_cast<int64_t>(size_of(right.type));
     packed_ = packed.get(weight, offset, panels_, pool);
   }
 
   // Smaller blocks where there would be too few for the threads.
   const int64_t strips = problem_.batches * problem_.right.groups * panels_.count();
-  const int64_t blocks = std::max(ceil_div(problem_.rows, kMostBlockRows),
-                                  std::min(ceil_div(2 * pool.threads(), strips), ceil_div(problem_.rows, 4 * kMicroRows)));
+  const int64_t blocks = std::max(
+      ceil_div(problem_.rows, kMostBlockRows),
+      std::min(ceil_div(2 * pool.threads(), strips), ceil_div(problem_.rows, 4 * kMicroRows)));
   block_rows_ = std::min(round_up(ceil_div(problem_.rows, blocks), kMicroRows), problem_.rows);
 
   const Kernel& kernel = *call.epilogue;
@@ -98,7 +100,8 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
 
   const int64_t tasks = problem_.batches * groups * blocks * panels_.count();
   pool_.run_ranges(tasks, cycles, [&](int64_t begin, int64_t end) {
-    std::byte* const out = thread_scratch(ScratchUse::Products, out_bytes + panel_bytes + pointers * 8);
+    std::byte* const out =
+        thread_scratch(ScratchUse::Products, out_bytes + panel_bytes + pointers * 8);
     std::byte* const own_panel = out + out_bytes;
     auto* const rows = reinterpret_cast<const std::byte**>(own_panel + panel_bytes);
     TileRunner epilogue(*epilogue_, frame);
@@ -109,8 +112,9 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
                         std::min(block_rows_, problem_.rows - first_row)};
       if (task == begin || panel == 0) find_rows(block, rows);
       if (!packed_) panels_.pack(find_right(block.batch), block.group, panel, own_panel);
-      multiply(rows, block.rows, packed_ ? packed_.get() + panels_.offset(block.group, panel) : own_panel,
-               panel, out);
+      multiply(rows, block.rows,
+               packed_ ? packed_.get() + panels_.offset(block.group, panel) : own_panel, panel,
+               out);
       epilogue.run_block(out, block.batch * problem_.rows + first_row, block.rows,
                          block.group * problem_.right.columns + panels_.first_column(panel),
                          panels_.columns(panel));
@@ -119,8 +123,8 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
 }
 
 std::string Gemm::schedule() const {
-  return fmt::format("{} x {} x {}{} in blocks of {} x {}, {}", problem_.rows, problem_.right.depth(),
-                     problem_.right.columns,
+  return fmt::format("{} x {} x {}{} in blocks of {} x {}, {}", problem_.rows,
+                     problem_.right.depth(), problem_.right.columns,
                      problem_.batches > 1 ? fmt::format(", {} times,", problem_.batches) : "",
                      block_rows_, width_, packed_ ? "weights packed once" : "packed on each run");
 }

@@ -43,8 +43,9 @@ class KernelLaunch : public Launch {
     const auto side = [](int64_t size, const Space::Axis& axis) {
       return fmt::format("{}{}", size, axis.is_reduced ? " reduced" : "");
     };
-    std::string text = fmt::format("{} tiles of {} x {}", kept_tiles_ * reduced_tiles_,
-                                   side(tiling.rows, tiling.row()), side(tiling.columns, tiling.column()));
+    std::string text =
+        fmt::format("{} tiles of {} x {}", kept_tiles_ * reduced_tiles_,
+                    side(tiling.rows, tiling.row()), side(tiling.columns, tiling.column()));
     if (program_.sweeps.size() > 1) text += fmt::format(", {} passes", program_.sweeps.size());
     if (parts_ > 1) text += fmt::format(", split in {}", parts_);
     return text;
@@ -53,14 +54,17 @@ class KernelLaunch : public Launch {
  private:
   void run_in_parts(const Frame& frame) const {
     const int64_t bytes = TileRunner::totals_bytes(program_);
-    const auto finished = [&](int64_t tile) { return frame.scratch.pointer + tile * (parts_ + 1) * bytes; };
+    const auto finished = [&](int64_t tile) {
+      return frame.scratch.pointer + tile * (parts_ + 1) * bytes;
+    };
     for (int pass = 0; pass < length(program_.sweeps); ++pass) {
       pool_.run(kept_tiles_ * parts_, [&](int64_t task) {
         const int64_t tile = task / parts_;
         const int64_t part = task % parts_;
         TileRunner(program_, frame)
-            .run_part(tile, pass, part * part_tiles_, std::min((part + 1) * part_tiles_, reduced_tiles_),
-                      finished(tile), finished(tile) + (part + 1) * bytes);
+            .run_part(tile, pass, part * part_tiles_,
+                      std::min((part + 1) * part_tiles_, reduced_tiles_), finished(tile),
+                      finished(tile) + (part + 1) * bytes);
       });
       TileRunner runner(program_, frame);
       for (int64_t tile = 0; tile < kept_tiles_; ++tile) {

@@ -8,6 +8,7 @@
 namespace onnxfuse::backend::cpu {
 
 LaunchPtr bind_kernel(const Kernel& kernel, const Binder& binder, ThreadPool& pool);
-LaunchPtr bind_matmul(const Call& call, const Binder& binder, ThreadPool& pool, PackedWeights& packed);
+LaunchPtr bind_matmul(const Call& call, const Binder& binder, ThreadPool& pool,
+                      PackedWeights& packed);
 
 }  // namespace onnxfuse::backend::cpu

@@ -24,8 +24,8 @@ class MatMulLaunch : public Launch {
 
   void run(const Frame& frame) const override {
     const auto matrix = [&](const Array& array, int64_t batch) {
-      return frame[array.place].pointer +
-             batch_offset(array.shape, array.strides, batch) * static_cast<int64_t>(size_of(array.type));
+      return frame[array.place].pointer + batch_offset(array.shape, array.strides, batch) *
+                                              static_cast<int64_t>(size_of(array.type));
     };
     const auto find_rows = [&](const Gemm::Block& block, const std::byte** rows) {
       const int64_t stride = left_.strides.end()[-2] * static_cast<int64_t>(size_of(left_.type));
@@ -45,8 +45,11 @@ class MatMulLaunch : public Launch {
     return {.batches = product_of(std::span(left).first(left.size() - 2)),
             .rows = left.end()[-2],
             .segments = 1,
-            .right = {call.inputs[1].type, {left.back()}, {strides.end()[-2]},
-                      sizes(call.inputs[1].shape.back()), strides.back()}};
+            .right = {call.inputs[1].type,
+                      {left.back()},
+                      {strides.end()[-2]},
+                      sizes(call.inputs[1].shape.back()),
+                      strides.back()}};
   }
 
   static bool shares_right(const Call& call) { return call.inputs[1].shape.size() == 2; }

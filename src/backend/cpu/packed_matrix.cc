@@ -12,7 +12,8 @@ namespace {
 
 // Whether the matrix holds each element of a dense tensor of `size` exactly once.
 bool covers(const MatrixLayout& layout, int64_t size) {
-  std::vector<std::pair<int64_t, int64_t>> axes{{layout.column_stride, layout.columns * layout.groups}};
+  std::vector<std::pair<int64_t, int64_t>> axes{
+      {layout.column_stride, layout.columns * layout.groups}};
   for (size_t i = 0; i < layout.depth_shape.size(); ++i) {
     axes.emplace_back(layout.depth_strides[i], layout.depth_shape[i]);
   }
@@ -39,7 +40,8 @@ Panels::Panels(MatrixLayout layout)
 
 int64_t Panels::stride(int64_t panel) const { return round_up(columns(panel), unit_); }
 
-// Visits the panel in pieces that are plain matrices, each with its offsets in the matrix and panel.
+// Visits the panel in pieces that are plain matrices, each with its offsets in the matrix and
+// panel.
 template <typename Visit>
 void Panels::for_each_run(int64_t group, int64_t panel, Visit visit) const {
   const auto width = static_cast<int64_t>(size_of(layout_.type));
@@ -82,7 +84,8 @@ void Panels::pack(const std::byte* matrix, int64_t group, int64_t panel, std::by
   });
 }
 
-void Panels::unpack(const std::byte* packed, int64_t group, int64_t panel, std::byte* matrix) const {
+void Panels::unpack(const std::byte* packed, int64_t group, int64_t panel,
+                    std::byte* matrix) const {
   const size_t width = size_of(layout_.type);
   const TransferRoutine scatter = find_scatter(width);
   for_each_run(group, panel, [&](Transfer run, int64_t to, int64_t from) {
@@ -103,13 +106,14 @@ std::shared_ptr<const std::byte> PackedWeights::get(const WeightPtr& weight, int
   const Tensor original = weight->tensor();
   const std::shared_ptr<std::byte> packed = allocate_host(panels.bytes());
   const int64_t count = panels.layout().groups * panels.count();
-  pool.run_ranges(count, static_cast<double>(panels.panel_bytes()), [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const auto [group, panel] = std::div(i, panels.count());
-      panels.pack(static_cast<std::byte*>(original.data()) + offset, group, panel,
-                  packed.get() + panels.offset(group, panel));
-    }
-  });
+  pool.run_ranges(count, static_cast<double>(panels.panel_bytes()),
+                  [&](int64_t begin, int64_t end) {
+                    for (int64_t i = begin; i < end; ++i) {
+                      const auto [group, panel] = std::div(i, panels.count());
+                      panels.pack(static_cast<std::byte*>(original.data()) + offset, group, panel,
+                                  packed.get() + panels.offset(group, panel));
+                    }
+                  });
   bytes_ += panels.bytes();
 
   if (offset == 0 && covers(panels.layout(), original.size())) {

@@ -32,13 +32,17 @@ class Panels {
   /// In one group.
   int64_t count() const { return count_; }
   int64_t first_column(int64_t panel) const { return panel * width_; }
-  int64_t columns(int64_t panel) const { return std::min(width_, layout_.columns - panel * width_); }
+  int64_t columns(int64_t panel) const {
+    return std::min(width_, layout_.columns - panel * width_);
+  }
   int64_t stride(int64_t panel) const;
 
   /// Of a full panel, and of all.
   int64_t panel_bytes() const { return width_ * depth_bytes_; }
   int64_t bytes() const { return layout_.groups * group_bytes_; }
-  int64_t offset(int64_t group, int64_t panel) const { return group * group_bytes_ + panel * panel_bytes(); }
+  int64_t offset(int64_t group, int64_t panel) const {
+    return group * group_bytes_ + panel * panel_bytes();
+  }
 
   void pack(const std::byte* matrix, int64_t group, int64_t panel, std::byte* packed) const;
   void unpack(const std::byte* packed, int64_t group, int64_t panel, std::byte* matrix) const;
@@ -59,8 +63,8 @@ class Panels {
 class PackedWeights {
  public:
   /// `offset` is in bytes.
-  std::shared_ptr<const std::byte> get(const WeightPtr& weight, int64_t offset, const Panels& panels,
-                                       ThreadPool& pool);
+  std::shared_ptr<const std::byte> get(const WeightPtr& weight, int64_t offset,
+                                       const Panels& panels, ThreadPool& pool);
 
   int64_t bytes() const;
 

@@ -31,7 +31,10 @@ struct Monoid {
     using Limits = std::numeric_limits<T>;
     constexpr T kLowest = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
     constexpr T kHighest = Limits::has_infinity ? Limits::infinity() : Limits::max();
-    return hn::Set(Tag<T>(), kOp == Op::Add ? 0 : kOp == Op::Mul ? 1 : kOp == Op::Max ? kLowest : kHighest);
+    return hn::Set(Tag<T>(), kOp == Op::Add   ? 0
+                             : kOp == Op::Mul ? 1
+                             : kOp == Op::Max ? kLowest
+                                              : kHighest);
   }
 
   static HWY_INLINE V read(const S* from) {
@@ -102,10 +105,12 @@ HWY_INLINE void reduce_band(const Strip& in, int64_t rows, int64_t column, T* ou
   for (int64_t row = 0; row < rows; ++row) {
     const auto* from = row_of<const typename M::Stored>(in, row) + column;
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < kVectors; ++i) totals[i] = M::merge(totals[i], M::read(from + i * M::kCount));
+    for (int64_t i = 0; i < kVectors; ++i)
+      totals[i] = M::merge(totals[i], M::read(from + i * M::kCount));
   }
 #pragma GCC unroll 4
-  for (int64_t i = 0; i < kVectors; ++i) hn::StoreU(totals[i], Tag<T>(), out + column + i * M::kCount);
+  for (int64_t i = 0; i < kVectors; ++i)
+    hn::StoreU(totals[i], Tag<T>(), out + column + i * M::kCount);
 }
 
 template <typename M, typename T = typename M::T>
@@ -124,7 +129,8 @@ void reduce_columns(const Reduction& tile) {
   constexpr int64_t kFew = kWays * M::kCount;
   const int64_t columns = tile.columns;
   auto* out = reinterpret_cast<T*>(tile.values);
-  const bool is_dense = tile.in.row_bytes == columns * static_cast<int64_t>(sizeof(typename M::Stored));
+  const bool is_dense =
+      tile.in.row_bytes == columns * static_cast<int64_t>(sizeof(typename M::Stored));
   if (!is_dense || columns >= kFew || tile.rows < 4 * M::kCount) {
     return reduce_bands<M>(tile.in, tile.rows, columns, out);
   }
@@ -181,7 +187,9 @@ template <typename M, bool kLast, int64_t kVectors, typename T = typename M::T>
 HWY_INLINE void search_band(const Reduction& tile, int64_t column) {
   const Tag<T> d;
   const hn::RebindToSigned<Tag<T>> di;
-  const auto at = [&](int64_t row) { return row_of<const typename M::Stored>(tile.in, row) + column; };
+  const auto at = [&](int64_t row) {
+    return row_of<const typename M::Stored>(tile.in, row) + column;
+  };
   std::array<typename M::V, kVectors> best;
   std::array<hn::Vec<decltype(di)>, kVectors> rows;
   const bool is_head = tile.first == 0;
@@ -194,7 +202,8 @@ HWY_INLINE void search_band(const Reduction& tile, int64_t column) {
 #pragma GCC unroll 4
     for (int64_t i = 0; i < kVectors; ++i) {
       const auto v = M::read(at(row) + i * M::kCount);
-      const auto moves = kLast ? hn::Or(M::improves(best[i], v), v == best[i]) : M::improves(best[i], v);
+      const auto moves =
+          kLast ? hn::Or(M::improves(best[i], v), v == best[i]) : M::improves(best[i], v);
       best[i] = hn::IfThenElse(moves, v, best[i]);
       rows[i] = hn::IfThenElse(hn::RebindMask(di, moves), hn::Set(di, row), rows[i]);
     }
@@ -217,7 +226,8 @@ void search_columns(const Reduction& tile) {
     search_band<M, kLast, kWays>(tile, column);
   }
   for (; column < tile.columns; column += M::kCount) {
-    search_band<M, kLast, 1>(tile, std::max<int64_t>(std::min(column, tile.columns - M::kCount), 0));
+    search_band<M, kLast, 1>(tile,
+                             std::max<int64_t>(std::min(column, tile.columns - M::kCount), 0));
   }
 }
 
@@ -258,8 +268,8 @@ ReduceRoutine find_for(ir::Reducer reducer, bool along_rows, bool squares) {
 ReduceRoutine find_reducer(ir::Reducer reducer, DType type, bool along_rows, bool squares) {
   if (type == DType::Float16) return find_for<Float16>(reducer, along_rows, squares);
   if (type == DType::BFloat16) return find_for<BFloat16>(reducer, along_rows, squares);
-  return with_compute_type(type,
-                           [&]<typename T>(T) { return find_for<T>(reducer, along_rows, squares); });
+  return with_compute_type(
+      type, [&]<typename T>(T) { return find_for<T>(reducer, along_rows, squares); });
 }
 
 }  // namespace onnxfuse::backend::cpu::HWY_NAMESPACE

@@ -76,7 +76,8 @@ HWY_INLINE Floats power_of_two(Floats rounded, int bias) {
 
 /// e^x for x <= 0, or NaN.
 HWY_INLINE Floats exp_of_negative(Floats x) {
-  // Lanes that underflow are computed as e^0 and scaled by 0: denormals are slow on some processors.
+  // Lanes that underflow are computed as e^0 and scaled by 0: denormals are slow on some
+  // processors.
   const auto vanishes = x < floats(-104);
   const auto [rounded, excess] = split_exponential(hn::IfThenZeroElse(vanishes, x));
   const Floats scale = power_of_two(rounded, 32);

@@ -63,10 +63,12 @@ HWY_INLINE hn::Vec<D> load(D d, const T* from) {
     const hn::Rebind<hwy::float16_t, D> half;
     return hn::PromoteTo(d, hn::LoadU(half, reinterpret_cast<const hwy::float16_t*>(from)));
   } else {
-    const auto stored = hn::LoadU(hn::Rebind<uint16_t, D>(), reinterpret_cast<const uint16_t*>(from));
+    const auto stored =
+        hn::LoadU(hn::Rebind<uint16_t, D>(), reinterpret_cast<const uint16_t*>(from));
     const auto bits = hn::ShiftLeft<16>(hn::PromoteTo(hn::Rebind<uint32_t, D>(), stored));
     if constexpr (std::is_same_v<T, BFloat16>) return hn::BitCast(d, bits);
-    const auto size = hn::BitCast(d, hn::ShiftRight<4>(hn::ShiftLeft<1>(bits))) * hn::Set(d, 0x1p112F);
+    const auto size =
+        hn::BitCast(d, hn::ShiftRight<4>(hn::ShiftLeft<1>(bits))) * hn::Set(d, 0x1p112F);
     const auto special = hn::IfThenElseZero(size >= hn::Set(d, 65536), hn::Inf(d));
     return hn::CopySignToAbs(hn::Or(size, special), hn::BitCast(d, bits));
   }
@@ -85,7 +87,8 @@ HWY_INLINE auto half_bits(V v) {
     // Adding a power of two 13 places higher leaves just the digits that a float16 keeps.
     const V size = hn::Min(hn::Abs(v), splat(v, 65536));
     const V power = hn::And(hn::Max(size, splat(v, 0x1p-14F)), hn::Inf(hn::DFromV<V>()));
-    const auto digits = hn::And(bits_as<uint32_t>(size + power * splat(v, 8192)), splat(bits, 0xFFF));
+    const auto digits =
+        hn::And(bits_as<uint32_t>(size + power * splat(v, 8192)), splat(bits, 0xFFF));
     const auto exponent = hn::ShiftRight<13>(bits_as<uint32_t>(power)) - splat(bits, 113 << 10);
     const auto sign = hn::And(hn::ShiftRight<16>(bits), splat(bits, 0x8000));
     return hn::IfThenElse(is_nan, splat(bits, 0x7E00), hn::Or(sign, exponent + digits));
@@ -114,10 +117,12 @@ HWY_INLINE T* row_of(const Strip& strip, int64_t row) {
 template <typename T>
 HWY_INLINE void copy_few(const T* from, int64_t count, T* to) {
   using Bits = hwy::UnsignedFromSize<sizeof(T)>;
-  hn::SafeCopyN(count, Tag<Bits>(), reinterpret_cast<const Bits*>(from), reinterpret_cast<Bits*>(to));
+  hn::SafeCopyN(count, Tag<Bits>(), reinterpret_cast<const Bits*>(from),
+                reinterpret_cast<Bits*>(to));
 }
 
-/// One row of an operand, as whole vectors. A splat is spread over one vector, read again and again.
+/// One row of an operand, as whole vectors. A splat is spread over one vector, read again and
+/// again.
 template <typename T, int64_t kCount>
 class RowReader {
  public:

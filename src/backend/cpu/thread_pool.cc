@@ -57,8 +57,10 @@ ThreadPool::~ThreadPool() {
 }
 
 int64_t ThreadPool::useful_parts(int64_t count, double item_cost) const {
-  const double affordable = std::min(static_cast<double>(count) * item_cost / kLeastTaskCycles, 1e9);
-  const int64_t parts = std::min({static_cast<int64_t>(affordable), count, threads_ * kTasksPerThread});
+  const double affordable =
+      std::min(static_cast<double>(count) * item_cost / kLeastTaskCycles, 1e9);
+  const int64_t parts =
+      std::min({static_cast<int64_t>(affordable), count, threads_ * kTasksPerThread});
   if (threads_ == 1 || parts <= 1) return 1;
   return parts < threads_ || parts == count ? parts : parts / threads_ * threads_;
 }

@@ -23,7 +23,8 @@ class ThreadPool {
   /// finds the workers busy with another's tasks does its own alone.
   template <typename Task>
   void run(int64_t count, const Task& task) {
-    dispatch(count, &task, [](const void* erased, int64_t i) { (*static_cast<const Task*>(erased))(i); });
+    dispatch(count, &task,
+             [](const void* erased, int64_t i) { (*static_cast<const Task*>(erased))(i); });
   }
 
   /// Calls `task(begin, end)` on ranges that cover `count` items, each of about `item_cost` cycles.

@@ -94,7 +94,8 @@ class Translator {
       return;
     }
     const bool is_index = access.buffer == Access::kNoBuffer;
-    const Place place = is_index ? Place{access.buffer, binder_.sizes()(access.offset)} : binder_.place(access);
+    const Place place =
+        is_index ? Place{access.buffer, binder_.sizes()(access.offset)} : binder_.place(access);
     add_walk(place, [&](const Space::Axis& axis) {
       return axis.strides[index] * (is_index ? 1 : bytes_of(access.type));
     });
@@ -131,7 +132,8 @@ class Translator {
 
   Span span_of_walk(int index) const {
     const Walk& walk = program_.walks[index];
-    return {walk.row_stride != 0 && tiling_.rows > 1, walk.column_stride != 0 && tiling_.columns > 1};
+    return {walk.row_stride != 0 && tiling_.rows > 1,
+            walk.column_stride != 0 && tiling_.columns > 1};
   }
 
   // Whether routines can work on the memory as it lies.
@@ -145,7 +147,8 @@ class Translator {
 
   int locate(int walk, DType type, int offset = kNone) {
     const Span span = span_of_walk(walk);
-    const int out = add_slot({Home::Memory, type, span, 0, span.rows ? program_.walks[walk].row_stride : 0});
+    const int out =
+        add_slot({Home::Memory, type, span, 0, span.rows ? program_.walks[walk].row_stride : 0});
     return emit({OpKind::Locate, out, {offset, kNone, kNone}, walk});
   }
 
@@ -179,26 +182,35 @@ class Translator {
     bool is_flat = is_dense(out);
     for (int& operand : in) {
       if (operand == kNone || slot(operand).span == Span{}) continue;
-      if (has_short_rows_ && span == kFull && slot(operand).span != kFull) operand = spread(operand, span);
+      if (has_short_rows_ && span == kFull && slot(operand).span != kFull)
+        operand = spread(operand, span);
       is_flat &= slot(operand).span == span && is_dense(operand);
     }
-    return emit({.kind = OpKind::Compute, .out = out, .in = in, .is_flat = is_flat,
-                 .is_store = slot(out).home == Home::Memory, .routine = routine});
+    return emit({.kind = OpKind::Compute,
+                 .out = out,
+                 .in = in,
+                 .is_flat = is_flat,
+                 .is_store = slot(out).home == Home::Memory,
+                 .routine = routine});
   }
 
   int convert(int value, DType from, DType to) {
-    return compute(find_conversion(from, to), {value, kNone, kNone}, add_register(to, slot(value).span));
+    return compute(find_conversion(from, to), {value, kNone, kNone},
+                   add_register(to, slot(value).span));
   }
 
   // The result of a map goes straight to where it is stored, if it can.
   int result_slot(int instruction, Span span) {
     const DType type = kernel_.code[instruction].type;
     const int store = destinations_[instruction];
-    if (store == kNone || passes_.sweeps[store] != passes_.sweeps[instruction]) return add_register(type, span);
+    if (store == kNone || passes_.sweeps[store] != passes_.sweeps[instruction])
+      return add_register(type, span);
     const int walk = kernel_.code[store].access;
     const bool is_own_pass = section_ == program_.kept.data() && program_.sweeps.empty();
-    if (!(is_own_pass || (passes_.sweeps[store] && section_ == &program_.sweeps[passes_.round[store]])) ||
-        kernel_.access_of(store).type != type || !is_direct(walk, type) || span_of_walk(walk) != span) {
+    if (!(is_own_pass ||
+          (passes_.sweeps[store] && section_ == &program_.sweeps[passes_.round[store]])) ||
+        kernel_.access_of(store).type != type || !is_direct(walk, type) ||
+        span_of_walk(walk) != span) {
       return add_register(type, span);
     }
     return values_[store] = locate(walk, type);
@@ -209,7 +221,8 @@ class Translator {
     if (slots[index] != kNone) return slots[index];
     Section* const current = section_;
     // What does not sweep is computed once, between the sweeps.
-    if (!program_.sweeps.empty() && !passes_.sweeps[index] && kernel_.code[index].kind != Kind::Reduce) {
+    if (!program_.sweeps.empty() && !passes_.sweeps[index] &&
+        kernel_.code[index].kind != Kind::Reduce) {
       section_ = &program_.kept[passes_.round[index]];
     }
     const int result = translate();
@@ -239,8 +252,11 @@ class Translator {
         }
         return locate(load.access, type, in[0]);
       }
-      return emit({.kind = OpKind::Gather, .out = add_register(type, span_of_walk(load.access) | span_of(in)),
-                   .in = in, .walk = load.access, .transfer = find_gather(size_of(type))});
+      return emit({.kind = OpKind::Gather,
+                   .out = add_register(type, span_of_walk(load.access) | span_of(in)),
+                   .in = in,
+                   .walk = load.access,
+                   .transfer = find_gather(size_of(type))});
     });
   }
 
@@ -254,7 +270,8 @@ class Translator {
         return add_slot({Home::Constant, type, {}, bits}, true);
       }
       case Kind::Index:
-        return emit({.kind = OpKind::Index, .out = add_register(type, span_of_walk(instruction.access)),
+        return emit({.kind = OpKind::Index,
+                     .out = add_register(type, span_of_walk(instruction.access)),
                      .walk = instruction.access});
       case Kind::Load:
         return translate_load(index);
@@ -297,38 +314,50 @@ class Translator {
     }
     if (from != type) value = convert(value, from, type);
     if (slot(value).span != span || !is_dense(value)) value = spread(value, span);
-    emit({.kind = OpKind::Scatter, .in = {value, kNone, kNone}, .walk = walk, .is_store = true,
+    emit({.kind = OpKind::Scatter,
+          .in = {value, kNone, kNone},
+          .walk = walk,
+          .is_store = true,
           .transfer = find_scatter(size_of(type))});
     return value;
   }
 
   int translate_map(int index) {
     const Instruction& map = kernel_.code[index];
-    const std::array in{value_of(map.operands[0]), value_of(map.operands[1]), value_of(map.operands[2])};
+    const std::array in{value_of(map.operands[0]), value_of(map.operands[1]),
+                        value_of(map.operands[2])};
     if (map.op == ir::Op::Bitcast) return in[0];
     if (map.op == ir::Op::CheckIndex) {
-      return emit({.kind = OpKind::Check, .out = add_register(map.type, span_of(in)), .in = in,
+      return emit({.kind = OpKind::Check,
+                   .out = add_register(map.type, span_of(in)),
+                   .in = in,
                    .origin = map.origin});
     }
     const DType from = kernel_.code[map.operands[traits(map.op).operands - 1]].type;
-    const Routine routine = map.op == ir::Op::Cast ? find_conversion(from, map.type) : find_map(map.op, from);
+    const Routine routine =
+        map.op == ir::Op::Cast ? find_conversion(from, map.type) : find_map(map.op, from);
     return compute(routine, in, result_slot(index, span_of(in)));
   }
 
-  int reduce(int value, ir::Reducer reducer, DType type, bool squares, Span out, bool is_flat = false) {
+  int reduce(int value, ir::Reducer reducer, DType type, bool squares, Span out,
+             bool is_flat = false) {
     const Slot in = slot(value);
     const bool along_rows = in.span.columns ? !out.columns && in.span != out : in.span != out;
     const int result = add_register(is_arg(reducer) ? DType::Int64 : compute_type(type), out);
-    return emit({.kind = OpKind::Reduce, .out = result, .in = {value, kNone, kNone},
+    return emit({.kind = OpKind::Reduce,
+                 .out = result,
+                 .in = {value, kNone, kNone},
                  .walk = is_arg(reducer) ? position_walk() : kNone,
-                 .is_flat = is_flat || in.span == out, .along_rows = along_rows,
+                 .is_flat = is_flat || in.span == out,
+                 .along_rows = along_rows,
                  .reduce = find_reduction(reducer, type, along_rows, squares)});
   }
 
   int translate_reduce(int index) {
     const Instruction& instruction = kernel_.code[index];
     const auto [source, squares] = source_of(kernel_, index);
-    const bool takes_halves = kernel_.code[source].kind == Kind::Load && is_half(stored_type(source));
+    const bool takes_halves =
+        kernel_.code[source].kind == Kind::Load && is_half(stored_type(source));
     const DType type = takes_halves ? stored_type(source) : kernel_.code[source].type;
     int value = takes_halves ? raw_value_of(source) : value_of(source);
 
@@ -353,14 +382,18 @@ class Translator {
     } else if (span != out || squares || takes_halves || is_arg(reducer)) {
       value = reduce(value, reducer, type, squares, out, reduced == kFull);
     }
-    return program_.sweeps.empty() ? value : accumulate(value, instruction, compute_type(type), out);
+    return program_.sweeps.empty() ? value
+                                   : accumulate(value, instruction, compute_type(type), out);
   }
 
   int accumulate(int partial, const Instruction& instruction, DType type, Span span) {
     const bool has_positions = is_arg(instruction.reducer);
     const int result = add_register(instruction.type, span);
-    emit({.kind = OpKind::Accumulate, .in = {partial, kNone, kNone}, .total = length(program_.totals)});
-    program_.totals.push_back({result, instruction.reducer, type, binder_.sizes()(instruction.value),
+    emit({.kind = OpKind::Accumulate,
+          .in = {partial, kNone, kNone},
+          .total = length(program_.totals)});
+    program_.totals.push_back({result, instruction.reducer, type,
+                               binder_.sizes()(instruction.value),
                                find_map(combiner(instruction.reducer), type),
                                program_.capacity(span) * (has_positions ? 16 : bytes_of(type))});
     return result;

@@ -39,14 +39,14 @@ struct TileOp {
   static constexpr int kNone = -1;
 
   enum class Kind : uint8_t {
-    Locate,      // Points `out` at this tile of `walk`, moved by the scalar `in[0]` if there is one.
-    Compute,     // Runs `routine`.
-    Gather,      // From `walk`, with offsets `in[0]` and conditions `in[1]`.
-    Spread,      // Makes `in[0]` dense over the span of `out`.
-    Scatter,     // `in[0]`, to `walk`.
-    Index,       // The offsets of `walk` themselves.
-    Check,       // Of indices `in[0]` against the extent `in[1]`, where `in[2]` holds.
-    Reduce,      // Within the tile, with positions from `walk`.
+    Locate,   // Points `out` at this tile of `walk`, moved by the scalar `in[0]` if there is one.
+    Compute,  // Runs `routine`.
+    Gather,   // From `walk`, with offsets `in[0]` and conditions `in[1]`.
+    Spread,   // Makes `in[0]` dense over the span of `out`.
+    Scatter,  // `in[0]`, to `walk`.
+    Index,    // The offsets of `walk` themselves.
+    Check,    // Of indices `in[0]` against the extent `in[1]`, where `in[2]` holds.
+    Reduce,   // Within the tile, with positions from `walk`.
     Accumulate,  // Adds `in[0]` to the running totals of reduction `total`.
   };
 

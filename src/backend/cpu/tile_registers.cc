@@ -38,7 +38,8 @@ void allocate_registers(TileProgram& program) {
   const auto allocate = [&](int slot, bool may_share) {
     std::vector<int64_t>& offsets = vacant[bytes[slot]];
     if (!may_share || offsets.empty()) {
-      offsets.push_back(std::exchange(program.register_bytes, program.register_bytes + bytes[slot]));
+      offsets.push_back(
+          std::exchange(program.register_bytes, program.register_bytes + bytes[slot]));
     }
     program.slots[slot].offset = offsets.back();
     offsets.pop_back();

@@ -255,17 +255,20 @@ void TileRunner::execute(const TileOp& op) {
     case Kind::Compute:
       return compute(op);
     case Kind::Gather: {
-      Transfer transfer = transfer_of(op.out, address_of(op.walk), walk->row_stride, walk->column_stride);
+      Transfer transfer =
+          transfer_of(op.out, address_of(op.walk), walk->row_stride, walk->column_stride);
       transfer.offsets = strip_of(op.in[0], program_.slots[op.out].span);
       transfer.conditions = strip_of(op.in[1], program_.slots[op.out].span);
       return op.transfer(transfer);
     }
     case Kind::Spread: {
       const Strip in = strip_of(op.in[0], kFull);
-      return op.transfer(transfer_of(op.out, in.data, in.row_bytes, in.is_splat ? 0 : program_.slots[op.out].width));
+      return op.transfer(transfer_of(op.out, in.data, in.row_bytes,
+                                     in.is_splat ? 0 : program_.slots[op.out].width));
     }
     case Kind::Scatter:
-      return op.transfer(transfer_of(op.in[0], address_of(op.walk), walk->row_stride, walk->column_stride));
+      return op.transfer(
+          transfer_of(op.in[0], address_of(op.walk), walk->row_stride, walk->column_stride));
     case Kind::Index:
       return write_indices(op);
     case Kind::Check:
@@ -292,7 +295,8 @@ void TileRunner::write_indices(const TileOp& op) const {
   auto* out = reinterpret_cast<int64_t*>(shape.dense);
   int64_t first = walk.place.offset + offset_of(walk);
   for (int64_t row = 0; row < shape.rows; ++row, first += shape.row_bytes) {
-    for (int64_t column = 0; column < shape.columns; ++column) *out++ = first + column * shape.column_bytes;
+    for (int64_t column = 0; column < shape.columns; ++column)
+      *out++ = first + column * shape.column_bytes;
   }
 }
 
@@ -307,7 +311,8 @@ void TileRunner::check_indices(const TileOp& op) const {
     for (int64_t column = 0; column < columns; ++column) {
       const int64_t index = element<int64_t>(indices, row, column);
       const bool is_valid = index >= -extent && index < extent;
-      if (!is_valid && (conditions.data == nullptr || element<int32_t>(conditions, row, column) != 0)) {
+      if (!is_valid &&
+          (conditions.data == nullptr || element<int32_t>(conditions, row, column) != 0)) {
         throw ir::IndexFault{op.origin, index, extent};
       }
       *out++ = !is_valid ? 0 : index < 0 ? index + extent : index;
@@ -353,8 +358,9 @@ void TileRunner::accumulate(int index, Strip partial) {
   const int carries = std::countr_one(count++);
   if (carries == 0) {
     const auto [rows, columns] = extent_of(program_.slots[total.slot].span);
-    std::memcpy(levels[0], partial.data,
-                is_arg(total.reducer) ? total.bytes : rows * columns * program_.slots[total.slot].width);
+    std::memcpy(
+        levels[0], partial.data,
+        is_arg(total.reducer) ? total.bytes : rows * columns * program_.slots[total.slot].width);
   }
   for (int level = 0; level < carries; ++level) {
     std::byte* out = level + 1 == carries ? levels[carries] : spares[level % 2];

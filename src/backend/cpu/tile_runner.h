@@ -13,7 +13,8 @@ class TileRunner {
   void run_tiles(int64_t begin, int64_t end);
 
   /// An epilogue, on a block whose products are at `accumulator`.
-  void run_block(std::byte* accumulator, int64_t row, int64_t rows, int64_t column, int64_t columns);
+  void run_block(std::byte* accumulator, int64_t row, int64_t rows, int64_t column,
+                 int64_t columns);
 
   // A reduction shared among threads goes pass by pass. `totals` hold the results of all the
   // program's totals, one after another, in `totals_bytes`.

@@ -13,8 +13,8 @@ constexpr int64_t kRegisterBytes = 4096;
 // The tile of a reduction straight from memory, which needs no register.
 constexpr int64_t kBareElements = 32768;
 
-// Rows up to this long are one tile, spilling to L2 if need be, so that no pass recomputes another's
-// work.
+// Rows up to this long are one tile, spilling to L2 if need be, so that no pass recomputes
+// another's work.
 constexpr int64_t kLongestResidentRow = 65536;
 
 constexpr int64_t kTransposedSide = 64;
@@ -107,8 +107,9 @@ class Chooser {
     });
     const auto useful = std::ranges::find_if(
         axes, [&](int axis) { return extent(axis) * extent(column) >= kUseful; });
-    return useful != axes.end() ? *useful
-                                : *std::ranges::max_element(axes, {}, [&](int a) { return extent(a); });
+    return useful != axes.end()
+               ? *useful
+               : *std::ranges::max_element(axes, {}, [&](int a) { return extent(a); });
   }
 
   bool is_bare(int column) const {
@@ -123,20 +124,23 @@ class Chooser {
   int64_t register_elements() const {
     size_t widest = 4;
     for (int i = 0; i < length(kernel_.code); ++i) {
-      if (passes_.sweeps[i] || passes_.count() == 0) widest = std::max(widest, size_of(kernel_.code[i].type));
+      if (passes_.sweeps[i] || passes_.count() == 0)
+        widest = std::max(widest, size_of(kernel_.code[i].type));
     }
     return kRegisterBytes / static_cast<int64_t>(widest);
   }
 
   std::pair<int64_t, int64_t> tile_size(int row, int column, bool is_transposed) const {
     const bool bare = is_bare(column) && extent(column) >= kWidthUnit / 4;
-    const int64_t budget = bare ? kBareElements : register_elements() * (passes_.count() > 0 ? 2 : 1);
+    const int64_t budget =
+        bare ? kBareElements : register_elements() * (passes_.count() > 0 ? 2 : 1);
     const bool sums_columns = space_.axes[row].is_reduced && !space_.axes[column].is_reduced;
     int64_t widest = budget;
     if (is_transposed) {
       widest = std::max(kTransposedSide, budget / std::max<int64_t>(extent(row), 1));
     } else if (space_.axes[column].is_reduced) {
-      if (passes_.count() > 1 && extent(column) <= kLongestResidentRow) widest = kLongestResidentRow;
+      if (passes_.count() > 1 && extent(column) <= kLongestResidentRow)
+        widest = kLongestResidentRow;
     } else if (sums_columns && extent(row) * kWidthUnit <= budget && extent(row) <= 32) {
       widest = std::min(budget / std::max<int64_t>(extent(row), 1), register_elements());
     } else if (sums_columns) {
@@ -145,13 +149,18 @@ class Chooser {
       widest = register_elements();
     }
     // Even pieces, in whole vectors.
-    const int64_t pieces = ceil_div(std::max<int64_t>(extent(column), 1), std::max(widest / kWidthUnit, int64_t{1}) * kWidthUnit);
-    const int64_t columns = std::clamp<int64_t>(extent(column), 1, round_up(ceil_div(std::max<int64_t>(extent(column), 1), pieces), kWidthUnit));
+    const int64_t pieces = ceil_div(std::max<int64_t>(extent(column), 1),
+                                    std::max(widest / kWidthUnit, int64_t{1}) * kWidthUnit);
+    const int64_t columns = std::clamp<int64_t>(
+        extent(column), 1,
+        round_up(ceil_div(std::max<int64_t>(extent(column), 1), pieces), kWidthUnit));
 
     int64_t rows = std::max<int64_t>(budget / columns, is_transposed ? kTransposedSide / 2 : 1);
     // What a reduction leaves of a tile is a register.
     if (bare && !space_.axes[row].is_reduced) {
-      rows = std::min(rows, std::max<int64_t>(register_elements() / (space_.axes[column].is_reduced ? 1 : columns), 1));
+      rows = std::min(rows,
+                      std::max<int64_t>(
+                          register_elements() / (space_.axes[column].is_reduced ? 1 : columns), 1));
     }
     if (rows > 16) rows = rows / 16 * 16;
     return {extent(row) <= rows + rows / 2 ? std::max<int64_t>(extent(row), 1) : rows, columns};
@@ -169,8 +178,9 @@ class Chooser {
 ReductionSource source_of(const Kernel& kernel, int reduction) {
   const int operand = kernel.code[reduction].operands[0];
   const Instruction& source = kernel.code[operand];
-  const bool squares = kernel.code[reduction].reducer == ir::Reducer::Sum && is_float(source.type) &&
-                       source.is(ir::Op::Mul) && source.operands[0] == source.operands[1];
+  const bool squares = kernel.code[reduction].reducer == ir::Reducer::Sum &&
+                       is_float(source.type) && source.is(ir::Op::Mul) &&
+                       source.operands[0] == source.operands[1];
   return {squares ? source.operands[0] : operand, squares};
 }
 
@@ -184,9 +194,12 @@ Tiling Tiling::choose(const Kernel& kernel, Space space) {
   order.push_back(tiling.column_axis);
   for (const int axis : order) {
     const auto& [extent, is_reduced, strides] = tiling.space.axes[axis];
-    const int64_t step = axis == tiling.row_axis ? tiling.rows : axis == tiling.column_axis ? tiling.columns : 1;
+    const int64_t step = axis == tiling.row_axis      ? tiling.rows
+                         : axis == tiling.column_axis ? tiling.columns
+                                                      : 1;
     if (ceil_div(extent, step) == 1) continue;
-    (is_reduced ? tiling.reduced_loops : tiling.kept_loops).push_back({axis, step, ceil_div(extent, step)});
+    (is_reduced ? tiling.reduced_loops : tiling.kept_loops)
+        .push_back({axis, step, ceil_div(extent, step)});
   }
   return tiling;
 }

@@ -68,12 +68,14 @@ HWY_INLINE void copy_row(const T* from, int64_t count, T* to) {
 // May run past the end, into the next row or the register's slack.
 template <typename T>
 HWY_INLINE void fill_row(T value, int64_t count, T* to) {
-  for (int64_t i = 0; i < count; i += kLanes<T>) hn::StoreU(hn::Set(Tag<T>(), value), Tag<T>(), to + i);
+  for (int64_t i = 0; i < count; i += kLanes<T>)
+    hn::StoreU(hn::Set(Tag<T>(), value), Tag<T>(), to + i);
 }
 
 template <typename T>
 void gather(const Transfer& transfer) {
-  const auto [rows, columns, dense, memory, row_bytes, column_bytes, offsets, conditions] = transfer;
+  const auto [rows, columns, dense, memory, row_bytes, column_bytes, offsets, conditions] =
+      transfer;
   const int64_t step = column_bytes / static_cast<int64_t>(sizeof(T));
   auto* to = reinterpret_cast<T*>(dense);
   if (is_transposed<T>(transfer)) {

@@ -25,15 +25,20 @@ class Generator {
 
  private:
   std::string signature() const {
-    const std::string cluster = schedule_.cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", schedule_.cluster) : "";
-    const auto declare = [&](int position) { return declaration(recipe_.parameters[position], position); };
-    return fmt::format("extern \"C\" __global__ void {}__launch_bounds__({}) {}(\n    {})", cluster,
-                       schedule_.threads(), kernel_.has_reduction() ? "reduction" : "pointwise",
+    const std::string cluster =
+        schedule_.cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", schedule_.cluster) : "";
+    const auto declare = [&](int position) {
+      return declaration(recipe_.parameters[position], position);
+    };
+    return fmt::format("extern \"C\" __global__ void {}__launch_bounds__({}{}) {}(\n    {})",
+                       cluster, schedule_.threads(),
+                       schedule_.occupancy > 0 ? fmt::format(", {}", schedule_.occupancy) : "",
+                       kernel_.has_reduction() ? "reduction" : "pointwise",
                        join(integers(0, length(recipe_.parameters)), ", ", declare));
   }
 
   void write_body() {
-    if (schedule_.cluster > 1) out_.line("join_cluster();");
+    if (schedule_.cluster > 1) open_boards();
     write_position();
     out_.line("await_predecessor();");
     patches_.write_kept_values(0);
@@ -50,35 +55,61 @@ class Generator {
       }
       patches_.write_kept_values(pass + 1);
       std::string storer = schedule_.cluster > 1 ? "lane == 0 && part == 0" : "lane == 0";
-      if (recipe_.pass.is_parameter) storer += fmt::format(" && {} == {}", text_of(recipe_.pass), pass);
+      if (recipe_.pass.is_parameter)
+        storer += fmt::format(" && {} == {}", text_of(recipe_.pass), pass);
       patches_.write_kept_stores(pass + 1, storer);
-      if (recipe_.pass.is_parameter) out_.line("if ({} == {}) return;", text_of(recipe_.pass), pass);
+      if (recipe_.pass.is_parameter)
+        out_.line("if ({} == {}) return;", text_of(recipe_.pass), pass);
     }
   }
 
   std::vector<int> reductions_of(int pass) const {
     std::vector<int> roots = patches_.passes().roots[pass];
-    std::erase_if(roots, [&](int root) { return kernel_.code[root].kind != Instruction::Kind::Reduce; });
+    std::erase_if(roots,
+                  [&](int root) { return kernel_.code[root].kind != Instruction::Kind::Reduce; });
     return roots;
+  }
+
+  void open_boards() {
+    for (int pass = 0; pass < patches_.passes().count(); ++pass) {
+      for (const int total : reductions_of(pass)) {
+        out_.line("__shared__ ClusterBoard<{}, {}, {}> board{};", schedule_.cluster,
+                  schedule_.threads(), patches_.partial_type_of(total), total);
+        out_.line("board{}.open();", total);
+      }
+    }
+    out_.line("join_cluster();");
+  }
+
+  // Where the patch at `index` begins. With overlap, the last of each stretch is moved back to fit.
+  static std::string start_of(const Side& side, const std::string& index) {
+    if (side.overlapped == 0) return index;
+    return fmt::format("({0} / {1} * {2} + Min<Index>({0} % {1}, {3}))", index,
+                       round_up(side.overlapped, side.width), side.overlapped,
+                       side.overlapped - side.width);
   }
 
   void write_position() {
     const bool is_kept = schedule_.kept_is_fastest;
     const int fast_lanes = is_kept ? kept_.lanes : swept_.lanes;
-    out_.line("const Index {} = threadIdx.x % {}, {} = threadIdx.x / {};", is_kept ? "kept_lane" : "lane",
-              fast_lanes, is_kept ? "lane" : "kept_lane", fast_lanes);
+    out_.line("const Index {} = threadIdx.x % {}, {} = threadIdx.x / {};",
+              is_kept ? "kept_lane" : "lane", fast_lanes, is_kept ? "lane" : "kept_lane",
+              fast_lanes);
     if (recipe_.parts.is(1)) {
       out_.line("const Index kept_block = blockIdx.x, part = 0;");
     } else {
-      out_.line("const Index {0} = blockIdx.x % {2}, {1} = blockIdx.x / {2};", is_kept ? "kept_block" : "part",
-                is_kept ? "part" : "kept_block", text_of(recipe_.fastest_blocks));
+      out_.line("const Index {0} = blockIdx.x % {2}, {1} = blockIdx.x / {2};",
+                is_kept ? "kept_block" : "part", is_kept ? "part" : "kept_block",
+                text_of(recipe_.fastest_blocks));
     }
-    out_.line("const Index first_r = (part * {} + lane) * {};", swept_.lanes * schedule_.unroll, swept_.width);
+    out_.line("const Index first_r = (part * {} + lane) * {};", swept_.lanes * schedule_.unroll,
+              swept_.width);
 
     // A thread past the end works on position 0 and stores nothing, for the others may wait for it.
     const int width = kept_.width;
     const std::string size = text_of(recipe_.kept_size);
-    out_.line("const Index first_k = kept_block * {} + kept_lane * {};", kept_.lanes * width, kept_.is_interleaved ? 1 : width);
+    out_.line("const Index first_k = kept_block * {} + kept_lane * {};", kept_.lanes * width,
+              kept_.is_interleaved ? 1 : width);
     out_.line("Index k[{0}];", width);
     out_.line("bool has_k[{0}];", width);
     out_.block(fmt::format("EACH(i, {})", width), [&] {
@@ -90,22 +121,32 @@ class Generator {
         out_.line("has_k[i] = true, k[i] = i;");
       } else {
         out_.line("has_k[i] = first_k < {};", size);
-        out_.line("k[i] = (has_k[i] ? first_k : 0) + i;");
+        out_.line("k[i] = (has_k[i] ? {} : 0) + i;", start_of(kept_, "first_k"));
       }
     });
-    if (kept_.is_ragged) out_.line("const int kept_count = has_k[0] ? Min<Index>({} - first_k, {}) : 0;", size, width);
+    if (kept_.is_ragged)
+      out_.line("const int kept_count = has_k[0] ? Min<Index>({} - first_k, {}) : 0;", size, width);
   }
 
   // Patches past the end load the first again, so that no load needs a branch.
-  void write_patch_indices(const std::string& first, const std::string& end, const std::string& start = "0") {
+  void write_patch_indices(const std::string& first, const std::string& end,
+                           const std::string& start = "0") {
     out_.line("Index r[{}];", schedule_.unroll);
     out_.line("bool has_r[{}];", schedule_.unroll);
+    if (swept_.overlapped != 0) out_.line("int seen[{}];", schedule_.unroll);
     const int step = swept_.lanes * swept_.width;
-    const bool is_exact = schedule_.peeled < 0 && !recipe_.swept_size.is_parameter &&
-                          recipe_.swept_size.value % (int64_t{step} * schedule_.unroll * schedule_.cluster) == 0;
+    const bool is_exact =
+        schedule_.peeled < 0 && !recipe_.swept_size.is_parameter &&
+        recipe_.swept_size.value % (int64_t{step} * schedule_.unroll * schedule_.cluster) == 0;
     out_.block(fmt::format("EACH(u, {})", schedule_.unroll), [&] {
-      out_.line("has_r[u] = {};", is_exact ? "true" : fmt::format("{} + u * {} < {}", first, step, end));
+      out_.line("has_r[u] = {};",
+                is_exact ? "true" : fmt::format("{} + u * {} < {}", first, step, end));
       out_.line("r[u] = has_r[u] ? {} + u * {} : {};", first, step, start);
+      if (swept_.overlapped == 0) return;
+      const int64_t padded = round_up(swept_.overlapped, swept_.width);
+      out_.line("seen[u] = r[u] % {} == {} ? {} : 0;", padded, padded - swept_.width,
+                padded - swept_.overlapped);
+      out_.line("r[u] = {};", start_of(swept_, "r[u]"));
     });
   }
 
@@ -126,16 +167,23 @@ class Generator {
       std::string begin = "0";
       if (schedule_.peeled >= 0) {
         const auto load = std::ranges::find(kernel_.code, schedule_.peeled, &Instruction::access);
-        const std::string row = offset_along(recipe_.steps[load - kernel_.code.begin()].kept, "k[0]", "");
-        begin = fmt::format("Min<Index>(-({}{}) & {}, {})", text_of(recipe_.peel_phase), row, swept_.width - 1, swept_size_);
+        const std::string row =
+            offset_along(recipe_.steps[load - kernel_.code.begin()].kept, "k[0]", "");
+        begin = fmt::format("Min<Index>(-({}{}) & {}, {})", text_of(recipe_.peel_phase), row,
+                            swept_.width - 1, swept_size_);
       }
       out_.line("const Index begin = {};", begin);
-      out_.line("const Index end = {};", swept_.is_ragged ? fmt::format("{0} - ({0} - begin) % {1}", swept_size_, swept_.width) : swept_size_);
+      out_.line("const Index end = {};", swept_.is_ragged ? fmt::format("{0} - ({0} - begin) % {1}",
+                                                                        swept_size_, swept_.width)
+                                                          : swept_size_);
 
       const int round = swept_.lanes * swept_.width * schedule_.unroll;
-      const std::string loop = schedule_.sharing == Sharing::Independent
+      const std::string loop =
+          schedule_.sharing == Sharing::Independent
               ? "if (const Index first = first_r; first < end)"
-              : fmt::format("for (Index first = begin + first_r; first < end; first += Index({}) * {})", text_of(recipe_.parts), round);
+              : fmt::format(
+                    "for (Index first = begin + first_r; first < end; first += Index({}) * {})",
+                    text_of(recipe_.parts), round);
       if (schedule_.sharing != Sharing::Independent) out_.line("#pragma unroll 1");
       out_.block(loop, [&] {
         write_patch_indices("first", "end", "first");
@@ -148,21 +196,25 @@ class Generator {
 
   void write_edges(int pass) {
     out_.line("#pragma unroll 1");
-    out_.block(fmt::format("for (Index edge = lane; part == 0 && edge < begin + ({} - end); edge += {})", swept_size_, swept_.lanes), [&] {
-      out_.line("const Index r[] = {{edge < begin ? edge : end + (edge - begin)}};");
-      out_.line("constexpr bool has_r[] = {{true}};");
-      patches_.write_sweep(pass, {1, 1, true});
-      patches_.end_scope();
-    });
+    out_.block(
+        fmt::format("for (Index edge = lane; part == 0 && edge < begin + ({} - end); edge += {})",
+                    swept_size_, swept_.lanes),
+        [&] {
+          out_.line("const Index r[] = {{edge < begin ? edge : end + (edge - begin)}};");
+          out_.line("constexpr bool has_r[] = {{true}};");
+          patches_.write_sweep(pass, {1, 1, true});
+          patches_.end_scope();
+        });
   }
 
   void write_merge(int total) {
     if (schedule_.cluster > 1) {
       if (!std::exchange(has_met_cluster_, true)) out_.line("await_cluster();");
-      out_.line("merge_in_cluster<{}, {}, {}>(total{}[0], part);", schedule_.cluster, schedule_.threads(), total, total);
+      out_.line("board{0}.merge(total{0}[0], part);", total);
     } else if (swept_.lanes > 1) {
-      out_.line("merge_{}<{}, {}>(total{});", schedule_.kept_is_fastest ? "down_columns" : "along_rows",
-                swept_.lanes, schedule_.threads(), total);
+      out_.line("merge_{}<{}, {}>(total{});",
+                schedule_.kept_is_fastest ? "down_columns" : "along_rows", swept_.lanes,
+                schedule_.threads(), total);
     }
   }
 
@@ -173,7 +225,8 @@ class Generator {
   }
 
   void post(int total, const std::string& part) {
-    out_.line("EACH(i, {}) if (lane == 0 && has_k[i]) {} = total{}[i];", kept_.width, posted(total, part), total);
+    out_.line("EACH(i, {}) if (lane == 0 && has_k[i]) {} = total{}[i];", kept_.width,
+              posted(total, part), total);
   }
 
   void write_split_pass(int pass, const std::vector<int>& totals) {
@@ -185,13 +238,17 @@ class Generator {
         write_merge(total);
         post(total, "part");
       }
-      out_.line("if (!is_last_to_arrive({}->tickets + kept_block, {})) return;", text_of(recipe_.control), parts);
+      out_.line("if (!is_last_to_arrive({}->tickets + kept_block, {})) return;",
+                text_of(recipe_.control), parts);
       for (const int total : totals) {
         reset_total(total);
-        out_.line("#pragma unroll 4");
-        out_.block(fmt::format("for (Index other = lane; other < {}; other += {})", parts, swept_.lanes), [&] {
-          out_.line("EACH(i, {}) total{}[i].merge(read_posted(&{}));", kept_.width, total, posted(total, "other"));
-        });
+        out_.line("#pragma unroll 8");
+        out_.block(
+            fmt::format("for (Index other = lane; other < {}; other += {})", parts, swept_.lanes),
+            [&] {
+              out_.line("EACH(i, {}) total{}[i].merge(read_posted(&{}));", kept_.width, total,
+                        posted(total, "other"));
+            });
         write_merge(total);
         if (recipe_.pass.is_parameter) post(total, parts);
       }
@@ -201,7 +258,8 @@ class Generator {
     if (totals.empty()) return;
     out_.block("else", [&] {
       for (const int total : totals) {
-        out_.line("EACH(i, {}) total{}[i] = read_posted(&{});", kept_.width, total, posted(total, parts));
+        out_.line("EACH(i, {}) total{}[i] = read_posted(&{});", kept_.width, total,
+                  posted(total, parts));
       }
     });
   }

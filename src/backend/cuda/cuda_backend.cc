@@ -14,7 +14,10 @@ namespace {
 class Describer : public Backend {
  public:
   Describer(int index, GpuTraits traits, const Options& options)
-      : index_(index), traits_(std::move(traits)), allows_tf32_(options.tf32), precision_(options.precision) {}
+      : index_(index),
+        traits_(std::move(traits)),
+        allows_tf32_(options.tf32),
+        precision_(options.precision) {}
 
   Device device() const override { return Device::cuda(index_); }
 
@@ -27,13 +30,16 @@ class Describer : public Backend {
   }
 
   LaunchPtr bind(const Call& call, const Binder& binder) override {
-    return std::visit(Overloaded{[&](const ir::MatMul&) { return bind_matmul(call, binder, setting()); },
-                                 [](const auto&) -> LaunchPtr { internal_error("not a call"); }},
-                      call.primitive);
+    return std::visit(
+        Overloaded{[&](const ir::MatMul&) { return bind_matmul(call, binder, setting()); },
+                   [](const auto&) -> LaunchPtr { internal_error("not a call"); }},
+        call.primitive);
   }
 
   Tensor resident(const WeightPtr& weight) override { return Tensor::empty(weight->dtype(), {0}); }
-  std::unique_ptr<Run> begin_run(const RunRequest& /*request*/) override { internal_error("no GPU"); }
+  std::unique_ptr<Run> begin_run(const RunRequest& /*request*/) override {
+    internal_error("no GPU");
+  }
   void release_memory() override {}
   void add_to(Stats& /*stats*/) const override {}
 
@@ -54,7 +60,9 @@ class Describer : public Backend {
 class CudaBackend : public Describer {
  public:
   CudaBackend(const Gpu& gpu, const Options& options)
-      : Describer(gpu.index(), gpu.traits(), options), gpu_(gpu), resources_(std::in_place, gpu, functions()) {}
+      : Describer(gpu.index(), gpu.traits(), options),
+        gpu_(gpu),
+        resources_(std::in_place, gpu, functions()) {}
 
   ~CudaBackend() override {
     const OnGpu current(gpu_);
@@ -80,13 +88,16 @@ class CudaBackend : public Describer {
 
   Tensor resident(const WeightPtr& weight) override {
     const std::scoped_lock lock(mutex_);
-    if (const auto found = weights_.find(weight->id()); found != weights_.end()) return found->second;
+    if (const auto found = weights_.find(weight->id()); found != weights_.end())
+      return found->second;
     const Tensor copy = upload(weight->tensor(), gpu_.index());
     weight->retire([copy] { return download(copy); });
     return weights_.emplace(weight->id(), copy).first->second;
   }
 
-  std::unique_ptr<Run> begin_run(const RunRequest& request) override { return cuda::begin_run(*resources_, request); }
+  std::unique_ptr<Run> begin_run(const RunRequest& request) override {
+    return cuda::begin_run(*resources_, request);
+  }
 
   void synchronize() override {
     const OnGpu current(gpu_);
@@ -102,7 +113,8 @@ class CudaBackend : public Describer {
     functions().add_to(stats);
     resources_->add_to(stats);
     const std::scoped_lock lock(mutex_);
-    for (const auto& [id, tensor] : weights_) stats.weight_bytes += static_cast<int64_t>(tensor.bytes());
+    for (const auto& [id, tensor] : weights_)
+      stats.weight_bytes += static_cast<int64_t>(tensor.bytes());
   }
 
  private:
@@ -157,7 +169,8 @@ std::vector<Component> devices() {
       const GpuTraits gpu = traits_of(index);
       nvrtc_version();
       return fmt::format("{}, compute capability {:.1f}, {} multiprocessors, {:.0f} GiB", gpu.name,
-                         gpu.architecture / 10.0, gpu.multiprocessors, static_cast<double>(gpu.memory_bytes) / (1 << 30));
+                         gpu.architecture / 10.0, gpu.multiprocessors,
+                         static_cast<double>(gpu.memory_bytes) / (1 << 30));
     });
   });
 }
@@ -174,7 +187,9 @@ std::optional<int> first_usable_gpu(const std::function<void(const std::string&)
   return std::nullopt;
 }
 
-std::vector<Component> libraries() { return {probe("NVRTC", nvrtc_version), probe("cuBLASLt", cublas_version)}; }
+std::vector<Component> libraries() {
+  return {probe("NVRTC", nvrtc_version), probe("cuBLASLt", cublas_version)};
+}
 
 void check_source(const std::string& source) { compile_cubin(source, GpuTraits().architecture); }
 

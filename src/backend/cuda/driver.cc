@@ -24,7 +24,8 @@ std::string describe(const Driver& api, CUresult result) {
 CUdevice device_at(int index) {
   const int count = gpu_count();
   if (index >= count) {
-    fail<DeviceError>("there is no cuda:{}; this process sees {} GPUs (see CUDA_VISIBLE_DEVICES)", index, count);
+    fail<DeviceError>("there is no cuda:{}; this process sees {} GPUs (see CUDA_VISIBLE_DEVICES)",
+                      index, count);
   }
   CUdevice device = 0;
   check(driver().cuDeviceGet(&device, index), "finding the GPU");
@@ -49,7 +50,8 @@ const Driver& driver() {
     // Never destroyed, for tensors may be released while the process exits.
     auto opened = std::make_unique<Driver>();
     if (const CUresult result = opened->cuInit(0); result != CUDA_SUCCESS) {
-      fail<DeviceError>("CUDA cannot start: {}; see whether nvidia-smi lists a GPU", describe(*opened, result));
+      fail<DeviceError>("CUDA cannot start: {}; see whether nvidia-smi lists a GPU",
+                        describe(*opened, result));
     }
     return *opened.release();
   }();
@@ -59,7 +61,8 @@ const Driver& driver() {
 void check(CUresult result, std::string_view action) {
   if (result == CUDA_SUCCESS) return;
   const std::string message = fmt::format("{} failed: {}", action, describe(driver(), result));
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) fail<OutOfMemoryError>("{}; free some GPU memory", message);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY)
+    fail<OutOfMemoryError>("{}; free some GPU memory", message);
   throw DeviceError(message);
 }
 
@@ -82,13 +85,14 @@ GpuTraits traits_of(int index) {
   check(driver().cuDeviceGetName(name.data(), name.size(), device), "asking about the GPU");
   check(driver().cuDeviceGetPCIBusId(bus.data(), bus.size(), device), "asking about the GPU");
   check(driver().cuDeviceTotalMem(&memory, device), "asking about the GPU");
-  GpuTraits traits{.name = name.data(),
-                   .architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                                   attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-                   .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-                   .threads_per_multiprocessor = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
-                   .memory_bytes = static_cast<int64_t>(memory),
-                   .pci_bus_id = bus.data()};
+  GpuTraits traits{
+      .name = name.data(),
+      .architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                      attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+      .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+      .threads_per_multiprocessor = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+      .memory_bytes = static_cast<int64_t>(memory),
+      .pci_bus_id = bus.data()};
   if (traits.architecture < kOldestArchitecture) {
     fail<DeviceError>("{} has compute capability {:.1f}; use a GPU of 7.5 or later", traits.name,
                       traits.architecture / 10.0);
@@ -112,7 +116,8 @@ Gpu::Gpu(int index) : index_(index), traits_(traits_of(index)) {
   check(driver().cuMemPoolCreate(&pool_, &properties), "making a memory pool");
   // Enough that small results which come and go need no call to the kernel driver.
   cuuint64_t kept_bytes = 64 << 20;
-  check(driver().cuMemPoolSetAttribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes), "making a memory pool");
+  check(driver().cuMemPoolSetAttribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes),
+        "making a memory pool");
   check(driver().cuStreamCreate(&cleanup_stream_, CU_STREAM_NON_BLOCKING), "making a stream");
 }
 
@@ -142,7 +147,8 @@ Owned<CUstream> make_stream(const Gpu& gpu) {
 
 bool is_capturing(CUstream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  return driver().cuStreamIsCapturing(stream, &status) != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_NONE;
+  return driver().cuStreamIsCapturing(stream, &status) != CUDA_SUCCESS ||
+         status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 }  // namespace onnxfuse::backend::cuda

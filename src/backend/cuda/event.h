@@ -22,7 +22,9 @@ class Event {
   bool has_passed() const;
 
   /// Whether work that is queued on `stream` now is sure to come after, with no further ado.
-  bool precedes(CUstream stream) const { return stream == stream_ && stream != CU_STREAM_PER_THREAD; }
+  bool precedes(CUstream stream) const {
+    return stream == stream_ && stream != CU_STREAM_PER_THREAD;
+  }
 
   /// Makes `stream` wait. The event is recorded, or else is on that stream.
   void order(CUstream stream) const;

@@ -1,7 +1,7 @@
 // The pieces of a generated kernel that fit on one line.
 //
-// Within a patch, `i` counts kept positions, `u` unrolled patches and `j` swept positions. `k[i]` and
-// `r[u]` are the indices on the two sides.
+// Within a patch, `i` counts kept positions, `u` unrolled patches and `j` swept positions. `k[i]`
+// and `r[u]` are the indices on the two sides.
 #pragma once
 
 #include "backend/cuda/recipe.h"
@@ -18,8 +18,8 @@ std::string offset_along(const Addressing& addressing, const std::string& first,
                          const std::string& within);
 
 /// A `Map` or `Narrow` of operands that are given as expressions.
-std::string operation(const Instruction& instruction, const Recipe& recipe, const Recipe::Step& step,
-                      std::vector<std::string> operands);
+std::string operation(const Instruction& instruction, const Recipe& recipe,
+                      const Recipe::Step& step, std::vector<std::string> operands);
 
 /// The type of a reduction's partial result.
 std::string partial_type(const Instruction& reduction, DType element);

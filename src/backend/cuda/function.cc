@@ -64,7 +64,8 @@ void FunctionCache::load(const Gpu& gpu, std::vector<Function*> functions) {
     check(driver().cuModuleEnumerateFunctions(&handle, 1, module), "loading a kernel");
     check(driver().cuFuncLoad(handle), "loading a kernel");
     if (functions[i]->shared_bytes() > 0) {
-      check(driver().cuFuncSetAttribute(handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, functions[i]->shared_bytes()),
+      check(driver().cuFuncSetAttribute(handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                        functions[i]->shared_bytes()),
             "reserving shared memory");
     }
     functions[i]->handle_.store(handle, std::memory_order_release);

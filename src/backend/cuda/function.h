@@ -14,7 +14,8 @@ namespace onnxfuse::backend::cuda {
 /// The source of one kernel, and once it is loaded its code on the GPU.
 class Function {
  public:
-  Function(std::string source, int shared_bytes) : source_(std::move(source)), shared_bytes_(shared_bytes) {}
+  Function(std::string source, int shared_bytes)
+      : source_(std::move(source)), shared_bytes_(shared_bytes) {}
 
   const std::string& source() const { return source_; }
 

@@ -63,8 +63,9 @@ Matrix matrix_of(const Region& region, const Array& array, int alignment) {
   const auto is_contiguous = [&](int axis) {
     return known_equal(region.strides[axis], 1) || known_equal(region.shape[axis], 1);
   };
-  const bool is_row_major = is_contiguous(rank - 1) &&
-                            (array.shape[rank - 2] == 1 || array.strides[rank - 2] >= array.shape[rank - 1]);
+  const bool is_row_major =
+      is_contiguous(rank - 1) &&
+      (array.shape[rank - 2] == 1 || array.strides[rank - 2] >= array.shape[rank - 1]);
   const int inner = rank - (is_row_major ? 1 : 2);
   const int outer = rank - (is_row_major ? 2 : 1);
   int64_t batch_stride = 0;
@@ -96,14 +97,18 @@ class Algorithm {
   Algorithm(const Gpu& gpu, const Problem& problem) : handle_(handle_for(gpu)), problem_(problem) {
     const bool is_double = problem.type == DType::Float64;
     const bool uses_tf32 = problem.allows_tf32 && problem.type == DType::Float32;
-    check(api_.cublasLtMatmulDescInit_internal(
-        &operation_, sizeof operation_,
-        is_double ? CUBLAS_COMPUTE_64F : uses_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
-        is_double ? CUDA_R_64F : CUDA_R_32F));
-    set(operation_, CUBLASLT_MATMUL_DESC_TRANSA, problem.right.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-    set(operation_, CUBLASLT_MATMUL_DESC_TRANSB, problem.left.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    check(api_.cublasLtMatmulDescInit_internal(&operation_, sizeof operation_,
+                                               is_double   ? CUBLAS_COMPUTE_64F
+                                               : uses_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                           : CUBLAS_COMPUTE_32F,
+                                               is_double ? CUDA_R_64F : CUDA_R_32F));
+    set(operation_, CUBLASLT_MATMUL_DESC_TRANSA,
+        problem.right.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    set(operation_, CUBLASLT_MATMUL_DESC_TRANSB,
+        problem.left.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(operation_, CUBLASLT_MATMUL_DESC_EPILOGUE,
-        (problem.has_bias ? CUBLASLT_EPILOGUE_BIAS : 0) | (problem.has_relu ? CUBLASLT_EPILOGUE_RELU : 0) |
+        (problem.has_bias ? CUBLASLT_EPILOGUE_BIAS : 0) |
+            (problem.has_relu ? CUBLASLT_EPILOGUE_RELU : 0) |
             (problem.has_bias || problem.has_relu ? 0 : CUBLASLT_EPILOGUE_DEFAULT));
     describe(problem.right, right_);
     describe(problem.left, left_);
@@ -123,15 +128,18 @@ class Algorithm {
     const auto scale = [&](int i) -> const void* {
       return problem_.type == DType::Float64 ? static_cast<const void*>(&doubles[i]) : &floats[i];
     };
-    check(api_.cublasLtMatmul(handle_, &operation, scale(0), at[Right], &right_, at[Left], &left_, scale(1),
-                              at[problem_.has_residual ? Residual : Result], &result_, at[Result], &result_,
-                              &choice_.algo, at[Scratch], choice_.workspaceSize, stream));
+    check(api_.cublasLtMatmul(handle_, &operation, scale(0), at[Right], &right_, at[Left], &left_,
+                              scale(1), at[problem_.has_residual ? Residual : Result], &result_,
+                              at[Result], &result_, &choice_.algo, at[Scratch],
+                              choice_.workspaceSize, stream));
   }
 
  private:
   template <typename T>
-  void set(cublasLtMatmulDescOpaque_t& operation, cublasLtMatmulDescAttributes_t attribute, T value) const {
-    check(api_.cublasLtMatmulDescSetAttribute(&operation, attribute, static_cast<const void*>(&value), sizeof value));
+  void set(cublasLtMatmulDescOpaque_t& operation, cublasLtMatmulDescAttributes_t attribute,
+           T value) const {
+    check(api_.cublasLtMatmulDescSetAttribute(&operation, attribute,
+                                              static_cast<const void*>(&value), sizeof value));
   }
 
   void describe(const Matrix& matrix, cublasLtMatrixLayoutOpaque_t& layout) const {
@@ -139,11 +147,14 @@ class Algorithm {
                                 : problem_.type == DType::BFloat16 ? CUDA_R_16BF
                                 : problem_.type == DType::Float32  ? CUDA_R_32F
                                                                    : CUDA_R_64F;
-    check(api_.cublasLtMatrixLayoutInit_internal(&layout, sizeof layout, type, matrix.rows, matrix.columns, matrix.leading));
+    check(api_.cublasLtMatrixLayoutInit_internal(&layout, sizeof layout, type, matrix.rows,
+                                                 matrix.columns, matrix.leading));
     if (problem_.batches == 1) return;
     const auto count = static_cast<int32_t>(problem_.batches);
-    check(api_.cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count, sizeof count));
-    check(api_.cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+    check(api_.cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count,
+                                                sizeof count));
+    check(api_.cublasLtMatrixLayoutSetAttribute(&layout,
+                                                CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
                                                 &matrix.batch_stride, sizeof matrix.batch_stride));
   }
 
@@ -151,20 +162,24 @@ class Algorithm {
     cublasLtMatmulPreferenceOpaque_t preference{};
     check(api_.cublasLtMatmulPreferenceInit_internal(&preference, sizeof preference));
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-      check(api_.cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof value));
+      check(
+          api_.cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof value));
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostScratchBytes);
     // A split over the depth must add its parts in float32, and in a fixed order.
-    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+           uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem_.right.alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem_.left.alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem_.result.alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem_.result.alignment);
     // The choice depends on how the bias is aligned; nothing is read.
-    if (problem_.has_bias) set(operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER, uintptr_t{256} + problem_.result.alignment);
+    if (problem_.has_bias)
+      set(operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+          uintptr_t{256} + problem_.result.alignment);
     int found = 0;
-    check(api_.cublasLtMatmulAlgoGetHeuristic(handle_, &operation_, &right_, &left_, &result_, &result_,
-                                              &preference, 1, &choice_, &found));
+    check(api_.cublasLtMatmulAlgoGetHeuristic(handle_, &operation_, &right_, &left_, &result_,
+                                              &result_, &preference, 1, &choice_, &found));
     if (found == 0) check(CUBLAS_STATUS_NOT_SUPPORTED);
   }
 
@@ -185,7 +200,8 @@ std::shared_ptr<const Algorithm> algorithm_for(const Gpu& gpu, Problem problem) 
   problem.gpu = gpu.index();
   const std::scoped_lock lock(mutex);
   const auto* found = known.find(problem);
-  return found != nullptr ? *found : known.insert(problem, std::make_shared<Algorithm>(gpu, problem));
+  return found != nullptr ? *found
+                          : known.insert(problem, std::make_shared<Algorithm>(gpu, problem));
 }
 
 class MatMulLaunch : public GpuLaunch, LibraryCall {
@@ -195,10 +211,18 @@ class MatMulLaunch : public GpuLaunch, LibraryCall {
     const Array left = binder.array(call.inputs[0]);
     const Array right = binder.array(call.inputs[1]);
     const Place result = binder.place(*epilogue.result);
-    const auto place_of = [&](const Access* access) { return access ? binder.place(*access) : result; };
-    places_ = {left.place, right.place, result, result, place_of(epilogue.bias), place_of(epilogue.residual)};
-    const int alignment = std::min({binder.alignment(result), binder.alignment(places_[Algorithm::Bias]),
-                                    binder.alignment(places_[Algorithm::Residual])});
+    const auto place_of = [&](const Access* access) {
+      return access ? binder.place(*access) : result;
+    };
+    places_ = {left.place,
+               right.place,
+               result,
+               result,
+               place_of(epilogue.bias),
+               place_of(epilogue.residual)};
+    const int alignment =
+        std::min({binder.alignment(result), binder.alignment(places_[Algorithm::Bias]),
+                  binder.alignment(places_[Algorithm::Residual])});
     const int64_t rows = left.shape.end()[-2];
     const int64_t columns = right.shape.back();
     problem_ = {.type = left.type,
@@ -217,7 +241,8 @@ class MatMulLaunch : public GpuLaunch, LibraryCall {
 
   void run(const Frame& frame) const override {
     std::array<Address, kOperands> addresses;
-    for (size_t i = 0; i < kOperands; ++i) addresses[i] = i == Algorithm::Scratch ? frame.scratch : frame[places_[i]];
+    for (size_t i = 0; i < kOperands; ++i)
+      addresses[i] = i == Algorithm::Scratch ? frame.scratch : frame[places_[i]];
     GpuQueue::of(frame).call(*this, addresses);
   }
 
@@ -233,7 +258,9 @@ class MatMulLaunch : public GpuLaunch, LibraryCall {
  private:
   static constexpr size_t kOperands = Algorithm::Residual + 1;
 
-  void issue(CUstream stream, std::span<void* const> pointers) const override { algorithm_->issue(stream, pointers); }
+  void issue(CUstream stream, std::span<void* const> pointers) const override {
+    algorithm_->issue(stream, pointers);
+  }
 
   std::array<Place, kOperands> places_;
   Problem problem_{};

@@ -57,14 +57,17 @@ class DeviceStorage : public Storage {
   std::vector<CUstream> consumers_;
 };
 
-DeviceStorage* storage_of(const Tensor& tensor) { return dynamic_cast<DeviceStorage*>(Storage::of(tensor)); }
+DeviceStorage* storage_of(const Tensor& tensor) {
+  return dynamic_cast<DeviceStorage*>(Storage::of(tensor));
+}
 
 }  // namespace
 
 DeviceBlock::DeviceBlock(const Gpu& gpu, int64_t bytes, CUstream stream) : gpu(&gpu), bytes(bytes) {
   CUdeviceptr address = 0;
   const auto allocate = [&] {
-    return driver().cuMemAllocFromPoolAsync(&address, std::max<int64_t>(bytes, 1), gpu.pool(), stream);
+    return driver().cuMemAllocFromPoolAsync(&address, round_up(bytes + 1, Binder::kAlignment),
+                                            gpu.pool(), stream);
   };
   // The pool would first grow as far as it can, at the expense of everything else on the GPU.
   CUresult result = bytes > gpu.traits().memory_bytes ? CUDA_ERROR_OUT_OF_MEMORY : allocate();
@@ -75,7 +78,8 @@ DeviceBlock::DeviceBlock(const Gpu& gpu, int64_t bytes, CUstream stream) : gpu(&
     driver().cuMemGetInfo(&free, &total);
     if (bytes > free || (result = allocate()) == CUDA_ERROR_OUT_OF_MEMORY) {
       fail<OutOfMemoryError>(
-          "cannot allocate {} bytes on cuda:{}, which has {} of {} free; use smaller inputs, or call "
+          "cannot allocate {} bytes on cuda:{}, which has {} of {} free; use smaller inputs, or "
+          "call "
           "release_memory() on idle sessions",
           bytes, gpu.index(), free, total);
     }
@@ -114,8 +118,9 @@ Tensor make_tensor(DeviceBlock block, std::weak_ptr<DevicePool> pool, EventPtr p
                    Shape shape) {
   void* data = block.data;
   const Device device = Device::cuda(block.gpu->index());
-  return Storage::tensor(std::make_shared<DeviceStorage>(std::move(block), std::move(pool), std::move(producer)),
-                         type, std::move(shape), data, device);
+  return Storage::tensor(
+      std::make_shared<DeviceStorage>(std::move(block), std::move(pool), std::move(producer)), type,
+      std::move(shape), data, device);
 }
 
 bool share_with(const Tensor& tensor, const EventPtr& user) {
@@ -125,7 +130,9 @@ bool share_with(const Tensor& tensor, const EventPtr& user) {
 }
 
 void copy_async(void* to, const void* from, size_t bytes, CUstream stream) {
-  if (bytes > 0) check(driver().cuMemcpyAsync(to_handle(to), to_handle(from), bytes, stream), "copying a tensor");
+  if (bytes > 0)
+    check(driver().cuMemcpyAsync(to_handle(to), to_handle(from), bytes, stream),
+          "copying a tensor");
 }
 
 Tensor read_back(const Tensor& tensor, CUstream stream) {
@@ -133,8 +140,9 @@ Tensor read_back(const Tensor& tensor, CUstream stream) {
   const std::shared_ptr<std::byte> memory = allocate_host(high - low);
   copy_async(memory.get(), low, high - low, stream);
   check(driver().cuStreamSynchronize(stream), "running on the GPU");
-  return Tensor::wrap(tensor.dtype(), tensor.shape(), memory.get() + (static_cast<std::byte*>(tensor.data()) - low),
-                      Device::cpu(), tensor.strides(), memory);
+  return Tensor::wrap(tensor.dtype(), tensor.shape(),
+                      memory.get() + (static_cast<std::byte*>(tensor.data()) - low), Device::cpu(),
+                      tensor.strides(), memory);
 }
 
 // The default stream, which is where a caller who names none will have left a tensor of its own.

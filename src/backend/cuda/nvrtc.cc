@@ -31,13 +31,15 @@ const Nvrtc& nvrtc() {
 }
 
 const std::string& prelude() {
-  static const std::string text = fmt::format("{}{}{}", device_code::memory, device_code::scalar, device_code::reduce);
+  static const std::string text =
+      fmt::format("{}{}{}", device_code::memory, device_code::scalar, device_code::reduce);
   return text;
 }
 
 std::vector<std::string> options_for(int architecture) {
   // Without --fmad=false, a multiply and an add of different nodes would be contracted.
-  return {fmt::format("--gpu-architecture=sm_{}", architecture), "--std=c++20", "--fmad=false", "--minimal"};
+  return {fmt::format("--gpu-architecture=sm_{}", architecture), "--std=c++20", "--fmad=false",
+          "--minimal"};
 }
 
 }  // namespace
@@ -57,11 +59,14 @@ Digest cubin_key(const std::string& source, int architecture) {
 std::string compile_cubin(const std::string& source, int architecture) {
   const Nvrtc& api = nvrtc();
   nvrtcProgram program = nullptr;
-  nvrtcResult result = api.nvrtcCreateProgram(&program, (prelude() + "#line 1\n" + source).c_str(), "kernel.cu", 0, nullptr, nullptr);
-  const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(&program, api.nvrtcDestroyProgram);
+  nvrtcResult result = api.nvrtcCreateProgram(&program, (prelude() + "#line 1\n" + source).c_str(),
+                                              "kernel.cu", 0, nullptr, nullptr);
+  const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
+      &program, api.nvrtcDestroyProgram);
   const std::vector<std::string> options = options_for(architecture);
   const auto pointers = map_to_vector(options, std::mem_fn(&std::string::c_str));
-  if (result == NVRTC_SUCCESS) result = api.nvrtcCompileProgram(program, length(pointers), pointers.data());
+  if (result == NVRTC_SUCCESS)
+    result = api.nvrtcCompileProgram(program, length(pointers), pointers.data());
 
   const bool compiled = result == NVRTC_SUCCESS;
   size_t size = 0;

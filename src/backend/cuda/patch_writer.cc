@@ -47,11 +47,15 @@ PatchWriter::Nest PatchWriter::nest_of(int instruction) const {
   };
   add('u', form_.unroll, sweeps);
   add('i', kept_.width, (is_store || step.varies_in_kept) && nest.packing.kept_step == 0);
-  add('j', form_.width, sweeps && (is_store || step.varies_in_swept) && nest.packing.swept_step == 0);
+  add('j', form_.width,
+      sweeps && (is_store || step.varies_in_swept) && nest.packing.swept_step == 0);
 
   std::vector<std::string> terms;
-  for (const auto& [counter, stride] : {std::pair('i', nest.packing.kept_step), std::pair('j', nest.packing.swept_step)}) {
-    if (stride != 0) terms.push_back(stride == 1 ? std::string(1, counter) : fmt::format("{} * {}", counter, stride));
+  for (const auto& [counter, stride] :
+       {std::pair('i', nest.packing.kept_step), std::pair('j', nest.packing.swept_step)}) {
+    if (stride != 0)
+      terms.push_back(stride == 1 ? std::string(1, counter)
+                                  : fmt::format("{} * {}", counter, stride));
   }
   nest.element = terms.empty() ? "0" : join(terms, " + ");
   return nest;
@@ -65,12 +69,16 @@ std::string PatchWriter::address_of(int instruction) const {
   const Recipe::Step& step = recipe_.steps[instruction];
   // The positions of a ragged patch are each kept in range, so they are not evenly spaced.
   const bool is_even = step.kept.is_linear && !kept_.is_ragged && kept_.width > 1;
-  std::string offset = is_even ? offset_along(step.kept, "k[0]", "i") : offset_along(step.kept, "k[i]", "");
-  if (passes_.sweeps[instruction]) offset += offset_along(step.swept, "r[u]", form_.width > 1 ? "j" : "");
+  std::string offset =
+      is_even ? offset_along(step.kept, "k[0]", "i") : offset_along(step.kept, "k[i]", "");
+  if (passes_.sweeps[instruction])
+    offset += offset_along(step.swept, "r[u]", form_.width > 1 ? "j" : "");
   const Instruction& code = kernel_.code[instruction];
-  const std::string base = code.kind == Kind::Index ? fmt::format("i64({})", text_of(step.value)) : text_of(step.value);
+  const std::string base =
+      code.kind == Kind::Index ? fmt::format("i64({})", text_of(step.value)) : text_of(step.value);
   std::string address = offset.empty() ? base : fmt::format("{} + ({})", base, offset.substr(3));
-  if (code.kind == Kind::Load && code.operands[0] != kNone) address += " + " + value_of(code.operands[0]);
+  if (code.kind == Kind::Load && code.operands[0] != kNone)
+    address += " + " + value_of(code.operands[0]);
   return address;
 }
 
@@ -78,17 +86,23 @@ std::string PatchWriter::value_of(int index) const {
   const Instruction& instruction = kernel_.code[index];
   const Recipe::Step& step = recipe_.steps[index];
   if (instruction.kind == Kind::Constant) {
-    return step.value.is_parameter ? text_of(step.value) : literal(instruction.type, step.value.value);
+    return step.value.is_parameter ? text_of(step.value)
+                                   : literal(instruction.type, step.value.value);
   }
   if (instruction.kind == Kind::Load) {
     const Nest nest = nest_of(index);
-    const std::string element = fmt::format("widen(in{}{}.at[{}])", index, nest.subscripts, nest.element);
+    const std::string element =
+        fmt::format("widen(in{}{}.at[{}])", index, nest.subscripts, nest.element);
     const DType stored = kernel_.access_of(index).type;
     if (stored == instruction.type || is_half(stored)) return element;
     return fmt::format("{}({})", device_type(instruction.type), element);
   }
-  if (instruction.kind == Kind::Reduce) return fmt::format("{}(total{}[i].value)", device_type(instruction.type), index);
-  return fmt::format("v{}{}", index, passes_.sweeps[index] ? "" : step.varies_in_kept ? "[i]" : "[0]");
+  if (instruction.kind == Kind::Reduce)
+    return fmt::format("{}(total{}[i].value)", device_type(instruction.type), index);
+  return fmt::format("v{}{}", index,
+                     passes_.sweeps[index] ? ""
+                     : step.varies_in_kept ? "[i]"
+                                           : "[0]");
 }
 
 std::string PatchWriter::expression_of(int index) const {
@@ -104,8 +118,11 @@ std::string PatchWriter::expression_of(int index) const {
 // Names the sweeping values that the operands of `roots` need, at one position.
 void PatchWriter::write_values(const std::vector<int>& roots) {
   std::vector<int> operands;
-  for (const int root : roots) std::ranges::remove_copy(kernel_.code[root].operands, std::back_inserter(operands), kNone);
-  const auto is_known = [&](int i) { return !passes_.sweeps[i] || kernel_.code[i].kind == Kind::Load; };
+  for (const int root : roots)
+    std::ranges::remove_copy(kernel_.code[root].operands, std::back_inserter(operands), kNone);
+  const auto is_known = [&](int i) {
+    return !passes_.sweeps[i] || kernel_.code[i].kind == Kind::Load;
+  };
   for (const int i : compiler::Passes::needed_by(kernel_, operands, is_known)) {
     out_.line("const {} v{} = {};", device_type(kernel_.code[i].type), i, expression_of(i));
   }
@@ -122,7 +139,8 @@ void PatchWriter::write_load(int load) {
   const int condition = kernel_.code[load].operands[1];
   std::string count = count_of(nest.packing);
   if (condition != kNone) count = fmt::format("{} ? {} : 0", value_of(condition), count);
-  out_.line("Pack<{}, {}> in{}{};", device_type(kernel_.access_of(load).type), nest.packing.count, load, nest.dimensions);
+  out_.line("Pack<{}, {}> in{}{};", device_type(kernel_.access_of(load).type), nest.packing.count,
+            load, nest.dimensions);
   out_.block(nest.loops, [&] {
     if (!nest.pins.empty()) out_.line("constexpr int {};", nest.pins);
     write_values({load});
@@ -135,11 +153,16 @@ void PatchWriter::write_load(int load) {
 void PatchWriter::write_accumulation(int reduction) {
   const std::string element = value_of(kernel_.code[reduction].operands[0]);
   if (!is_arg(kernel_.code[reduction].reducer)) {
-    out_.line("if (has_r[u]) part{}[i].merge({{{}}});", reduction, element);
+    // Only sums and products mind meeting an element twice.
+    const bool skips = recipe_.schedule.swept.overlapped != 0 &&
+                       kernel_.code[reduction].reducer < ir::Reducer::Max;
+    out_.line("if (has_r[u]{}) part{}[i].merge({{{}}});", skips ? " && j >= seen[u]" : "",
+              reduction, element);
   } else if (form_.is_edge) {
     out_.line("total{}[i].offer({}, r[0]);", reduction, element);
   } else {
-    out_.line("if (has_r[u]) total{}[i].advance({}, r[u] + j, u == 0 && j == 0);", reduction, element);
+    out_.line("if (has_r[u]) total{}[i].advance({}, r[u] + j, u == 0 && j == 0);", reduction,
+              element);
   }
 }
 
@@ -160,23 +183,27 @@ void PatchWriter::write_roots(const std::vector<int>& roots, const std::string& 
   for (const int root : roots) {
     if (kernel_.code[root].kind == Kind::Store) {
       const Nest nest = nest_of(root);
-      out_.line("Pack<{}, {}> out{}{};", device_type(kernel_.code[root].type), nest.packing.count, root, nest.dimensions);
+      out_.line("Pack<{}, {}> out{}{};", device_type(kernel_.code[root].type), nest.packing.count,
+                root, nest.dimensions);
     } else if (has_part(root)) {
       out_.line("{} part{}[{}];", partial_type_of(root), root, kept_.width);
       out_.line("EACH(i, {}) part{}[i] = {{{}}};", kept_.width, root, identity_of(root));
     }
   }
-  out_.block(fmt::format("EACH(u, {}) EACH(i, {}) EACH(j, {})", form_.unroll, kept_.width, form_.width), [&] {
-    write_values(roots);
-    for (const int root : roots) {
-      if (kernel_.code[root].kind == Kind::Reduce) {
-        write_accumulation(root);
-        continue;
-      }
-      const Nest nest = nest_of(root);
-      out_.line("out{}{}.at[{}] = {};", root, nest.subscripts, nest.element, value_of(kernel_.code[root].operands[0]));
-    }
-  });
+  out_.block(
+      fmt::format("EACH(u, {}) EACH(i, {}) EACH(j, {})", form_.unroll, kept_.width, form_.width),
+      [&] {
+        write_values(roots);
+        for (const int root : roots) {
+          if (kernel_.code[root].kind == Kind::Reduce) {
+            write_accumulation(root);
+            continue;
+          }
+          const Nest nest = nest_of(root);
+          out_.line("out{}{}.at[{}] = {};", root, nest.subscripts, nest.element,
+                    value_of(kernel_.code[root].operands[0]));
+        }
+      });
   for (const int root : roots) {
     if (kernel_.code[root].kind == Kind::Store) write_store(root, condition);
     if (has_part(root)) out_.line("EACH(i, {0}) total{1}[i].merge(part{1}[i]);", kept_.width, root);

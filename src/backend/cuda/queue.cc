@@ -14,7 +14,8 @@ std::vector<void*> pointers_to(std::vector<uint64_t>& words) {
   return pointers;
 }
 
-void GpuQueue::launch(const Function& function, Grid grid, const Arguments& arguments, const Frame& frame) {
+void GpuQueue::launch(const Function& function, Grid grid, const Arguments& arguments,
+                      const Frame& frame) {
   using Base = Arguments::Pointer::Base;
   std::vector<uint64_t> words = arguments.words();
   std::vector<Moving> moving;
@@ -33,18 +34,28 @@ void GpuQueue::submit(const Function& function, Grid grid, std::vector<uint64_t>
   // Every kernel of ours calls `await_predecessor`.
   CUlaunchAttribute overlap{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
   overlap.value.programmaticStreamSerializationAllowed = 1;
-  const CUlaunchConfig config{static_cast<unsigned>(grid.blocks), 1, 1, static_cast<unsigned>(grid.threads), 1, 1,
-                              static_cast<unsigned>(function.shared_bytes()), stream_, &overlap,
-                              gpu_.traits().architecture >= 90 && !std::getenv("T_NOPDL") ? 1U : 0U};
-  check(driver().cuLaunchKernelEx(&config, function.handle(), pointers_to(words).data(), nullptr), "launching a kernel");
+  const CUlaunchConfig config{static_cast<unsigned>(grid.blocks),
+                              1,
+                              1,
+                              static_cast<unsigned>(grid.threads),
+                              1,
+                              1,
+                              static_cast<unsigned>(function.shared_bytes()),
+                              stream_,
+                              &overlap,
+                              gpu_.traits().architecture >= 90 ? 1U : 0U};
+  check(driver().cuLaunchKernelEx(&config, function.handle(), pointers_to(words).data(), nullptr),
+        "launching a kernel");
 }
 
 void GpuQueue::call(const LibraryCall& callee, std::span<const Address> addresses) {
-  callee.issue(stream_, map_to_vector(addresses, [](Address address) -> void* { return address.pointer; }));
+  callee.issue(stream_,
+               map_to_vector(addresses, [](Address address) -> void* { return address.pointer; }));
 }
 
 void KernelSequence::run(const Frame& frame) const {
-  for (const auto& [function, grid, arguments] : calls_) GpuQueue::of(frame).launch(*function, grid, arguments, frame);
+  for (const auto& [function, grid, arguments] : calls_)
+    GpuQueue::of(frame).launch(*function, grid, arguments, frame);
 }
 
 std::vector<Function*> KernelSequence::functions() const {

@@ -73,7 +73,8 @@ struct KernelCall {
 /// A step that is a fixed list of those.
 class KernelSequence : public GpuLaunch {
  public:
-  KernelSequence(std::vector<KernelCall> calls, int64_t scratch_bytes, std::function<std::string()> describe)
+  KernelSequence(std::vector<KernelCall> calls, int64_t scratch_bytes,
+                 std::function<std::string()> describe)
       : calls_(std::move(calls)), scratch_bytes_(scratch_bytes), describe_(std::move(describe)) {}
 
   void run(const Frame& frame) const override;

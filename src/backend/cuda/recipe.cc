@@ -29,33 +29,39 @@ struct Divisor {
 
 class RecipeMaker {
  public:
-  RecipeMaker(const Kernel& kernel, const Space& space, const Scheduled& scheduled, const Binder& binder)
+  RecipeMaker(const Kernel& kernel, const Space& space, const Scheduled& scheduled,
+              const Binder& binder)
       : kernel_(kernel), space_(space), binder_(binder), parts_(scheduled.parts) {
     recipe_.schedule = scheduled.schedule;
   }
 
   BoundRecipe run() && {
-    const int64_t kept_size = size_of_axes(kept_.axes);
+    const int64_t kept_size = kept_.padded(size_of_axes(kept_.axes));
     const int64_t kept_blocks = ceil_div(kept_size, int64_t{kept_.lanes} * kept_.width);
     bound_.blocks = kept_blocks * parts_;
-    if (bound_.blocks >= kNarrowLimit) fail<InputError>("a kernel would need more than 2^31 blocks");
+    if (bound_.blocks >= kNarrowLimit)
+      fail<InputError>("a kernel would need more than 2^31 blocks");
     recipe_.is_wide = needs_wide_indices();
-    recipe_.kept_size = extent_term(kept_.axes, Role::Size);
-    recipe_.swept_size = extent_term(swept_.axes, Role::Size);
+    recipe_.kept_size = size_term(kept_);
+    recipe_.swept_size = size_term(swept_);
 
-    const bool has_fixed_parts = schedule_.sharing == Schedule::Sharing::None || schedule_.is_resident ||
-                                 (!recipe_.kept_size.is_parameter && !recipe_.swept_size.is_parameter);
+    const bool has_fixed_parts =
+        schedule_.sharing == Schedule::Sharing::None || schedule_.is_resident ||
+        (!recipe_.kept_size.is_parameter && !recipe_.swept_size.is_parameter);
     recipe_.parts = has_fixed_parts ? Term{parts_} : parameter(Role::Divisor, parts_);
     recipe_.fastest_blocks = recipe_.parts;
     if (schedule_.kept_is_fastest && !recipe_.parts.is(1)) {
-      recipe_.fastest_blocks = recipe_.kept_size.is_parameter ? parameter(Role::Divisor, kept_blocks) : Term{kept_blocks};
+      recipe_.fastest_blocks = recipe_.kept_size.is_parameter
+                                   ? parameter(Role::Divisor, kept_blocks)
+                                   : Term{kept_blocks};
     }
     if (schedule_.peeled >= 0) {
       const ir::Dim offset = kernel_.accesses[schedule_.peeled].offset;
       const int64_t phase = binder_.sizes()(offset) & (swept_.width - 1);
       recipe_.peel_phase = offset.is_static() ? Term{phase} : parameter(Role::Size, phase);
     }
-    for (const Instruction& instruction : kernel_.code) recipe_.steps.push_back(make_step(instruction));
+    for (const Instruction& instruction : kernel_.code)
+      recipe_.steps.push_back(make_step(instruction));
     if (schedule_.sharing == Schedule::Sharing::Split) {
       need_control();
       bound_.launches = compiler::Passes(kernel_).count();
@@ -70,10 +76,12 @@ class RecipeMaker {
   }
 
   bool needs_wide_indices() const {
-    int64_t largest = std::max(size_of_axes(kept_.axes), size_of_axes(swept_.axes));
+    int64_t largest =
+        std::max(kept_.padded(size_of_axes(kept_.axes)), swept_.padded(size_of_axes(swept_.axes)));
     for (size_t access = 0; access < kernel_.accesses.size(); ++access) {
       __int128_t reach = 0;
-      for (const Space::Axis& axis : space_.axes) reach += __int128_t{std::abs(axis.strides[access])} * axis.extent;
+      for (const Space::Axis& axis : space_.axes)
+        reach += __int128_t{std::abs(axis.strides[access])} * axis.extent;
       if (reach >= kNarrowLimit) return true;
     }
     return largest >= kNarrowLimit;
@@ -85,8 +93,10 @@ class RecipeMaker {
   }
 
   Term parameter(Role role, int64_t value) {
-    if (role == Role::Divisor && !recipe_.is_wide) return declare(role, bound_.arguments.add(Divisor(value)));
-    return declare(role, bound_.arguments.add(role == Role::Divisor ? std::max<int64_t>(value, 1) : value));
+    if (role == Role::Divisor && !recipe_.is_wide)
+      return declare(role, bound_.arguments.add(Divisor(value)));
+    return declare(
+        role, bound_.arguments.add(role == Role::Divisor ? std::max<int64_t>(value, 1) : value));
   }
 
   // Equal numbers share a parameter, so that the compiler can share the arithmetic on them.
@@ -96,18 +106,26 @@ class RecipeMaker {
     return entry->second;
   }
 
-  Term extent_term(const std::vector<int>& axes, Role role) {
+  bool is_static(const std::vector<int>& axes) const {
+    return std::ranges::all_of(axes,
+                               [&](int axis) { return kernel_.axes[axis].extent.is_static(); });
+  }
+
+  Term size_term(const Side& side) {
+    const int64_t size = side.padded(size_of_axes(side.axes));
+    return is_static(side.axes) ? Term{size} : parameter(Role::Size, size);
+  }
+
+  Term divisor_term(const std::vector<int>& axes) {
     int64_t members = 0;
-    bool is_static = true;
-    for (const int axis : axes) {
-      members |= int64_t{1} << axis;
-      is_static &= kernel_.axes[axis].extent.is_static();
-    }
-    return is_static ? Term{size_of_axes(axes)} : shared_parameter(role, members, size_of_axes(axes));
+    for (const int axis : axes) members |= int64_t{1} << axis;
+    return is_static(axes) ? Term{size_of_axes(axes)}
+                           : shared_parameter(Role::Divisor, members, size_of_axes(axes));
   }
 
   void need_control() {
-    if (!recipe_.control.is_parameter) recipe_.control = declare(Role::Control, bound_.arguments.add_control());
+    if (!recipe_.control.is_parameter)
+      recipe_.control = declare(Role::Control, bound_.arguments.add_control());
   }
 
   Term scalar(DType type, ir::Scalar value) {
@@ -121,13 +139,20 @@ class RecipeMaker {
     const std::vector<Stretch> walk = stretches(kernel_, space_, access, side.axes);
     Addressing addressing;
     for (const Stretch& stretch : walk) {
-      const ir::Dim stride = stretch.axes.empty() ? 0 : kernel_.accesses[access].strides[stretch.axes[0]];
+      const ir::Dim stride =
+          stretch.axes.empty() ? 0 : kernel_.accesses[access].strides[stretch.axes[0]];
       addressing.digits.push_back(
-          {&stretch == &walk.back() ? Term{} : extent_term(stretch.axes, Role::Divisor),
-           stride.is_static() ? Term{stretch.stride} : shared_parameter(Role::Stride, stride.identity().first, stretch.stride)});
+          {&stretch == &walk.back() ? Term{} : divisor_term(stretch.axes),
+           stride.is_static()
+               ? Term{stretch.stride}
+               : shared_parameter(Role::Stride, stride.identity().first, stretch.stride)});
     }
     const bool is_shifted = &side == &swept_ && schedule_.peeled >= 0;
-    addressing.is_linear = !side.is_interleaved && (walk.size() == 1 || (walk[0].extent % side.width == 0 && !is_shifted));
+    addressing.is_linear =
+        !side.is_interleaved &&
+        (walk.size() == 1 ||
+         (walk[0].extent % (side.overlapped != 0 ? side.overlapped : side.width) == 0 &&
+          !is_shifted));
     return addressing;
   }
 
@@ -136,7 +161,8 @@ class RecipeMaker {
     if (index == kNone) return 0;
     const Instruction& instruction = kernel_.code[index];
     const auto [a, b, c] = instruction.operands;
-    if (instruction.kind == Kind::Constant) return std::gcd(instruction.value.known_factor(), int64_t{16});
+    if (instruction.kind == Kind::Constant)
+      return std::gcd(instruction.value.known_factor(), int64_t{16});
     if (instruction.is(ir::Op::Mul)) return std::gcd(factor_of(a) * factor_of(b), int64_t{16});
     return instruction.is(ir::Op::Add) ? std::gcd(factor_of(a), factor_of(b)) : 1;
   }
@@ -148,7 +174,8 @@ class RecipeMaker {
     const auto agrees = [&](const Space::Axis& axis) {
       return (axis.strides[access] - axis.strides[lead]) % swept_.width == 0;
     };
-    return (offset(access) - offset(lead)) % swept_.width == 0 && std::ranges::all_of(space_.axes, agrees);
+    return (offset(access) - offset(lead)) % swept_.width == 0 &&
+           std::ranges::all_of(space_.axes, agrees);
   }
 
   int word_bytes(const Instruction& instruction, const Packing& packing, Place place) const {
@@ -162,6 +189,7 @@ class RecipeMaker {
     for (const Side* side : {&kept_, &swept_}) {
       const bool is_packed = (side == &kept_ ? packing.kept_step : packing.swept_step) != 0;
       const std::vector<Stretch> walk = stretches(kernel_, space_, instruction.access, side->axes);
+      if (is_packed) multiple |= side->overlapped;
       for (size_t i = is_packed ? 1 : 0; i < walk.size(); ++i) multiple |= walk[i].stride;
     }
     return alignment_of(binder_.alignment(place) | multiple * element);
@@ -169,12 +197,16 @@ class RecipeMaker {
 
   Packing pack(const Instruction& instruction, const Recipe::Step& step, Place place) const {
     // The stride within a patch, where there is one and it is all that differs.
-    const auto stride = [&](const Side& side, const Addressing& addressing, bool Recipe::Step::*varies) {
-      const bool is_disturbed = instruction.kind == Kind::Load && std::ranges::any_of(instruction.operands, [&](int operand) {
-        return operand != kNone && recipe_.steps[operand].*varies;
-      });
+    const auto stride = [&](const Side& side, const Addressing& addressing,
+                            bool Recipe::Step::* varies) {
+      const bool is_disturbed = instruction.kind == Kind::Load &&
+                                std::ranges::any_of(instruction.operands, [&](int operand) {
+                                  return operand != kNone && recipe_.steps[operand].*varies;
+                                });
       const Term term = addressing.digits[0].stride;
-      return side.width > 1 && addressing.is_linear && !is_disturbed && !term.is_parameter ? term.value : 0;
+      return side.width > 1 && addressing.is_linear && !is_disturbed && !term.is_parameter
+                 ? term.value
+                 : 0;
     };
     const int64_t along = stride(swept_, step.swept, &Recipe::Step::varies_in_swept);
     const int64_t across = stride(kept_, step.kept, &Recipe::Step::varies_in_kept);
@@ -200,7 +232,8 @@ class RecipeMaker {
       step.varies_in_kept |= recipe_.steps[operand].varies_in_kept;
       step.varies_in_swept |= recipe_.steps[operand].varies_in_swept;
     }
-    if (instruction.kind == Kind::Constant) step.value = scalar(instruction.type, instruction.value);
+    if (instruction.kind == Kind::Constant)
+      step.value = scalar(instruction.type, instruction.value);
     if (instruction.is(ir::Op::CheckIndex)) {
       need_control();
       step.value = declare(Role::Scalar, bound_.arguments.add(instruction.origin), DType::Int32);
@@ -232,7 +265,7 @@ class RecipeMaker {
   Term post_partials() {
     constexpr int64_t kLargestPartial = 16;
     const int64_t offset = bound_.scratch_bytes;
-    bound_.scratch_bytes += (parts_ + 1) * size_of_axes(kept_.axes) * kLargestPartial;
+    bound_.scratch_bytes += (parts_ + 1) * kept_.padded(size_of_axes(kept_.axes)) * kLargestPartial;
     return declare(Role::Partials, bound_.arguments.add_scratch(offset));
   }
 

@@ -28,7 +28,9 @@ struct Addressing {
   bool is_linear = false;     // Whether a patch stays within the innermost.
 
   bool is_constant() const;
-  bool is_constant_in_patch() const { return is_constant() || (is_linear && digits[0].stride.is(0)); }
+  bool is_constant_in_patch() const {
+    return is_constant() || (is_linear && digits[0].stride.is(0));
+  }
   auto operator<=>(const Addressing&) const = default;
 };
 
@@ -43,7 +45,16 @@ struct Packing {
 
 /// All that the source of a kernel depends on, besides the kernel itself.
 struct Recipe {
-  enum class Role : uint8_t { Source, Destination, Partials, Control, Size, Stride, Divisor, Scalar };
+  enum class Role : uint8_t {
+    Source,
+    Destination,
+    Partials,
+    Control,
+    Size,
+    Stride,
+    Divisor,
+    Scalar
+  };
   struct Parameter {
     Role role;
     DType type{};
@@ -68,7 +79,7 @@ struct Recipe {
   Term fastest_blocks;  // Along whichever side neighbouring blocks run.
   Term peel_phase;
   Term control;
-  Term pass;  // Of a split kernel, which is launched once for each.
+  Term pass;                // Of a split kernel, which is launched once for each.
   std::vector<Step> steps;  // For each instruction.
   std::vector<Parameter> parameters;
 

@@ -6,21 +6,25 @@ namespace onnxfuse::backend::cuda {
 
 class Replay::Recorder : public GpuQueue {
  public:
-  Recorder(const Gpu& gpu, CUstream stream, std::byte* control, std::span<const Address> externals, Replay& replay)
+  Recorder(const Gpu& gpu, CUstream stream, std::byte* control, std::span<const Address> externals,
+           Replay& replay)
       : GpuQueue(gpu, stream, control, no_poll_), externals_(externals), replay_(replay) {}
 
   ~Recorder() override {
     CUgraph abandoned = nullptr;
-    if (is_open_ && driver().cuStreamEndCapture(stream(), &abandoned) == CUDA_SUCCESS) driver().cuGraphDestroy(abandoned);
+    if (is_open_ && driver().cuStreamEndCapture(stream(), &abandoned) == CUDA_SUCCESS)
+      driver().cuGraphDestroy(abandoned);
   }
 
   void call(const LibraryCall& callee, std::span<const Address> addresses) override {
-    if (std::ranges::all_of(addresses, [](Address address) { return address.external == Address::kFixed; })) {
+    if (std::ranges::all_of(addresses,
+                            [](Address address) { return address.external == Address::kFixed; })) {
       open();
       return GpuQueue::call(callee, addresses);
     }
     close();
-    replay_.parts_.emplace_back(Outside{&callee, map_to_vector(addresses, [&](Address a) { return relative(a); })});
+    replay_.parts_.emplace_back(
+        Outside{&callee, map_to_vector(addresses, [&](Address a) { return relative(a); })});
   }
 
   void close() {
@@ -37,7 +41,8 @@ class Replay::Recorder : public GpuQueue {
  private:
   void open() {
     if (is_open_) return;
-    check(driver().cuStreamBeginCapture(stream(), CU_STREAM_CAPTURE_MODE_RELAXED), "recording a CUDA graph");
+    check(driver().cuStreamBeginCapture(stream(), CU_STREAM_CAPTURE_MODE_RELAXED),
+          "recording a CUDA graph");
     is_open_ = true;
   }
 
@@ -47,7 +52,8 @@ class Replay::Recorder : public GpuQueue {
     return {address.external, static_cast<int64_t>(to_handle(address.pointer) - base)};
   }
 
-  void submit(const Function& function, Grid grid, std::vector<uint64_t>& words, std::span<const Moving> moving) override {
+  void submit(const Function& function, Grid grid, std::vector<uint64_t>& words,
+              std::span<const Moving> moving) override {
     open();
     GpuQueue::submit(function, grid, words, moving);
     if (moving.empty()) return;
@@ -56,12 +62,17 @@ class Replay::Recorder : public GpuQueue {
     const CUgraphNode* last = nullptr;
     const CUgraphEdgeData* edges = nullptr;
     size_t count = 0;
-    check(driver().cuStreamGetCaptureInfo(stream(), &status, nullptr, nullptr, &last, &edges, &count), "recording a CUDA graph");
+    check(
+        driver().cuStreamGetCaptureInfo(stream(), &status, nullptr, nullptr, &last, &edges, &count),
+        "recording a CUDA graph");
     patches_.push_back({*last,
-                        {function.handle(), static_cast<unsigned>(grid.blocks), 1, 1, static_cast<unsigned>(grid.threads), 1, 1,
+                        {function.handle(), static_cast<unsigned>(grid.blocks), 1, 1,
+                         static_cast<unsigned>(grid.threads), 1, 1,
                          static_cast<unsigned>(function.shared_bytes())},
                         words,
-                        map_to_vector(moving, [&](const Moving& each) { return std::pair(each.position, relative(each.address)); })});
+                        map_to_vector(moving, [&](const Moving& each) {
+                          return std::pair(each.position, relative(each.address));
+                        })});
   }
 
   static inline const std::function<void()> no_poll_ = [] {};
@@ -88,13 +99,15 @@ void Replay::launch(CUstream stream, std::span<const Address> externals) {
     for (auto& [node, parameters, words, moving] : part.patches) {
       bool has_moved = false;
       for (const auto& [position, address] : moving) {
-        has_moved |= std::exchange(words[position], address.resolve(externals)) != address.resolve(externals);
+        has_moved |= std::exchange(words[position], address.resolve(externals)) !=
+                     address.resolve(externals);
       }
       if (!has_moved) continue;
       // This affects only later launches, not those that are queued.
       std::vector<void*> pointers = pointers_to(words);
       parameters.kernelParams = pointers.data();
-      check(driver().cuGraphExecKernelNodeSetParams(part.executable.get(), node, &parameters), "updating a CUDA graph");
+      check(driver().cuGraphExecKernelNodeSetParams(part.executable.get(), node, &parameters),
+            "updating a CUDA graph");
     }
     check(driver().cuGraphLaunch(part.executable.get(), stream), "launching a CUDA graph");
   };

@@ -8,8 +8,8 @@
 namespace onnxfuse::backend::cuda {
 
 /// A binding on one workspace, as CUDA graphs. Inputs and outputs may be anywhere on each run: the
-/// few of our kernels that touch them have their arguments replaced in the graph, and a library call
-/// that does, whose arguments we cannot see, is issued between two graphs.
+/// few of our kernels that touch them have their arguments replaced in the graph, and a library
+/// call that does, whose arguments we cannot see, is issued between two graphs.
 class Replay {
  public:
   /// Records on `stream`, which nobody else uses. Nothing is run.

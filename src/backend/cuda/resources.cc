@@ -27,7 +27,8 @@ std::unique_ptr<Workspace> Resources::lease(CUstream run_stream) {
   }
   throw_any_fault();
   const auto newest_first = idle_ | std::views::reverse;
-  const auto ready = std::ranges::find_if(newest_first, [&](const auto& each) { return each->follows(run_stream); });
+  const auto ready = std::ranges::find_if(
+      newest_first, [&](const auto& each) { return each->follows(run_stream); });
   if (ready == newest_first.end() && idle_.size() < kMostBusyWorkspaces) {
     return std::make_unique<Workspace>(gpu, run_stream);
   }
@@ -89,7 +90,9 @@ void Resources::release_memory() {
   synchronize();
   {
     const std::scoped_lock lock(mutex_);
-    std::erase_if(idle_, [](const auto& workspace) { return workspace->follows(nullptr) && !workspace->has_fault(); });
+    std::erase_if(idle_, [](const auto& workspace) {
+      return workspace->follows(nullptr) && !workspace->has_fault();
+    });
   }
   device_pool->clear();
   host_pool.clear();
@@ -101,7 +104,8 @@ void Resources::add_to(Stats& stats) const {
   stats.pool_bytes += device_pool->idle_bytes() + host_pool.idle_bytes();
   const std::scoped_lock lock(mutex_);
   for (const auto* workspaces : {&idle_, &pinned_}) {
-    for (const std::unique_ptr<Workspace>& workspace : *workspaces) stats.workspace_bytes += workspace->bytes();
+    for (const std::unique_ptr<Workspace>& workspace : *workspaces)
+      stats.workspace_bytes += workspace->bytes();
   }
 }
 

@@ -12,7 +12,8 @@ class Resources {
  public:
   using Keepsakes = std::vector<std::shared_ptr<const void>>;
 
-  Resources(const Gpu& gpu, FunctionCache& functions) : gpu(gpu), stream(make_stream(gpu)), functions_(functions) {}
+  Resources(const Gpu& gpu, FunctionCache& functions)
+      : gpu(gpu), stream(make_stream(gpu)), functions_(functions) {}
 
   /// For the sole use of one run. First throws any fault that an earlier run has left.
   std::unique_ptr<Workspace> lease(CUstream run_stream);

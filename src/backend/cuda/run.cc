@@ -16,7 +16,8 @@ constexpr size_t kSmallBytes = ir::Builder::kLiteralLimit * sizeof(int64_t);
 
 class TimingQueue : public GpuQueue {
  public:
-  TimingQueue(const Gpu& gpu, CUstream stream, std::byte* control, const std::function<void()>& poll)
+  TimingQueue(const Gpu& gpu, CUstream stream, std::byte* control,
+              const std::function<void()>& poll)
       : GpuQueue(gpu, stream, control, poll) {
     mark();
   }
@@ -27,7 +28,8 @@ class TimingQueue : public GpuQueue {
     check(driver().cuStreamSynchronize(stream()), "running on the GPU");
     return map_to_vector(integers(1, length(marks_)), [&](int i) {
       float milliseconds = 0;
-      check(driver().cuEventElapsedTime(&milliseconds, marks_[i - 1].get(), marks_[i].get()), "timing a step");
+      check(driver().cuEventElapsedTime(&milliseconds, marks_[i - 1].get(), marks_[i].get()),
+            "timing a step");
       return milliseconds / 1e3;
     });
   }
@@ -49,7 +51,8 @@ class GpuRun : public Run {
       : current_(resources.gpu), resources_(resources), request_(request), stream_(stream) {}
 
   void copy(const Tensor& from, const Tensor& to, int64_t offset) override {
-    copy_async(static_cast<std::byte*>(to.data()) + offset, admit(from).data(), from.bytes(), stream_);
+    copy_async(static_cast<std::byte*>(to.data()) + offset, admit(from).data(), from.bytes(),
+               stream_);
   }
 
  protected:
@@ -82,9 +85,11 @@ class QueuedRun : public GpuRun {
     const int64_t bytes = size_class(checked_size(shape) * static_cast<int64_t>(size_of(type)));
     // We cannot wait for a run on another stream that has not yet been queued to its end.
     const auto can_follow = [&](const DeviceBlock& block) {
-      return std::ranges::all_of(block.users, [&](const EventPtr& user) { return user == done_ || user->is_recorded(); });
+      return std::ranges::all_of(
+          block.users, [&](const EventPtr& user) { return user == done_ || user->is_recorded(); });
     };
-    std::optional<DeviceBlock> block = resources_.device_pool->take(bytes, device_bytes_.add(bytes), can_follow);
+    std::optional<DeviceBlock> block =
+        resources_.device_pool->take(bytes, device_bytes_.add(bytes), can_follow);
     if (!block) block = with_room([&] { return DeviceBlock(resources_.gpu, bytes, stream_); });
     for (const EventPtr& user : block->users) user->order(stream_);
     block->users.clear();
@@ -107,12 +112,15 @@ class QueuedRun : public GpuRun {
                std::vector<double>* step_seconds) override {
     device_bytes_.end_stage();
     keep(binding);
-    const Address arena = with_room([&] { return workspace_->arena(binding->arena_bytes(), stream_, done_); });
+    const Address arena =
+        with_room([&] { return workspace_->arena(binding->arena_bytes(), stream_, done_); });
     if (step_seconds != nullptr) {
       TimingQueue queue(resources_.gpu, stream_, workspace_->control(), request_.poll);
       binding->run(externals, arena, queue);
       *step_seconds = queue.seconds();
-    } else if (Replay* replay = binding->launch_count() <= kMostGraphLaunches ? workspace_->replay_of(binding, externals) : nullptr) {
+    } else if (Replay* replay = binding->launch_count() <= kMostGraphLaunches
+                                    ? workspace_->replay_of(binding, externals)
+                                    : nullptr) {
       replay->launch(stream_, externals);
       ++resources_.graph_replays;
     } else {
@@ -151,8 +159,11 @@ class QueuedRun : public GpuRun {
   // host, such as a loop's counter, are new each time.
   Tensor uploaded(const Tensor& host) {
     const bool is_small = host.bytes() <= kSmallBytes;
-    const auto is_same = [&](const auto& entry) { return entry.first.data() == host.data() && entry.first.bytes() == host.bytes(); };
-    if (const auto known = std::ranges::find_if(uploads_, is_same); known != uploads_.end()) return known->second;
+    const auto is_same = [&](const auto& entry) {
+      return entry.first.data() == host.data() && entry.first.bytes() == host.bytes();
+    };
+    if (const auto known = std::ranges::find_if(uploads_, is_same); known != uploads_.end())
+      return known->second;
     Tensor device = allocate(host.dtype(), host.shape());
     copy_async(device.data(), host.data(), host.bytes(), stream_);
     if (is_small) {
@@ -186,10 +197,12 @@ class CapturedRun : public GpuRun {
   // Outside of the graph, and from what the warm run left in the pool if possible.
   Tensor allocate(DType type, Shape shape) override {
     const int64_t bytes = size_class(checked_size(shape) * static_cast<int64_t>(size_of(type)));
-    std::optional<DeviceBlock> block = resources_.device_pool->take(bytes, 0, [](const DeviceBlock& idle) {
-      return std::ranges::all_of(idle.users, &Event::has_passed);
-    });
-    if (!block) block = aside([&](CUstream own) { return DeviceBlock(resources_.gpu, bytes, own); });
+    std::optional<DeviceBlock> block =
+        resources_.device_pool->take(bytes, 0, [](const DeviceBlock& idle) {
+          return std::ranges::all_of(idle.users, &Event::has_passed);
+        });
+    if (!block)
+      block = aside([&](CUstream own) { return DeviceBlock(resources_.gpu, bytes, own); });
     return admit(make_tensor(std::move(*block), {}, nullptr, type, std::move(shape)));
   }
 
@@ -200,7 +213,9 @@ class CapturedRun : public GpuRun {
       return tensor;
     }
     if (tensor.bytes() > kSmallBytes) {
-      fail<InputError>("a {} input is on the host, where a CUDA graph cannot follow it; move it to the GPU", tensor.describe());
+      fail<InputError>(
+          "a {} input is on the host, where a CUDA graph cannot follow it; move it to the GPU",
+          tensor.describe());
     }
     return admit(upload(tensor, resources_.gpu.index()));
   }
@@ -215,7 +230,8 @@ class CapturedRun : public GpuRun {
     for (int64_t element = 0; element < host.size(); ++element) {
       // The two have the same strides.
       int64_t offset = 0;
-      for (int64_t axis = host.rank() - 1, rest = element; axis >= 0; rest /= host.shape()[axis--]) {
+      for (int64_t axis = host.rank() - 1, rest = element; axis >= 0;
+           rest /= host.shape()[axis--]) {
         offset += rest % host.shape()[axis] * host.strides()[axis] * width;
       }
       uint64_t expected = 0;
@@ -235,7 +251,8 @@ class CapturedRun : public GpuRun {
     keep(binding);
     // Earlier stages are already in the graph, so a larger arena needs a workspace of its own.
     if (!workspace_->fits(binding->arena_bytes())) {
-      if (has_executed_) resources_.pin(std::exchange(workspace_, resources_.lease_for_capture()), keepsakes_);
+      if (has_executed_)
+        resources_.pin(std::exchange(workspace_, resources_.lease_for_capture()), keepsakes_);
       aside([&](CUstream own) { return workspace_->arena(binding->arena_bytes(), own, nullptr); });
     }
     GpuQueue queue(resources_.gpu, stream_, workspace_->control(), request_.poll);
@@ -244,7 +261,8 @@ class CapturedRun : public GpuRun {
   }
 
   void finish(std::span<Tensor> /*results*/, bool to_host) override {
-    if (to_host) fail<InputError>("results cannot come to the host while the stream is being captured");
+    if (to_host)
+      fail<InputError>("results cannot come to the host while the stream is being captured");
   }
 
  private:
@@ -265,7 +283,8 @@ std::unique_ptr<Run> begin_run(Resources& resources, const RunRequest& request) 
   CUstream stream = request.stream ? to_handle(*request.stream) : resources.stream.get();
   if (!is_capturing(stream)) return std::make_unique<QueuedRun>(resources, request, stream);
   if (stream == resources.stream.get()) {
-    fail<InputError>("the inputs come from a stream that is being captured; pass that stream to run()");
+    fail<InputError>(
+        "the inputs come from a stream that is being captured; pass that stream to run()");
   }
   return std::make_unique<CapturedRun>(resources, request, stream);
 }

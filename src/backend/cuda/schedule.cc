@@ -7,32 +7,37 @@
 #include "core/util.h"
 
 namespace onnxfuse::backend::cuda {
-int tune(const char* name, int fallback) {  // TUNE
-  const char* value = std::getenv(name);    // TUNE
-  return value ? std::atoi(value) : fallback;  // TUNE
-}  // TUNE
 namespace {
 
 using Kind = Instruction::Kind;
 using Sharing = Schedule::Sharing;
 
-#define kThreads tune("T_THREADS", 256)
+constexpr int kThreads = 256;
 constexpr int kVectorBytes = 16;
 
+// Small blocks drain and refill a multiprocessor more smoothly, where nothing is gained by sharing.
+constexpr int kFewThreads = 128;
+
 // Enough loads in flight in each thread to cover the latency of memory.
-#define kBytesInFlight tune("T_FLIGHT", 64)
-#define kMostLoadsInFlight tune("T_LOADS", 16)
+constexpr int kBytesInFlight = 64;
+constexpr int kMostLoadsInFlight = 16;
 
 // Elements that a thread keeps in registers from one pass to the next.
-#define kMostResident tune("T_RESIDENT", 32)
-#define kMostResidentLanes tune("T_RLANES", 512)
+constexpr int kMostResident = 32;
 constexpr int kLargestCluster = 8;
 
-// A side this short is taken whole by each thread.
-constexpr int kLongestTinySide = 16;
+// A side is taken whole by each thread only while neighbouring threads still share cache lines.
+constexpr int kMostTinyBytes = 112;
 
-int power_at_least(int64_t n) { return static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(n, 1, 1 << 30))); }
-int power_at_most(int64_t n) { return static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(n, 1, 1 << 30))); }
+// The last block of a split reads all the partials alone: this many for each of its threads.
+constexpr int kMostPartialsEach = 64;
+
+int power_at_least(int64_t n) {
+  return static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(n, 1, 1 << 30)));
+}
+int power_at_most(int64_t n) {
+  return static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(n, 1, 1 << 30)));
+}
 
 class Scheduler {
  public:
@@ -85,20 +90,23 @@ class Scheduler {
     vector_ = kVectorBytes / element_bytes_;
   }
 
-  // A heavy access that is contiguous along another axis than the lead, and strides along the lead's.
+  // A heavy access that is contiguous along another axis than the lead, and strides along the
+  // lead's.
   int find_crossing() const {
     const int inner = space_.innermost(lead_);
     for (const int access : heavy_) {
       const int own = space_.innermost(access);
-      if (inner >= 0 && own >= 0 && own != inner && space_.axes[inner].strides[access] != 0) return access;
+      if (inner >= 0 && own >= 0 && own != inner && space_.axes[inner].strides[access] != 0)
+        return access;
     }
     return -1;
   }
 
   void assign_axes(int crossing) {
     for (int axis = 0; axis < length(space_.axes); ++axis) {
-      const bool is_swept = kernel_.has_reduction() ? space_.axes[axis].is_reduced
-                                                    : crossing < 0 || axis == space_.innermost(crossing);
+      const bool is_swept = kernel_.has_reduction()
+                                ? space_.axes[axis].is_reduced
+                                : crossing < 0 || axis == space_.innermost(crossing);
       (is_swept ? swept_ : kept_).axes.push_back(axis);
     }
     const auto in_memory_order = [&](std::vector<int>& axes) {
@@ -108,16 +116,20 @@ class Scheduler {
       });
     };
     in_memory_order(kept_.axes);
-    const auto has_positions = [](const Instruction& x) { return x.kind == Kind::Reduce && is_arg(x.reducer); };
+    const auto has_positions = [](const Instruction& x) {
+      return x.kind == Kind::Reduce && is_arg(x.reducer);
+    };
     if (std::ranges::none_of(kernel_.code, has_positions)) in_memory_order(swept_.axes);
   }
 
   int64_t size(const Side& side) const {
-    return product_of(map_to_vector(side.axes, [&](int axis) { return space_.axes[axis].extent; }));
+    return side.padded(
+        product_of(map_to_vector(side.axes, [&](int axis) { return space_.axes[axis].extent; })));
   }
 
   bool is_static(const Side& side) const {
-    return std::ranges::all_of(side.axes, [&](int axis) { return kernel_.axes[axis].extent.is_static(); });
+    return std::ranges::all_of(side.axes,
+                               [&](int axis) { return kernel_.axes[axis].extent.is_static(); });
   }
 
   // A dynamic size is rounded up coarsely, so that few variants serve all of its values.
@@ -141,7 +153,24 @@ class Scheduler {
       if (!contains(inner.axes, axis)) multiple |= space_.axes[axis].strides[access];
     }
     const auto width = static_cast<int>(std::gcd<int64_t>(multiple & -multiple, vector_));
-    return width == vector_ ? width : std::min(width, static_cast<int>(std::gcd<int64_t>(inner.static_factor, vector_)));
+    return width == vector_
+               ? width
+               : std::min(width, static_cast<int>(std::gcd<int64_t>(inner.static_factor, vector_)));
+  }
+
+  // Widens the patches of a contiguous stretch that fills no whole number of vectors. Their stores
+  // would be scattered, so this is for sides along which little is stored.
+  void overlap(Side& side, int widest) const {
+    const Stretch inner = walk(lead_, side)[0];
+    const int width = std::min({vector_, widest, power_at_most(inner.extent)});
+    const bool is_unaligned = side.width * element_bytes_ < 8;
+    if (inner.stride != 1 || !inner.is_static || width <= side.width || !is_unaligned ||
+        passes_.count() > 1 ||
+        std::ranges::any_of(stores_, [&](int store) { return contains(heavy_, store); })) {
+      return;
+    }
+    side.width = width;
+    side.overlapped = inner.extent % width == 0 ? 0 : inner.extent;
   }
 
   int loads_in_flight(int width) const {
@@ -171,9 +200,10 @@ class Scheduler {
     const int64_t count = size(tiny);
     const std::vector<Stretch> along = walk(access, tiny);
     const std::vector<Stretch> across = walk(access, other);
-    if (!is_static(tiny) || count < 2 || count > kLongestTinySide || count % vector_ == 0 ||
-        along.size() > 1 || along[0].stride != 1 || across.size() > 1 || across[0].stride != count ||
-        (&tiny == &kept_ && count > widest_kept())) {
+    if (!is_static(tiny) || count < 2 ||
+        std::lcm(count, vector_) * element_bytes_ > kMostTinyBytes || count % vector_ == 0 ||
+        along.size() > 1 || along[0].stride != 1 || across.size() > 1 ||
+        across[0].stride != count || (&tiny == &kept_ && count > widest_kept())) {
       return false;
     }
     tiny.width = static_cast<int>(count);
@@ -186,22 +216,28 @@ class Scheduler {
   // Gives a thread several kept positions where its sweep alone would leave too little in flight.
   void repeat_kept(int loads) {
     if (kept_.width > 1 || !is_large()) return;
-    kept_.width = std::min(power_at_most(loads / schedule_.unroll), schedule_.kept_is_fastest ? widest_kept() : 8);
+    kept_.width = std::min(power_at_most(loads / schedule_.unroll),
+                           schedule_.kept_is_fastest ? widest_kept() : 8);
     kept_.is_interleaved = kept_.width > 1;
   }
 
   void shape_pointwise() {
     const std::vector<Stretch> along = walk(lead_, swept_);
     const bool is_flat = along.size() == 1 && along[0].stride == 1;
-    // Strided or gathered loads are coalesced only if neighbouring threads take neighbouring elements.
+    // Strided or gathered loads are coalesced only if neighbouring threads take neighbouring
+    // elements.
     const bool packs = std::ranges::none_of(heavy_, [&](int access) {
       const Stretch inner = walk(access, swept_)[0];
-      return std::abs(inner.stride) > 1 || (inner.stride == 1 && packable(access, swept_) == 1 && walk(access, swept_).size() > 1);
+      return std::abs(inner.stride) > 1 || (inner.stride == 1 && packable(access, swept_) == 1 &&
+                                            walk(access, swept_).size() > 1);
     });
     swept_.width = !packs ? 1 : is_flat ? vector_ : packable(lead_, swept_);
     swept_.is_ragged = is_flat && along[0].static_factor % swept_.width != 0;
-    swept_.lanes = is_large() ? kThreads : 128;
-    schedule_.unroll = is_large() ? std::clamp(tune("T_PFLIGHT", 32) / (swept_.width * loaded_bytes_), 1, 8) : 1;
+    swept_.lanes = kFewThreads;
+    const auto stored_bytes = static_cast<int>(size_of(kernel_.accesses[lead_].type));
+    const int in_flight = stored_bytes < element_bytes_ ? kBytesInFlight : kBytesInFlight / 2;
+    schedule_.unroll =
+        is_large() ? std::clamp(in_flight / (swept_.width * loaded_bytes_), 1, 8) : 1;
   }
 
   void shape_transposition(int crossing) {
@@ -211,11 +247,14 @@ class Scheduler {
     const int most = std::min(vector_, 8);
     kept_.width = std::min(packable(lead_, kept_), most);
     swept_.width = std::min(packable(crossing, swept_), most);
-    swept_.lanes = std::min(power_at_least(planned(swept_) / swept_.width), swept_.width > 1 ? tune("T_TLANES", 16) : 32);
-    kept_.lanes = kThreads / swept_.lanes;
-    if (swept_.width == 1) schedule_.unroll = static_cast<int>(std::min<int64_t>(2, ceil_div(planned(swept_), swept_.lanes)));
+    swept_.lanes = std::min(power_at_least(planned(swept_) / swept_.width), 16);
+    kept_.lanes =
+        (kept_.width * swept_.width >= 16 && is_large() ? 2 * kThreads : kThreads) / swept_.lanes;
+    if (swept_.width == 1)
+      schedule_.unroll =
+          static_cast<int>(std::min<int64_t>(4, ceil_div(planned(swept_), swept_.lanes)));
     if (kept_.width == 1) {
-      kept_.width = 8;
+      kept_.width = 4;
       kept_.is_interleaved = true;
     }
   }
@@ -229,25 +268,29 @@ class Scheduler {
     if (passes_.count() > 1 && size(swept_) > 0 && hold_rows()) return;
 
     const std::vector<Stretch> along = walk(lead_, swept_);
-    if (swept_.width < vector_ && along.size() == 1 && along[0].stride == 1 && planned(swept_) >= 24 * vector_) {
+    if (swept_.width < vector_ && along.size() == 1 && along[0].stride == 1 &&
+        planned(swept_) >= 24 * vector_) {
       swept_.width = vector_;
       swept_.is_ragged = true;
       if (!kept_.axes.empty()) schedule_.peeled = lead_;
     }
+    overlap(swept_, vector_);
     const int loads = loads_in_flight(swept_.width);
     const int64_t patches = ceil_div(planned(swept_), swept_.width);
-    set_row_lanes(std::min(power_at_least(ceil_div(patches, is_large() ? loads : 2)), kThreads), patches);
+    set_row_lanes(std::min(power_at_least(ceil_div(patches, is_large() ? loads : 2)), kThreads),
+                  patches);
     // As even a share of the row in each round as the loads allow.
     const int64_t each = ceil_div(patches, swept_.lanes);
     schedule_.unroll = static_cast<int>(ceil_div(each, ceil_div(each, loads)));
     if (schedule_.peeled < 0) repeat_kept(loads);
   }
 
-  // At least a cache line's worth of threads, if the row is that long.
+  // Enough threads to take a cache line together, if the row is that long.
   void set_row_lanes(int lanes, int64_t patches) {
-    const int line = std::min(tune("T_LINE", 128) / (swept_.width * element_bytes_), 32);
+    const int line = swept_.overlapped != 0 ? 2 : 8;
     swept_.lanes = std::max(lanes, std::min(line, power_at_most(patches)));
-    kept_.lanes = std::max((is_large() ? kThreads : 128) / swept_.lanes, 1);
+    kept_.lanes =
+        std::max((is_large() && passes_.count() == 1 ? kThreads : kFewThreads) / swept_.lanes, 1);
   }
 
   bool hold_rows() {
@@ -256,16 +299,19 @@ class Scheduler {
     const int wanted = std::min(is_large() ? std::max(loads_in_flight(swept_.width), 3) : 2, most);
     int lanes = power_at_least(ceil_div(patches, wanted));
     if (lanes > kThreads) lanes = std::max(power_at_least(ceil_div(patches, most)), kThreads);
-    if (lanes > tune("T_BLANES", 1024)) {
-      const int cluster = lanes / kMostResidentLanes;
-      if (cluster > kLargestCluster || !gpu_.has_clusters()) return false;
-      schedule_.cluster = cluster;
-      lanes /= cluster;
+    if (lanes > (gpu_.has_clusters() ? 2 : 4) * kThreads) {
+      if (lanes > kLargestCluster * 4 * kThreads || !gpu_.has_clusters()) return false;
+      schedule_.cluster = std::min(lanes / kThreads, kLargestCluster);
+      lanes /= schedule_.cluster;
     }
     set_row_lanes(lanes, patches);
-    schedule_.unroll = static_cast<int>(ceil_div(patches, int64_t{swept_.lanes} * schedule_.cluster));
+    schedule_.unroll =
+        static_cast<int>(ceil_div(patches, int64_t{swept_.lanes} * schedule_.cluster));
     schedule_.is_resident = true;
     if (schedule_.cluster == 1) repeat_kept(wanted);
+    // Half of all threads leaves each 64 registers, which is enough for one row of values.
+    if (element_bytes_ <= 4 && heavy_.size() <= 3)
+      schedule_.occupancy = std::max(1024 / schedule_.threads(), 1);
     return true;
   }
 
@@ -277,24 +323,29 @@ class Scheduler {
       return;
     }
     kept_.width = std::min(packable(lead_, kept_), widest_kept());
-    const int loads = loads_in_flight(kept_.width);
     const int64_t rows = planned(swept_);
+    if (rows >= 12) overlap(kept_, widest_kept());
+    const int loads = loads_in_flight(kept_.width);
     const Stretch inner = walk(lead_, kept_)[0];
     const int64_t across = inner.is_static ? ceil_div(inner.extent, kept_.width) : kThreads;
 
     // Threads share a column only as far as it is long, or there are too few columns without them.
     const int64_t columns = ceil_div(planned(kept_), kept_.width);
-    const bool has_plenty = columns >= int64_t{gpu_.multiprocessors} * gpu_.threads_per_multiprocessor;
+    const bool has_plenty =
+        columns >= int64_t{gpu_.multiprocessors} * gpu_.threads_per_multiprocessor;
     const int most_resident = std::max(kMostResident / kept_.width, 1);
     const int each = passes_.count() > 1 ? most_resident : has_plenty ? 8 * loads : loads;
-    const int least_across = static_cast<int>(across <= 64 ? across : tune("T_ACROSS", 32));
+    const int least_across = static_cast<int>(across <= 64 ? across : 32);
     swept_.lanes = std::min(power_at_least(ceil_div(rows, each)), kThreads / least_across);
     kept_.lanes = kThreads / swept_.lanes;
     if (swept_.lanes == kThreads / least_across) kept_.lanes = least_across;
 
     const int64_t share = ceil_div(rows, swept_.lanes);
     schedule_.is_resident = passes_.count() > 1 && size(swept_) > 0 && share <= most_resident;
-    schedule_.unroll = static_cast<int>(schedule_.is_resident ? share : ceil_div(share, ceil_div(share, std::max(loads, tune("T_CLOADS", 4)))));
+    schedule_.unroll = static_cast<int>(
+        schedule_.is_resident
+            ? share
+            : ceil_div(share, ceil_div(share, std::max(loads, kept_.width <= 4 ? 8 : 4))));
     if (swept_.lanes == 1) repeat_kept(loads);
   }
 
@@ -307,13 +358,12 @@ class Scheduler {
       schedule_.sharing = Sharing::Independent;
       return rounds;
     }
-    // One wave of blocks fills the chip. More, while each still has much to do, even out the end.
+    // One wave of blocks fills the chip; more would only add to the partials.
     const int64_t blocks = ceil_div(size(kept_), int64_t{kept_.lanes} * kept_.width);
-    const int64_t wave = int64_t{gpu_.multiprocessors} * (gpu_.threads_per_multiprocessor / schedule_.threads());
-    const int64_t wanted = std::max(std::min(wave / blocks, rounds),
-                                    std::min(tune("T_WAVES", 4) * wave / blocks, rounds / tune("T_ROUNDS", 8)));
-    // The last block reads all the partials alone.
-    const int64_t parts = std::min(wanted, int64_t{tune("T_TAIL", 32)} * swept_.lanes);
+    const int64_t wave =
+        int64_t{gpu_.multiprocessors} * (gpu_.threads_per_multiprocessor / schedule_.threads());
+    const int64_t parts =
+        std::min({wave / blocks, rounds, int64_t{kMostPartialsEach} * swept_.lanes});
     if (parts < 2 || rounds < 4 || blocks > kMostTickets) return 1;
     schedule_.sharing = Sharing::Split;
     return ceil_div(rounds, ceil_div(rounds, parts));
@@ -362,12 +412,15 @@ Scheduled choose_schedule(const Kernel& kernel, const Space& space, const GpuTra
 
 std::string describe(const Scheduled& scheduled, bool has_reduction) {
   const auto& [schedule, parts] = scheduled;
-  const std::string_view kind = !has_reduction ? (schedule.kept.axes.empty() ? "flat" : "transposing")
+  const std::string_view kind = !has_reduction
+                                    ? (schedule.kept.axes.empty() ? "flat" : "transposing")
                                 : schedule.kept_is_fastest ? "columns"
                                                            : "rows";
-  std::string text = fmt::format("{}, {} x {} threads, {} x {} elements each", kind, schedule.kept.lanes,
-                                 schedule.swept.lanes, schedule.kept.width, schedule.swept.width * schedule.unroll);
+  std::string text = fmt::format("{}, {} x {} threads, {} x {} elements each", kind,
+                                 schedule.kept.lanes, schedule.swept.lanes, schedule.kept.width,
+                                 schedule.swept.width * schedule.unroll);
   if (schedule.is_resident && has_reduction) text += ", held in registers";
+  if (schedule.kept.overlapped + schedule.swept.overlapped > 0) text += ", overlapping";
   if (schedule.peeled >= 0) text += ", peeled";
   if (schedule.sharing == Sharing::Cluster) text += fmt::format(", clusters of {}", parts);
   if (schedule.sharing == Sharing::Split) text += fmt::format(", split in {}", parts);

@@ -6,24 +6,34 @@
 //
 //   pointwise    everything is swept, by as many blocks as it takes
 //   transposing  the sides are the two axes that are contiguous, and a patch is a square
-//   rows         neighbouring threads run along the swept side: part of a warp, a block or a cluster
-//   columns      neighbouring threads run along the kept side
-//   split        several blocks share a sweep, and the last to finish combines their partials
+//   rows         neighbouring threads run along the swept side: part of a warp, a block or a
+//   cluster columns      neighbouring threads run along the kept side split        several blocks
+//   share a sweep, and the last to finish combines their partials
 #pragma once
 
 #include <compare>
 
 #include "backend/cuda/gpu.h"
 #include "backend/space.h"
+#include "core/util.h"
 
 namespace onnxfuse::backend::cuda {
 
 struct Side {
-  std::vector<int> axes;  // Outermost first.
-  int width = 1;          // Positions in a thread's patch.
-  int lanes = 1;          // Threads of a block.
+  std::vector<int> axes;        // Outermost first.
+  int width = 1;                // Positions in a thread's patch.
+  int lanes = 1;                // Threads of a block.
   bool is_ragged = false;       // Whether `width` may not divide the size.
   bool is_interleaved = false;  // Whether a patch's positions lie `lanes` apart, not side by side.
+
+  /// The extent of the innermost stretch, if `width` does not divide it and its last patch
+  /// therefore overlaps the one before. Else 0.
+  int64_t overlapped = 0;
+
+  /// `size`, with the positions that are met twice counted twice.
+  int64_t padded(int64_t size) const {
+    return overlapped == 0 ? size : size / overlapped * round_up(overlapped, width);
+  }
 
   auto operator<=>(const Side&) const = default;
 };
@@ -36,8 +46,12 @@ struct Schedule {
   bool kept_is_fastest = false;  // Among neighbouring threads.
   int unroll = 1;                // Patches that a thread loads before it uses any.
 
-  /// Whether the threads hold the whole swept side at once, so that later passes read nothing again.
+  /// Whether the threads hold the whole swept side at once, so that later passes read nothing
+  /// again.
   bool is_resident = false;
+
+  /// The blocks that should fit on a multiprocessor, which bounds the registers of each. Or 0.
+  int occupancy = 0;
 
   /// How blocks share a sweep. `Independent` is for kernels without reductions.
   Sharing sharing = Sharing::None;

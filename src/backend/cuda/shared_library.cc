@@ -25,12 +25,13 @@ std::vector<fs::path> folders_for(const std::string& file) {
   Dl_info self{};
   dladdr(reinterpret_cast<const void*>(&folders_for), &self);
   const fs::path wheels = fs::path(self.dli_fname).parent_path() / "../nvidia";
-  return {"", wheels / "cu13/lib", wheels / "cudnn/lib", "/usr/local/cuda/lib64"};
+  return {"", wheels / "cu13/lib", "/usr/local/cuda/lib64"};
 }
 
 }  // namespace
 
-SharedLibrary::SharedLibrary(std::string_view title, const std::string& file, std::string_view remedy)
+SharedLibrary::SharedLibrary(std::string_view title, const std::string& file,
+                             std::string_view remedy)
     : title_(title), remedy_(remedy) {
   for (const fs::path& folder : folders_for(file)) {
     handle_ = dlopen((folder / file).c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -41,7 +42,8 @@ SharedLibrary::SharedLibrary(std::string_view title, const std::string& file, st
 
 void* SharedLibrary::address_of(const char* symbol) const {
   void* address = dlsym(handle_, symbol);
-  if (address == nullptr) fail<DeviceError>("{} is too old, for it lacks {}; {}", title_, symbol, remedy_);
+  if (address == nullptr)
+    fail<DeviceError>("{} is too old, for it lacks {}; {}", title_, symbol, remedy_);
   return address;
 }
 

@@ -8,9 +8,9 @@ namespace onnxfuse::backend::cuda {
 /// One of NVIDIA's libraries, opened for the rest of the process's life.
 class SharedLibrary {
  public:
-  /// Looks where the dynamic linker does, then in NVIDIA's wheels beside our own, then in the toolkit.
-  /// ONNXFUSE_CUDA_PATH, a list of folders, replaces all three for every library but the driver.
-  /// Throws `DeviceError`, which ends with `remedy`.
+  /// Looks where the dynamic linker does, then in NVIDIA's wheels beside our own, then in the
+  /// toolkit. ONNXFUSE_CUDA_PATH, a list of folders, replaces all three for every library but the
+  /// driver. Throws `DeviceError`, which ends with `remedy`.
   SharedLibrary(std::string_view title, const std::string& file, std::string_view remedy);
 
   template <typename Function>
@@ -31,8 +31,8 @@ inline constexpr std::string_view kInstallLibraries =
 
 }  // namespace onnxfuse::backend::cuda
 
-// A member that holds a function of `library`. NVIDIA's headers rename many by macro, to the version
-// that they declare, so the name is expanded before it is quoted.
+// A member that holds a function of `library`. NVIDIA's headers rename many by macro, to the
+// version that they declare, so the name is expanded before it is quoted.
 #define ONNXFUSE_QUOTE(name) #name
 #define ONNXFUSE_IMPORT(name) \
   decltype(&::name) name = library.find<decltype(&::name)>(ONNXFUSE_QUOTE(name))

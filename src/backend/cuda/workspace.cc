@@ -8,10 +8,12 @@ namespace onnxfuse::backend::cuda {
 Workspace::Workspace(const Gpu& gpu, CUstream stream)
     : gpu_(gpu), control_(gpu, sizeof(Control) + kMostTickets * sizeof(uint32_t), stream) {
   void* memory = nullptr;
-  check(driver().cuMemHostAlloc(&memory, sizeof(FaultRecord), CU_MEMHOSTALLOC_DEVICEMAP), "allocating pinned memory");
+  check(driver().cuMemHostAlloc(&memory, sizeof(FaultRecord), CU_MEMHOSTALLOC_DEVICEMAP),
+        "allocating pinned memory");
   fault_ = {own(gpu, memory, driver().cuMemFreeHost), new (memory) FaultRecord{}};
   const Control control{fault_.get()};
-  check(driver().cuMemsetD32Async(to_handle(control_.data), 0, control_.bytes / 4, stream), "clearing memory");
+  check(driver().cuMemsetD32Async(to_handle(control_.data), 0, control_.bytes / 4, stream),
+        "clearing memory");
   copy_async(control_.data, &control, offsetof(Control, has_faulted), stream);
 }
 
@@ -26,7 +28,9 @@ void Workspace::wait() const {
 }
 
 bool Workspace::follows(CUstream stream) const {
-  return std::ranges::all_of(control_.users, [&](const EventPtr& run) { return run->precedes(stream) || run->has_passed(); });
+  return std::ranges::all_of(control_.users, [&](const EventPtr& run) {
+    return run->precedes(stream) || run->has_passed();
+  });
 }
 
 Address Workspace::arena(int64_t bytes, CUstream stream, const EventPtr& run) {
@@ -40,7 +44,8 @@ Address Workspace::arena(int64_t bytes, CUstream stream, const EventPtr& run) {
   return {arena_.data};
 }
 
-Replay* Workspace::replay_of(const std::shared_ptr<const Binding>& binding, std::span<const Address> externals) {
+Replay* Workspace::replay_of(const std::shared_ptr<const Binding>& binding,
+                             std::span<const Address> externals) {
   const auto found = recordings_.find(binding.get());
   if (found == recordings_.end() || found->second.binding.expired()) {
     std::erase_if(recordings_, [](const auto& entry) { return entry.second.binding.expired(); });
@@ -50,17 +55,22 @@ Replay* Workspace::replay_of(const std::shared_ptr<const Binding>& binding, std:
   std::optional<Replay>& replay = found->second.replay;
   if (!replay) {
     if (!recording_stream_) recording_stream_ = make_stream(gpu_);
-    replay.emplace(gpu_, recording_stream_.get(), control_.data, *binding, externals, Address{arena_.data});
+    replay.emplace(gpu_, recording_stream_.get(), control_.data, *binding, externals,
+                   Address{arena_.data});
   }
   return &*replay;
 }
 
-bool Workspace::has_fault() const { return std::atomic_ref(fault_->is_set).load(std::memory_order_acquire) != 0; }
+bool Workspace::has_fault() const {
+  return std::atomic_ref(fault_->is_set).load(std::memory_order_acquire) != 0;
+}
 
 void Workspace::throw_fault() {
   wait();
   const FaultRecord fault = std::exchange(*fault_, {});
-  check(driver().cuMemsetD32Async(to_handle(control_.data + offsetof(Control, has_faulted)), 0, 1, CU_STREAM_PER_THREAD), "clearing a fault");
+  check(driver().cuMemsetD32Async(to_handle(control_.data + offsetof(Control, has_faulted)), 0, 1,
+                                  CU_STREAM_PER_THREAD),
+        "clearing a fault");
   check(driver().cuStreamSynchronize(CU_STREAM_PER_THREAD), "clearing a fault");
   if (fault.extent < 0) throw SteeringFault{fault.origin};
   throw ir::IndexFault{fault.origin, fault.index, fault.extent};

@@ -29,7 +29,8 @@ class Workspace {
   Address arena(int64_t bytes, CUstream stream, const EventPtr& run);
 
   /// The binding as CUDA graphs, from its second run on; null on its first.
-  Replay* replay_of(const std::shared_ptr<const Binding>& binding, std::span<const Address> externals);
+  Replay* replay_of(const std::shared_ptr<const Binding>& binding,
+                    std::span<const Address> externals);
 
   bool has_fault() const;
 

@@ -8,17 +8,23 @@ namespace onnxfuse::backend::cuda {
 namespace {
 
 constexpr const char* kReason =
-    "this build of onnxfuse has no CUDA support; run `make setup`, which gets NVIDIA's headers, and "
+    "this build of onnxfuse has no CUDA support; run `make setup`, which gets NVIDIA's headers, "
+    "and "
     "build again";
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(int /*index*/, const Options& /*options*/) { throw DeviceError(kReason); }
-std::unique_ptr<Backend> make_describer(int /*index*/, const Options& /*options*/) { throw DeviceError(kReason); }
+std::unique_ptr<Backend> make_backend(int /*index*/, const Options& /*options*/) {
+  throw DeviceError(kReason);
+}
+std::unique_ptr<Backend> make_describer(int /*index*/, const Options& /*options*/) {
+  throw DeviceError(kReason);
+}
 
 std::optional<int> first_usable_gpu(const std::function<void(const std::string&)>& warn) {
   std::error_code error;
-  if (std::filesystem::exists("/dev/nvidiactl", error)) warn(std::string("running on the CPU, for ") + kReason);
+  if (std::filesystem::exists("/dev/nvidiactl", error))
+    warn(std::string("running on the CPU, for ") + kReason);
   return std::nullopt;
 }
 

@@ -75,7 +75,9 @@ DEVICE u32 narrow_pair(f32 low, f32 high) {
     u16 half;
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
     const u32 word = __float_as_uint(value);
-    return kSame<T, f16> ? half : value != value ? 0x7FC0 : (word + 0x7FFF + (word >> 16 & 1)) >> 16;
+    return kSame<T, f16>    ? half
+           : value != value ? 0x7FC0
+                            : (word + 0x7FFF + (word >> 16 & 1)) >> 16;
   };
   result = bits(low) | bits(high) << 16;
 #endif
@@ -138,11 +140,28 @@ DEVICE Word<kBytes> load_word(const void* from) {
   return word;
 }
 
+// Narrow elements at any address, from the aligned words that hold them.
+template <int kCount, typename T>
+DEVICE Pack<T, kCount> load_shifted(const T* from) {
+  constexpr int kWords = kCount * sizeof(T) / 4;
+  const u32 lead = reinterpret_cast<u64>(from) % 4;
+  const u32* aligned = reinterpret_cast<const u32*>(reinterpret_cast<const u8*>(from) - lead);
+  u32 words[kWords + 1];
+  EACH(i, kWords) words[i] = load_word<4>(aligned + i).parts[0];
+  words[kWords] = load_word<4>(aligned + kWords - (lead == 0)).parts[0];
+  Pack<u32, kWords> shifted;
+  EACH(i, kWords) shifted.at[i] = __funnelshift_r(words[i], words[i + 1], 8 * lead);
+  return bitcast<Pack<T, kCount>>(shifted);
+}
+
 // The first `count` elements, in words of `kBytes` if that is all of them. The rest are zero.
 template <int kCount, int kBytes, typename T>
 DEVICE Pack<T, kCount> load(const T* from, int count = kCount) {
   constexpr int kStep = kBytes / sizeof(T);
   Pack<T, kCount> pack = {};
+  if constexpr (kBytes < 4 && sizeof pack % 4 == 0 && sizeof pack >= 8) {
+    if (count == kCount) return load_shifted<kCount>(from);
+  }
   if (count == kCount) {
     EACH(i, kCount / kStep) {
       const auto part = bitcast<Pack<T, kStep>>(load_word<kBytes>(from + i * kStep));

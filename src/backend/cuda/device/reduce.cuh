@@ -35,7 +35,9 @@ struct Extreme {
 
   // For an element that follows all that this thread has seen.
   DEVICE void advance(T element, Index position, bool may_be_first) {
-    const bool moves = !kPrefersLast ? is_beaten_by(element) : kIsMax ? element >= best : element <= best;
+    const bool moves = !kPrefersLast ? is_beaten_by(element)
+                       : kIsMax      ? element >= best
+                                     : element <= best;
     if (moves || (may_be_first && position == 0)) *this = {element, position};
   }
 
@@ -75,7 +77,8 @@ DEVICE void merge_along_rows(Partial (&partials)[kCount]) {
     }
     __syncthreads();
     EACH(i, kCount) {
-      partials[i] = bitcast<Partial>(board[i][threadIdx.x / kLanes * kWarps + threadIdx.x % kWarps]);
+      partials[i] =
+          bitcast<Partial>(board[i][threadIdx.x / kLanes * kWarps + threadIdx.x % kWarps]);
       merge_in_warp<kWarps>(partials[i]);
     }
     __syncthreads();
@@ -107,30 +110,62 @@ DEVICE void merge_down_columns(Partial (&partials)[kCount]) {
   }
 }
 
-// No block may write to another's shared memory before that one has started.
-DEVICE void join_cluster() { asm volatile("barrier.cluster.arrive.relaxed.aligned;"); }
-DEVICE void await_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+// The board of one reduction, to which each warp of a cluster posts its total in every block. A
+// barrier counts the bytes as they land, which needs none of the fences of a cluster's own barrier.
+template <int kBlocks, int kThreads, typename Partial>
+struct ClusterBoard {
+  static constexpr int kEntries = kBlocks * kThreads / 32;
 
-// Among all the threads of a cluster. Each warp posts its total to every block. `kUse` gives each
-// reduction a board of its own, so that one barrier is enough.
-template <int kBlocks, int kThreads, int kUse, typename Partial>
-DEVICE void merge_in_cluster(Partial& partial, u32 block) {
-  constexpr int kEntries = kBlocks * kThreads / 32;
-  __shared__ Words<Partial> board[kEntries];
-  const u32 lane = threadIdx.x % 32;
-  merge_in_warp<32>(partial);
-  if (lane < kBlocks) {
-    Words<Partial>* remote;
-    asm("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(&board[(block * kThreads + threadIdx.x) / 32]), "r"(lane));
-    *remote = bitcast<Words<Partial>>(partial);
+  u64 barrier;
+  Words<Partial> entries[kEntries];
+
+  DEVICE static u32 address(const void* shared) { return __cvta_generic_to_shared(shared); }
+
+  DEVICE static u32 address_in(u32 block, const void* shared) {
+    u32 remote;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address(shared)), "r"(block));
+    return remote;
   }
-  __syncwarp();
-  asm volatile("barrier.cluster.arrive.aligned;" ::: "memory");
-  await_cluster();
-  partial = bitcast<Partial>(board[lane % kEntries]);
-  EACH(i, kEntries / 32 - 1) partial.merge(bitcast<Partial>(board[lane + 32 * (i + 1)]));
-  merge_in_warp<(kEntries < 32 ? kEntries : 32)>(partial);
-}
+
+  DEVICE void open() {
+    if (threadIdx.x != 0) return;
+    asm volatile(
+        "mbarrier.init.shared::cta.b64 [%0], 1;\n\t"
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;\n\t"
+        "fence.mbarrier_init.release.cluster;" ::"r"(address(&barrier)),
+        "n"(kEntries * sizeof(Partial))
+        : "memory");
+  }
+
+  DEVICE void merge(Partial& partial, u32 block) {
+    const u32 lane = threadIdx.x % 32;
+    merge_in_warp<32>(partial);
+    const u32* entry = entries[(block * kThreads + threadIdx.x) / 32].at;
+    EACH(i, sizeof(Partial) / 4) {
+      if (lane >= kBlocks) break;
+      asm volatile(
+          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];" ::"r"(
+              address_in(lane, entry + i)),
+          "r"(bitcast<Words<Partial>>(partial).at[i]), "r"(address_in(lane, &barrier))
+          : "memory");
+    }
+    for (u32 is_full = 0; is_full == 0;) {
+      asm volatile(
+          "{.reg .pred full; mbarrier.try_wait.parity.shared::cta.b64 full, [%1], 0; selp.u32 %0, "
+          "1, 0, full;}"
+          : "=r"(is_full)
+          : "r"(address(&barrier))
+          : "memory");
+    }
+    partial = bitcast<Partial>(entries[lane % kEntries]);
+    EACH(i, kEntries / 32 - 1) partial.merge(bitcast<Partial>(entries[lane + 32 * (i + 1)]));
+    merge_in_warp<(kEntries < 32 ? kEntries : 32)>(partial);
+  }
+};
+
+// No block may post before every other has opened its boards.
+DEVICE void join_cluster() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+DEVICE void await_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
 // Whether this block is the last of `blocks` to have posted its partials. That one combines them.
 DEVICE bool is_last_to_arrive(u32* ticket, u32 blocks) {

@@ -15,8 +15,12 @@ DEVICE auto wrapping(T value) {
   }
 }
 
-#define OPERATION template <typename T> DEVICE T
-#define COMPARISON template <typename T> DEVICE i32
+#define OPERATION       \
+  template <typename T> \
+  DEVICE T
+#define COMPARISON      \
+  template <typename T> \
+  DEVICE i32
 
 OPERATION Neg(T a) { return -wrapping(a); }
 OPERATION Add(T a, T b) { return wrapping(a) + wrapping(b); }
@@ -60,7 +64,7 @@ OPERATION Pow(T base, T exponent) {
   if constexpr (kIsFloat<T>) {
     return pow(base, exponent);
   } else {
-    if (Abs(base) != 1 && Abs(exponent) != exponent) return 0;
+    if (!kSame<T, u64> && static_cast<i64>(exponent) < 0 && Abs(base) != 1) return 0;
     T result = 1;
     for (auto left = wrapping(exponent); left != 0; left >>= 1, base = Mul(base, base)) {
       if (left & 1) result = Mul(result, base);
@@ -158,7 +162,8 @@ DEVICE f32 Softplus(f32 a) {
   f32 logarithm;
   asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(logarithm) : "f"(1 + e));
   // The hardware's logarithm has an absolute error, which would swamp a small result.
-  return fmaf(e < 0x1p-6F ? e : logarithm, e < 0x1p-6F ? fmaf(e, -0.5F, 1) : 0.693147181F, fmaxf(a, 0));
+  return fmaf(e < 0x1p-6F ? e : logarithm, e < 0x1p-6F ? fmaf(e, -0.5F, 1) : 0.693147181F,
+              fmaxf(a, 0));
 }
 
 }  // namespace approximate

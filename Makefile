@@ -1,0 +1,49 @@
+# `make demo` and `make test` work on a fresh Debian or Ubuntu machine: they install what is missing.
+
+BUILD := build/release
+BIN := $(CURDIR)/.venv/bin
+PYTHON = $(WITH_CUDA) PYTHONPATH=$(CURDIR)/$(BUILD)/package $(BIN)/python
+CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.cc' -o -name '*.h' -o -name '*.cuh')
+
+# NVIDIA's libraries, where `make setup` had to take them from wheels.
+CUDA_WHEELS = $(wildcard $(CURDIR)/.venv/lib/*/site-packages/nvidia/cu13/lib)
+WITH_CUDA = $(if $(CUDA_WHEELS),ONNXFUSE_CUDA_PATH=$(CUDA_WHEELS))
+
+.PHONY: demo setup build test test-huge lint format clean
+
+demo: build
+	$(WITH_CUDA) $(BUILD)/package/onnxfuse/bin/onnxfuse run examples/demo/model.onnx \
+	  --input examples/demo/tokens.npy --expect examples/demo/probabilities.npy
+
+setup: .venv/ready
+
+.venv/ready: scripts/setup.sh scripts/requirements.txt
+	scripts/setup.sh
+	touch $@
+
+build: setup
+	cmake -B $(BUILD) -G Ninja --log-level=NOTICE -DPython_EXECUTABLE=$(BIN)/python \
+	  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DONNXFUSE_PYTHON=ON -DONNXFUSE_TESTS=ON
+	cmake --build $(BUILD) --parallel $(shell nproc)
+
+test: build
+	$(WITH_CUDA) ctest --test-dir $(BUILD) --output-on-failure --parallel $(shell nproc)
+	$(PYTHON) -m pytest -q -n auto
+
+test-huge: build
+	$(PYTHON) -m pytest -q -m huge
+
+lint: build
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/python scripts/tidy.py $(BUILD) $(BIN)/clang-tidy
+
+format: setup
+	$(BIN)/clang-format -i $(CXX_FILES)
+	$(BIN)/ruff check --fix-only --quiet
+	$(BIN)/ruff format --quiet
+
+clean:
+	rm -rf build dist

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Installs what is missing: Debian packages for the system, and Python packages in .venv.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+packages=(
+  ccache cmake g++ ninja-build python3-dev python3-venv
+  libcli11-dev libfmt-dev libgtest-dev libhwy-dev libprotobuf-dev libpthreadpool-dev libxxhash-dev
+  nlohmann-json3-dev protobuf-compiler
+)
+missing=()
+for package in "${packages[@]}"; do
+  [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+done
+if ((${#missing[@]} > 0)); then
+  as_root=()
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}"
+fi
+
+python3 -m venv .venv
+.venv/bin/pip install --quiet --disable-pip-version-check -r scripts/requirements.txt
+
+# Without a CUDA 13 toolkit, NVIDIA's wheels have the headers and the libraries.
+if ! grep -qs '#define CUDA_VERSION 13' "${CUDA_PATH:-/usr/local/cuda}/include/cuda.h"; then
+  .venv/bin/pip install --quiet --disable-pip-version-check \
+    'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*' 'nvidia-cuda-cccl==13.0.*' \
+    'nvidia-cuda-nvrtc==13.0.*' 'nvidia-cublas==13.1.*'
+fi
