@@ -19,7 +19,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/onnxruntime.cmake)
 include(cmake/layer.cmake)
+include(cmake/embed.cmake)
 
 # Built, the Python package is one folder: its sources, the extension, the library and the command.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/package/onnxfuse)

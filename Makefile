@@ -6,8 +6,8 @@ PYTHON = $(WITH_CUDA) PYTHONPATH=$(CURDIR)/$(BUILD)/package $(BIN)/python
 CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.cc' -o -name '*.h' -o -name '*.cuh')
 
 # NVIDIA's libraries, where `make setup` had to take them from wheels.
-CUDA_WHEELS = $(wildcard $(CURDIR)/.venv/lib/*/site-packages/nvidia/cu13/lib)
-WITH_CUDA = $(if $(CUDA_WHEELS),ONNXFUSE_CUDA_PATH=$(CUDA_WHEELS))
+CUDA_WHEELS = $(wildcard $(CURDIR)/.venv/lib/*/site-packages/nvidia/cu*/lib)
+WITH_CUDA = $(if $(CUDA_WHEELS),ONNXFUSE_CUDA_PATH=$(subst $() ,:,$(CUDA_WHEELS)))
 
 .PHONY: demo setup build test test-huge lint format clean
 

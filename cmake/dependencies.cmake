@@ -30,10 +30,10 @@ find_file(ONNX_PROTO onnx-ml.proto HINTS ${python_paths} PATH_SUFFIXES onnx REQU
 # NVIDIA's headers, from its wheels or from a toolkit. The libraries are opened at run time.
 option(ONNXFUSE_CUDA "Build the CUDA back end if NVIDIA's headers are found" ON)
 if(ONNXFUSE_CUDA)
-  foreach(header cuda.h nvrtc.h cublasLt.h crt/host_defines.h)
+  foreach(header cuda.h nvrtc.h cublasLt.h cudnn.h crt/host_defines.h nvtx3/nvToolsExt.h)
     string(MAKE_C_IDENTIFIER "CUDA_DIR_${header}" folder)
     find_path(${folder} ${header} HINTS ${python_paths} ENV CUDA_PATH PATHS /usr/local/cuda
-      PATH_SUFFIXES nvidia/cu13/include include)
+      PATH_SUFFIXES nvidia/cu13/include nvidia/cudnn/include include)
     list(APPEND CUDA_INCLUDE_DIRS ${${folder}})
   endforeach()
   if(CUDA_DIR_cuda_h)

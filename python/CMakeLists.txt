@@ -6,5 +6,6 @@ target_link_libraries(_native PRIVATE onnxfuse onnxfuse_options fmt::fmt Python:
 
 file(GLOB modules CONFIGURE_DEPENDS onnxfuse/*.py onnxfuse/*.pyi onnxfuse/py.typed)
 foreach(module IN LISTS modules)
-  configure_file(${module} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY} COPYONLY)
+  cmake_path(GET module FILENAME name)
+  configure_file(${module} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${name} COPYONLY)
 endforeach()

@@ -1,6 +1,7 @@
 # Each layer uses only those above it.
 
-onnxfuse_layer(core)
+onnxfuse_layer(core nlohmann_json::nlohmann_json)
+onnxfuse_embed(onnxfuse_core core/page core/page_parts.h onnxfuse::page_parts)
 target_include_directories(onnxfuse_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 set_source_files_properties(core/device.cc PROPERTIES
   COMPILE_DEFINITIONS ONNXFUSE_VERSION="${PROJECT_VERSION}")
@@ -25,14 +26,21 @@ endif()
 
 if(CUDA_INCLUDE_DIRS)
   onnxfuse_layer(backend/cuda onnxfuse_backend ${CMAKE_DL_LIBS} Threads::Threads)
-  include(${PROJECT_SOURCE_DIR}/cmake/device_code.cmake)
+  onnxfuse_embed(onnxfuse_backend_cuda backend/cuda/device backend/cuda/device_code.h
+    onnxfuse::backend::cuda::device_code)
   target_include_directories(onnxfuse_backend_cuda SYSTEM PRIVATE ${CUDA_INCLUDE_DIRS})
-  target_include_directories(onnxfuse_backend_cuda PRIVATE ${device_code_dir})
 else()
   onnxfuse_layer(backend/cuda/absent onnxfuse_backend)
 endif()
 
 onnxfuse_layer(runtime onnxfuse_ops onnxfuse_backend)
+
+if(ORT_INCLUDE_DIR AND ONNXFUSE_ORT)
+  onnxfuse_layer(ort onnxfuse_runtime ${CMAKE_DL_LIBS})
+  target_include_directories(onnxfuse_ort SYSTEM PRIVATE ${ORT_INCLUDE_DIR})
+else()
+  onnxfuse_layer(ort/absent onnxfuse_core)
+endif()
 
 get_property(layers GLOBAL PROPERTY ONNXFUSE_LAYERS)
 add_library(onnxfuse SHARED)

@@ -4,6 +4,8 @@
 #include "onnxfuse/device.h"
 #include "onnxfuse/dtype.h"
 #include "onnxfuse/error.h"
+#include "onnxfuse/profile.h"
+#include "onnxfuse/provider.h"
 #include "onnxfuse/report.h"
 #include "onnxfuse/session.h"
 #include "onnxfuse/tensor.h"

@@ -28,6 +28,12 @@ struct ONNXFUSE_API ValueInfo {
   std::string describe() const;
 };
 
+/// A value within a model.
+struct NodeOutput {
+  std::string name;
+  std::string node;  ///< As in `node "pool" (ReduceMax)`.
+};
+
 struct ONNXFUSE_API Stats {
   int64_t runs = 0;
   int64_t traces = 0;           ///< Stages lowered and planned.

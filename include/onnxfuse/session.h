@@ -11,6 +11,7 @@
 
 #include "onnxfuse/device.h"
 #include "onnxfuse/export.h"
+#include "onnxfuse/profile.h"
 #include "onnxfuse/report.h"
 #include "onnxfuse/tensor.h"
 
@@ -35,7 +36,8 @@ struct Options {
 };
 
 struct RunOptions {
-  /// The outputs to compute, in the order wanted. None means all.
+  /// The outputs to compute, in the order wanted; any of `Session::node_outputs` will do too. None
+  /// means all the model's outputs.
   std::vector<std::string> output_names;
 
   /// Dense tensors on the session's device that receive the outputs of these names.
@@ -75,6 +77,9 @@ class ONNXFUSE_API Session {
   const std::vector<ValueInfo>& overridable_initializers() const;
   const std::vector<ValueInfo>& outputs() const;
 
+  /// What each node of the main graph gives, in the order in which they run.
+  const std::vector<NodeOutput>& node_outputs() const;
+
   /// Results on the host are complete. Those on the GPU are queued; see `Tensor::use_on`.
   std::vector<Tensor> run(const Feeds& feeds, const RunOptions& options = {}) const;
 
@@ -87,6 +92,9 @@ class ONNXFUSE_API Session {
   /// The kernels that these inputs run on `device`, by default the session's own. "cuda" needs
   /// no GPU: without one, the plan is for an H100.
   Explanation explain(const ValueFeeds& feeds, std::string_view device = {}) const;
+
+  /// Runs the model several times, and times each kernel.
+  Profile profile(const ValueFeeds& feeds) const;
 
   Stats stats() const;
 

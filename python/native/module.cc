@@ -44,5 +44,17 @@ NB_MODULE(_native, module) {
   module.def("devices", devices);
   module.def("libraries", libraries);
   module.def("operators", operators);
+  module.def("get_ep_name", [] { return kProviderName; });
+  module.def("get_library_path",
+             [] { return nb::steal(PyUnicode_DecodeFSDefault(provider_library_path().c_str())); });
+  module.def("get_ep_stats", [] {
+    const ProviderStats stats = provider_stats();
+    nb::dict counts;
+    counts["runs"] = stats.runs;
+    counts["groups_held"] = stats.groups_held;
+    counts["nodes_held"] = stats.nodes_held;
+    counts["graph_replays"] = stats.graph_replays;
+    return counts;
+  });
   module.def("check_cuda_source", check_cuda_source, nb::call_guard<nb::gil_scoped_release>());
 }

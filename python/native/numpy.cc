@@ -70,7 +70,7 @@ std::optional<Tensor> from_numpy(nb::handle object, const Usage& usage) {
   const std::optional<DType> type = dtype_of(PyArray_DESCR(array()));
   if (!type)
     usage.refuse(fmt::format("has type {}, which is not a number or bool",
-                             nb::str(held.attr("dtype")).c_str()));
+                             nb::str(nb::handle(held.attr("dtype"))).c_str()));
 
   // A tensor's strides count whole elements, in the machine's byte order.
   const auto width = static_cast<npy_intp>(size_of(*type));

@@ -69,6 +69,21 @@ void bind_reports(nb::module_& module) {
       .def_ro("bytes", &StepReport::bytes)
       .def_ro("operations", &StepReport::operations);
 
+  nb::class_<TimedStep, StepReport>(module, "TimedStep")
+      .def_ro("calls", &TimedStep::calls)
+      .def_ro("seconds", &TimedStep::seconds)
+      .def_prop_ro("roofline_share", &TimedStep::roofline_share);
+
+  nb::class_<Profile>(module, "Profile")
+      .def_ro("device", &Profile::device)
+      .def_ro("bytes_per_second", &Profile::bytes_per_second)
+      .def_ro("operations_per_second", &Profile::operations_per_second)
+      .def_prop_ro("steps", &Profile::worst_first)
+      .def_prop_ro("seconds", &Profile::seconds)
+      .def("trace", &Profile::trace)
+      .def("html", &Profile::html)
+      .def("__str__", &Profile::text);
+
   nb::class_<StageReport>(module, "StageReport")
       .def_ro("steps", &StageReport::steps)
       .def_ro("arena_bytes", &StageReport::arena_bytes)

@@ -159,6 +159,13 @@ Explanation explain(const Session& session, nb::handle input_feed,
   return session.explain(feeds, device.value_or(""));
 }
 
+Profile profile(const Session& session, nb::handle input_feed) {
+  const nb::dict arrays = by_name(input_feed, "input_feed");
+  const ValueFeeds feeds = to_feeds(session, arrays, consuming_stream(session, std::nullopt));
+  const nb::gil_scoped_release unlocked;
+  return session.profile(feeds);
+}
+
 nb::dict stats(const Session& session) {
   nb::dict counts;
   for (const auto& [name, count] : session.stats().fields()) counts[name] = count;
@@ -175,6 +182,7 @@ void bind_session(nb::module_& module) {
       .def("run", run, "output_names"_a.none(), "input_feed"_a.none(), "run_options"_a = nb::none(),
            nb::kw_only(), "stream"_a = nb::none(), "outputs"_a = nb::none())
       .def("explain", explain, "input_feed"_a, "device"_a = nb::none())
+      .def("profile", profile, "input_feed"_a)
       .def("get_inputs", &Session::inputs)
       .def("get_outputs", &Session::outputs)
       .def("get_overridable_initializers", &Session::overridable_initializers)

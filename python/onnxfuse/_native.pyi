@@ -34,6 +34,28 @@ class StepReport:
     bytes: int
     operations: int
 
+class TimedStep(StepReport):
+    """Bytes, operations and seconds cover all the step's calls in one run."""
+
+    calls: int
+    seconds: float
+    @property
+    def roofline_share(self) -> float: ...
+
+class Profile:
+    device: str
+    bytes_per_second: float
+    operations_per_second: float
+    @property
+    def steps(self) -> list[TimedStep]:
+        """By the time that each takes beyond its roofline, worst first."""
+    @property
+    def seconds(self) -> float: ...
+    def trace(self) -> str:
+        """JSON that Perfetto opens."""
+    def html(self) -> str:
+        """A self-contained page with a roofline plot and a sortable table."""
+
 class StageReport:
     """A stretch of the model that runs without the host looking at any data."""
 
@@ -102,6 +124,8 @@ class Session:
         """NumPy arrays for host inputs; `Tensor`s, not yet waited for, if any is on the GPU."""
     def explain(self, input_feed: Mapping[str, Any], device: str | None = None) -> Explanation:
         """The kernels that these inputs run. "cuda" needs no GPU."""
+    def profile(self, input_feed: Mapping[str, Any]) -> Profile:
+        """Runs the model several times, and times each kernel."""
     def get_inputs(self) -> list[ValueInfo]: ...
     def get_outputs(self) -> list[ValueInfo]: ...
     def get_overridable_initializers(self) -> list[ValueInfo]: ...
@@ -118,3 +142,12 @@ def libraries() -> list[Component]: ...
 def operators() -> list[OperatorInfo]: ...
 def check_cuda_source(source: str, /) -> None:
     """Compiles one of a step's `sources` for an H100, and raises if NVRTC refuses."""
+
+def get_ep_name() -> str:
+    """The name of the execution provider for ONNX Runtime."""
+
+def get_library_path() -> str:
+    """The library to register with ONNX Runtime. Raises if it was built without the plugin."""
+
+def get_ep_stats() -> dict[str, int]:
+    """What the provider holds and has run, over all of ONNX Runtime's sessions."""

@@ -21,6 +21,12 @@ struct RunRequest {
   std::function<void()> poll;  // Cheap enough to call on every trip of a loop.
 };
 
+/// For each step of a plan: what a system profiler should call it, and then how long it took.
+struct StepTimes {
+  std::vector<std::string> labels;
+  std::vector<double> seconds;
+};
+
 /// One call of a session, from its first stage to its last. It holds a workspace meanwhile.
 /// Faults in the data are thrown as `ir::IndexFault` or `SteeringFault`.
 class Run {
@@ -39,10 +45,10 @@ class Run {
   /// Copies one dense tensor that is on the device into another, at an offset in bytes.
   virtual void copy(const Tensor& from, const Tensor& to, int64_t offset) = 0;
 
-  /// `externals` are the addresses of the inputs and then the outputs. With `step_seconds`, each
-  /// step is timed.
+  /// `externals` are the addresses of the inputs and then the outputs. With `times`, each step
+  /// is timed.
   virtual void execute(const std::shared_ptr<const Binding>& binding,
-                       std::span<const Address> externals, std::vector<double>* step_seconds) = 0;
+                       std::span<const Address> externals, StepTimes* times) = 0;
 
   /// Whether the caller is recording this run into a CUDA graph of its own.
   virtual bool is_captured() const { return false; }

@@ -43,6 +43,13 @@ LaunchPtr bind_step(Backend& backend, const compiler::Step& step, const Binder& 
 
 }  // namespace
 
+Executable::Executable(std::shared_ptr<const compiler::Plan> plan)
+    : plan_(std::move(plan)),
+      arena_(*plan_),
+      steps_(map_to_vector(plan_->steps, [](const compiler::Step& step) {
+        return StepState{step.dynamic_dims(), step.buffers()};
+      })) {}
+
 Binding::Binding(Backend& backend, std::shared_ptr<Executable> executable, const ir::Sizes& sizes,
                  std::span<const int> alignments)
     : executable_(std::move(executable)), weight_addresses_(plan().buffers.size()) {
@@ -51,18 +58,30 @@ Binding::Binding(Backend& backend, std::shared_ptr<Executable> executable, const
   intermediate_bytes_ = bytes;
 
   const std::scoped_lock lock(executable_->mutex_);
-  std::vector<bool> is_used(plan().buffers.size());
+  std::vector<LaunchPtr> fresh;
+  std::vector<std::pair<size_t, Shape>> fresh_keys;
   for (size_t index = 0; index < plan().steps.size(); ++index) {
-    const Binder binder(plan(), sizes, alignments, is_used, executable_->memos_[index]);
-    launches_.push_back(bind_step(backend, plan().steps[index], binder));
+    const compiler::Step& step = plan().steps[index];
+    Executable::StepState& state = executable_->steps_[index];
+    const Binder binder(plan(), sizes, alignments, state.used_buffers, state.memo);
+    Shape key = sizes(state.dims);
+    for (const int buffer : state.buffers) key.push_back(binder.alignment({buffer}));
+    if (state.key != key) {
+      state.key.reset();
+      state.used_buffers.clear();
+      state.launch = fresh.emplace_back(bind_step(backend, step, binder));
+      fresh_keys.emplace_back(index, std::move(key));
+    }
+    launches_.push_back(state.launch);
+    for (const int buffer : state.used_buffers) {
+      const WeightPtr& weight = plan().buffers[buffer].weight;
+      if (!weight || weight_addresses_[buffer].pointer != nullptr) continue;
+      weight_addresses_[buffer] = {
+          static_cast<std::byte*>(weights_.emplace_back(backend.resident(weight)).data())};
+    }
   }
-  for (size_t index = 0; index < is_used.size(); ++index) {
-    const WeightPtr& weight = plan().buffers[index].weight;
-    if (!weight || !is_used[index]) continue;
-    const Tensor& tensor = weights_.emplace_back(backend.resident(weight));
-    weight_addresses_[index] = {static_cast<std::byte*>(tensor.data())};
-  }
-  backend.prepare(launches_);
+  backend.prepare(fresh);
+  for (auto& [index, key] : fresh_keys) executable_->steps_[index].key = std::move(key);
   for (const LaunchPtr& launch : launches_) {
     if (!launch) continue;
     scratch_bytes_ = std::max(

@@ -10,18 +10,28 @@ namespace onnxfuse::backend {
 /// A plan, with what its steps keep from one binding to the next.
 class Executable {
  public:
-  explicit Executable(std::shared_ptr<const compiler::Plan> plan)
-      : plan_(std::move(plan)), arena_(*plan_), memos_(plan_->steps.size()) {}
+  explicit Executable(std::shared_ptr<const compiler::Plan> plan);
 
   const compiler::Plan& plan() const { return *plan_; }
 
  private:
   friend class Binding;
 
+  /// A new binding keeps the last launch of each step whose own sizes have not changed, which in
+  /// decoding is most of them.
+  struct StepState {
+    ir::Dims dims;
+    std::vector<int> buffers;
+    std::any memo;
+    std::optional<Shape> key;  // The values of `dims`, and the alignments of its buffers.
+    LaunchPtr launch;
+    std::vector<int> used_buffers;
+  };
+
   std::shared_ptr<const compiler::Plan> plan_;
   compiler::ArenaPlanner arena_;
   std::mutex mutex_;
-  std::vector<std::any> memos_;
+  std::vector<StepState> steps_;
 };
 
 /// A plan at concrete sizes, strides and alignments. It does not change, so runs may share it.

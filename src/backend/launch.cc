@@ -7,7 +7,7 @@ namespace onnxfuse::backend {
 int64_t Array::size() const { return product_of(shape); }
 
 Place Binder::place(int buffer, DType type, ir::Dim offset) const {
-  is_used_[buffer] = true;
+  used_buffers_.push_back(buffer);
   return {buffer, sizes_(offset) * static_cast<int64_t>(size_of(type))};
 }
 

@@ -72,7 +72,7 @@ class Launch {
   virtual std::vector<std::string> sources() const { return {}; }
 };
 
-using LaunchPtr = std::unique_ptr<Launch>;
+using LaunchPtr = std::shared_ptr<Launch>;
 
 /// A region at concrete sizes. Strides count elements.
 struct Array {
@@ -88,8 +88,12 @@ struct Array {
 class Binder {
  public:
   Binder(const compiler::Plan& plan, const ir::Sizes& sizes, std::span<const int> alignments,
-         std::vector<bool>& is_used, std::any& memo)
-      : plan_(plan), sizes_(sizes), alignments_(alignments), is_used_(is_used), memo_(memo) {}
+         std::vector<int>& used_buffers, std::any& memo)
+      : plan_(plan),
+        sizes_(sizes),
+        alignments_(alignments),
+        used_buffers_(used_buffers),
+        memo_(memo) {}
 
   const ir::Sizes& sizes() const { return sizes_; }
 
@@ -118,7 +122,7 @@ class Binder {
   const compiler::Plan& plan_;
   const ir::Sizes& sizes_;
   std::span<const int> alignments_;  // Of the inputs and then the outputs.
-  std::vector<bool>& is_used_;
+  std::vector<int>& used_buffers_;
   std::any& memo_;
 };
 

@@ -92,7 +92,7 @@ class LoopLaunch : public Launch {
 }  // namespace
 
 LaunchPtr bind_loop(Backend& backend, const Call& call, const Binder& binder) {
-  return std::make_unique<LoopLaunch>(backend, call, binder);
+  return std::make_shared<LoopLaunch>(backend, call, binder);
 }
 
 }  // namespace onnxfuse::backend

@@ -3,6 +3,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include <chrono>
 #include <map>
 #include <string>
 #include <vector>
@@ -38,6 +39,23 @@ struct Flags {
   double rtol = 1e-3;
   double atol = 1e-5;
   bool with_source = false;
+  double seconds = 2;
+  int runs = 0;  // If given, in place of `seconds`.
+  std::string trace_file;
+  std::string html_file;
+  std::vector<std::string> data_folders;
+  std::string against;
+};
+
+class Stopwatch {
+ public:
+  double milliseconds() const {
+    return std::chrono::duration<double, std::milli>(Clock::now() - start_).count();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
 };
 
 /// The inputs that the flags name, and random ones for the rest.
@@ -50,8 +68,14 @@ std::map<std::string, Tensor> load_named(const std::vector<std::string>& files,
 /// Replaces any invalid UTF-8 from a model's names.
 void print(const Json& json);
 
+Json to_json(const StepReport& step);
+std::string describe_device(const Session& session);
+
 ExitCode run(const Flags& flags);
 ExitCode explain(const Flags& flags);
+ExitCode bench(const Flags& flags);
+ExitCode profile(const Flags& flags);
+ExitCode check(const Flags& flags);
 ExitCode list_devices(const Flags& flags);
 
 }  // namespace onnxfuse::cli

@@ -40,4 +40,20 @@ std::optional<std::string> find_difference(const Tensor& actual, const Tensor& e
                      a[first], b[first]);
 }
 
+std::optional<std::string> find_difference(const Value& actual, const Value& expected, double rtol,
+                                           double atol) {
+  const auto tensors_of = [](const Value& value) {
+    if (const auto* tensor = std::get_if<Tensor>(&value)) return Sequence{*tensor};
+    return std::holds_alternative<Sequence>(value) ? std::get<Sequence>(value) : Sequence{};
+  };
+  const Sequence ours = tensors_of(actual);
+  const Sequence theirs = tensors_of(expected);
+  if (ours.size() != theirs.size())
+    return fmt::format("it has {} tensors, not {}", ours.size(), theirs.size());
+  for (size_t i = 0; i < ours.size(); ++i) {
+    if (auto difference = find_difference(ours[i], theirs[i], rtol, atol)) return difference;
+  }
+  return std::nullopt;
+}
+
 }  // namespace onnxfuse::cli

@@ -12,6 +12,9 @@ namespace onnxfuse::cli {
 std::optional<std::string> find_difference(const Tensor& actual, const Tensor& expected,
                                            double rtol, double atol);
 
+std::optional<std::string> find_difference(const Value& actual, const Value& expected, double rtol,
+                                           double atol);
+
 bool is_real(DType type);
 
 }  // namespace onnxfuse::cli

@@ -24,11 +24,7 @@ ExitCode explain(const Flags& flags) {
   for (const StageReport& stage : explanation.stages) {
     Json steps = Json::array();
     for (const StepReport& step : stage.steps) {
-      steps.push_back({{"kind", step.kind},
-                       {"schedule", step.schedule},
-                       {"nodes", step.nodes},
-                       {"bytes", step.bytes},
-                       {"operations", step.operations}});
+      steps.push_back(to_json(step));
       if (flags.with_source) steps.back()["sources"] = step.sources;
     }
     stages.push_back({{"arena_bytes", stage.arena_bytes},

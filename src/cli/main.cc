@@ -7,10 +7,6 @@
 
 namespace onnxfuse::cli {
 
-void print(const Json& json) {
-  fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
-}
-
 namespace {
 
 constexpr const char* kExitCodes =
@@ -34,13 +30,42 @@ class Parser {
         ->type_name("FOLDER");
     repeatable(running, "--expect", flags_.expected, "[NAME=]FILE",
                "Compare an output with a .npy or .pb file");
-    running.add_option("--rtol", flags_.rtol, "Relative tolerance of that")->capture_default_str();
-    running.add_option("--atol", flags_.atol, "Absolute tolerance of that")->capture_default_str();
+    add_tolerances(running);
 
     add_model_command("explain", "Show which nodes become which kernels", explain,
                       "  onnxfuse explain model.onnx --shape batch=8\n"
                       "  onnxfuse explain model.onnx --device cuda --source")
         .add_flag("--source", flags_.with_source, "Print each kernel's CUDA source; needs no GPU");
+
+    CLI::App& timing =
+        add_model_command("bench", "Measure start-up, latency, throughput and memory", bench,
+                          "  onnxfuse bench model.onnx --shape batch=8 --seconds 10\n"
+                          "  onnxfuse bench model.onnx --device cpu --threads 4 --runs 100");
+    timing.add_option("--seconds", flags_.seconds, "How long to run")
+        ->check(CLI::PositiveNumber)
+        ->capture_default_str();
+    timing.add_option("--runs", flags_.runs, "How often to run, instead")
+        ->check(CLI::PositiveNumber);
+
+    CLI::App& profiling =
+        add_model_command("profile", "Time each kernel against the roofline, worst first", profile,
+                          "  onnxfuse profile model.onnx --shape batch=8\n"
+                          "  onnxfuse profile model.onnx --html report.html --trace trace.json");
+    profiling.add_option("--html", flags_.html_file, "Write a report with a roofline plot")
+        ->type_name("FILE");
+    profiling.add_option("--trace", flags_.trace_file, "Write a trace for Perfetto")
+        ->type_name("FILE");
+
+    CLI::App& checking =
+        add_model_command("check", "List unsupported nodes, then check the results", check,
+                          "  onnxfuse check model.onnx\n"
+                          "  onnxfuse check model.onnx --data test_data_set_0\n"
+                          "  onnxfuse check model.onnx --device cuda --against cpu");
+    repeatable(checking, "--data", flags_.data_folders, "FOLDER",
+               "ONNX test data; by default any beside the model");
+    checking.add_option("--against", flags_.against,
+                        "A device, or reference; by default cpu for a GPU, else reference");
+    add_tolerances(checking);
 
     add_command("devices", "List the devices and libraries, and how to get what is missing",
                 list_devices, "  onnxfuse devices --json");
@@ -72,6 +97,11 @@ class Parser {
     command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
   }
 
+  void add_tolerances(CLI::App& command) {
+    command.add_option("--rtol", flags_.rtol, "Relative tolerance")->capture_default_str();
+    command.add_option("--atol", flags_.atol, "Absolute tolerance")->capture_default_str();
+  }
+
   CLI::App& add_command(const std::string& name, const std::string& help, Command command,
                         const std::string& examples) {
     CLI::App& added = *app_.add_subcommand(name, help);
@@ -97,6 +127,13 @@ class Parser {
                "A dynamic dimension (batch=8) or an input's shape (x=8x3); by default 1");
     added.add_option("--seed", flags_.seed, "For the generated inputs")->capture_default_str();
     added.add_flag("--tf32", flags_.options.tf32, "Let float32 matmuls and convolutions use TF32");
+    const auto set_precision = [this](const std::string& name) {
+      flags_.options.precision = name == "float16" ? DType::Float16 : DType::BFloat16;
+    };
+    added
+        .add_option_function<std::string>("--precision", set_precision,
+                                          "Run float32 products in this type")
+        ->check(CLI::IsMember({"float16", "bfloat16"}));
     return added;
   }
 

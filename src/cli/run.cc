@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
+
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -11,12 +11,6 @@
 
 namespace onnxfuse::cli {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double milliseconds_since(Clock::time_point start) {
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
 
 struct Result {
   std::string name;
@@ -89,21 +83,21 @@ void print_output(const Result& result, const Json& summary) {
 }  // namespace
 
 ExitCode run(const Flags& flags) {
-  const Clock::time_point start = Clock::now();
+  const Stopwatch start;
   const Session session(flags.model, flags.options);
-  const double loading = milliseconds_since(start);
+  const double loading = start.milliseconds();
   const ValueFeeds feeds = make_feeds(session, flags);
   std::map<std::string, Tensor> expected = load_named(flags.expected, session.outputs());
 
-  const Clock::time_point first_start = Clock::now();
+  const Stopwatch first_start;
   const std::vector<Result> results = flatten(session, session.run_values(feeds));
-  const double first = milliseconds_since(first_start);
+  const double first = first_start.milliseconds();
   // The second run still prepares: on a GPU, it records the graph.
   double warm = HUGE_VAL;
-  for (int repeat = 0; repeat < 3 && milliseconds_since(first_start) - first < 1000; ++repeat) {
-    const Clock::time_point again = Clock::now();
+  for (int repeat = 0; repeat < 3 && first_start.milliseconds() - first < 1000; ++repeat) {
+    const Stopwatch again;
     session.run_values(feeds);
-    warm = std::min(warm, milliseconds_since(again));
+    warm = std::min(warm, again.milliseconds());
   }
   const Explanation explanation = session.explain(feeds);
 
@@ -135,9 +129,7 @@ ExitCode run(const Flags& flags) {
            {"outputs", outputs}});
     return code;
   }
-  const std::vector<Component> found = devices();
-  const auto device = std::ranges::find(found, session.device().name(), &Component::name);
-  fmt::print("device   {} ({})\n", device->name, device->detail);
+  fmt::print("device   {}\n", describe_device(session));
   fmt::print("plan     {} nodes became {} kernels\n", explanation.nodes,
              explanation.steps().size());
   fmt::print("time     {:.3g} ms to load, {:.3g} ms for the first run, then {:.3g} ms\n", loading,

@@ -1,6 +1,7 @@
 #include "compiler/compile.h"
 
 #include <map>
+#include <set>
 
 #include "compiler/epilogue.h"
 #include "compiler/fusion.h"
@@ -21,9 +22,11 @@ bool is_empty(const Dims& shape) {
 /// Makes a step of each group.
 class Planner {
  public:
-  Planner(const ir::Program& program, const Target& target, Constants& constants)
+  Planner(const ir::Program& program, const Target& target, Constants& constants,
+          Absorbed& absorbed)
       : target_(target),
         constants_(constants),
+        absorbed_(absorbed),
         plan_{.inputs = program.inputs, .outputs = length(program.outputs)},
         placement_(program, constants, plan_.buffers),
         fusion_(fuse(program, placement_)),
@@ -69,9 +72,11 @@ class Planner {
     std::vector<Region> inputs = map_to_vector(node.operands, [&](const Node* operand) {
       return *region_of(*operand, placement_.of(base_of(*operand)));
     });
+    std::set<int> origins(absorbed_[node.origin].begin(), absorbed_[node.origin].end());
+    origins.insert(node.origin);
     plan_.steps.push_back(
         {Call{node.primitive, std::move(inputs), std::move(outputs), {}, std::move(body)},
-         {node.origin}});
+         {origins.begin(), origins.end()}});
   }
 
   void add_loop(const Node& node) {
@@ -96,6 +101,7 @@ class Planner {
 
   const Target& target_;
   Constants& constants_;
+  Absorbed& absorbed_;
   Plan plan_;
   Placement placement_;
   Fusion fusion_;
@@ -106,13 +112,16 @@ class Planner {
 }  // namespace
 
 Plan compile(const ir::Program& program, const Target& target, Constants& constants) {
-  ir::Program simple = target.precision
-                           ? sink_transposes(lower_precision(program, *target.precision))
-                           : sink_transposes(program);
-  simple = fold_constants(std::move(simple), constants);
+  Absorbed absorbed;
+  ir::Program simple = match_attention(program, target, absorbed);
+  if (target.precision) simple = lower_precision(simple, *target.precision);
+  simple = fold_constants(sink_transposes(simple), constants);
+  // Our own GEMM fuses whatever follows it, and merged weights would be a second copy beside it.
+  if (!target.has_own_gemm) simple = fold_constants(merge_layers(simple, absorbed), constants);
+  simple = fold_constants(shape_products(simple, target), constants);
   // Copies of weights are constants too.
   simple = fold_constants(insert_copies(simple, target), constants);
-  return Planner(simple, target, constants).run();
+  return Planner(simple, target, constants, absorbed).run();
 }
 
 }  // namespace onnxfuse::compiler

@@ -82,6 +82,16 @@ bool collect_terms(const Kernel& kernel, int value, SimpleEpilogue& simple, bool
   return role != nullptr && std::exchange(*role, &access) == nullptr;
 }
 
+// cuDNN has fused engines ready only for what suits its tensor cores.
+bool library_takes(const Call& call, const Kernel& epilogue) {
+  const auto* conv = std::get_if<ir::Conv>(&call.primitive);
+  const Region& result = call.outputs[0];
+  const bool has_engines =
+      conv == nullptr || (is_half(result.type) && conv->groups == 1 && conv->before.size() <= 2 &&
+                          result.shape.back().known_factor() % 8 == 0);
+  return has_engines && as_simple_epilogue(epilogue);
+}
+
 }  // namespace
 
 std::optional<SimpleEpilogue> as_simple_epilogue(const Kernel& epilogue) {
@@ -130,7 +140,7 @@ void attach_epilogues(Plan& plan, const Target& target) {
     const Kernel* kernel = std::get_if<Kernel>(&reader.work);
     if (kernel == nullptr || kernel->has_reduction()) continue;
     std::optional<Kernel> epilogue = as_epilogue(*kernel, result);
-    if (!epilogue || !(target.has_own_gemm || as_simple_epilogue(*epilogue))) continue;
+    if (!epilogue || !(target.has_own_gemm || library_takes(*call, *epilogue))) continue;
 
     // The call moves down to where the kernel's other inputs are ready.
     call->epilogue = std::move(epilogue);

@@ -3,6 +3,7 @@
 #include "compiler/passes.h"
 #include "compiler/regions.h"
 #include "core/util.h"
+#include "ir/indexing.h"
 #include "ir/math.h"
 #include "ir/views.h"
 
@@ -47,10 +48,16 @@ class Inserter {
       operands.insert(operands.begin(), builder.iota(loop->trips));
     }
     // Our own GEMM converts its weights as it goes, but takes its rows in float32.
-    if (node.is<ir::MatMul, ir::Conv>() && target_.has_own_gemm) operands[0] = widen(operands[0]);
+    if (node.is<ir::MatMul, ir::Conv, ir::Attention>() && target_.has_own_gemm)
+      operands[0] = widen(operands[0]);
+    if (const auto* scatter = node.as<ir::Scatter>();
+        scatter && !scatter->rows_are_unique && target_.scatters_in_parallel) {
+      const Value order = argsort(operands[1], 0, operands[1].size(0), false);
+      for (const int i : {1, 2}) operands[i] = take(operands[i], order, 0);
+    }
     for (int i = 0; i < length(operands); ++i) {
       if (is_call(node) && !can_take(node, i, operands[i].node())) {
-        operands[i] = compact(operands[i]);
+        operands[i] = compact_but_for_broadcasts(operands[i], node.is<ir::Attention>() ? 3 : 0);
       }
       if (node.is<ir::Concat>() && !stays_inline(node)) operands[i] = copy_to_place(operands[i]);
     }
@@ -69,16 +76,6 @@ class Inserter {
   }
 
  private:
-  static bool keeps_order(const Node& node) {
-    if (!node.is<ir::View>() || !known_equal(product(node.shape), product(node.operand(0).shape))) {
-      return false;
-    }
-    Node view = node;
-    Node base{ir::Iota{}, node.type, node.operand(0).shape};
-    view.operands = {&base};
-    return region_of(view, whole_region(base, 0))->is_dense();
-  }
-
   Value copy_to_place(Value x, std::vector<int> order = {}) {
     return x.builder().add(ir::Copy{++destinations_, std::move(order)}, x.type(), x.shape(), {x});
   }
@@ -92,7 +89,7 @@ class Inserter {
     if (call.is<ir::MatMul>()) {
       return target_.has_own_gemm ? is_contiguous(*region, 1) : suits_blas(*region);
     }
-    if (call.is<ir::Attention>()) return index == 3 || is_contiguous(*region, 1);
+    if (call.is<ir::Attention>()) return is_contiguous(*region, 1);
     return region->is_dense();
   }
 

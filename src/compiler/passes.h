@@ -1,13 +1,21 @@
 // Rewrites of a program, in the order in which `compile` applies them.
 #pragma once
 
+#include <map>
+
 #include "compiler/constants.h"
 #include "compiler/target.h"
 #include "ir/builder.h"
 
 namespace onnxfuse::compiler {
 
-/// Runs float32 matmuls and convolutions on operands that are rounded to a half type.
+/// For the origin of a call, those of the nodes that it has taken the place of.
+using Absorbed = std::map<int, std::vector<int>>;
+
+/// Makes one step of each attention, however it is spelt.
+ir::Program match_attention(const ir::Program& program, const Target& target, Absorbed& absorbed);
+
+/// Runs float32 matmuls, convolutions and attention on operands that are rounded to a half type.
 ir::Program lower_precision(const ir::Program& program, DType half);
 
 /// Moves transposes from the operands of elementwise work, reductions, pads and concatenations to
@@ -17,6 +25,13 @@ ir::Program sink_transposes(const ir::Program& program);
 
 /// Replaces what is the same on every run by weights, unless that would take far more memory.
 ir::Program fold_constants(ir::Program program, Constants& constants);
+
+/// Folds the scales and shifts that follow a product into its weights and one bias, and makes one
+/// product of those that share an input, such as Q, K and V.
+ir::Program merge_layers(const ir::Program& program, Absorbed& absorbed);
+
+/// Gives matmuls and convolutions the forms that the target runs best. Some become reductions.
+ir::Program shape_products(const ir::Program& program, const Target& target);
 
 /// Adds a copy wherever a call cannot take an operand as it lies, for each piece of a concatenation
 /// that is better stored in place, and for each output that is not a buffer of its own.

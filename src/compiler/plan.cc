@@ -1,8 +1,48 @@
 #include "compiler/plan.h"
 
+#include <map>
+
 #include "core/util.h"
 
 namespace onnxfuse::compiler {
+namespace {
+
+struct DimCollector {
+  std::map<int, Dim> found;
+
+  void add(Dim dim) {
+    if (!dim.is_static()) found.emplace(dim.identity().first, dim);
+  }
+
+  template <typename Item>
+  void add(const std::vector<Item>& items) {
+    for (const Item& item : items) add(item);
+  }
+
+  void add(const Region& region) {
+    add(concatenated(concatenated(region.shape, region.strides), {region.offset}));
+  }
+  void add(const Buffer& buffer) { add(buffer.shape); }
+  void add(const Step& step) { add(step.dynamic_dims()); }
+
+  void add(const Kernel& kernel) {
+    for (const Kernel::Axis& axis : kernel.axes) add(axis.extent);
+    for (const Access& access : kernel.accesses) add(concatenated(access.strides, {access.offset}));
+    for (const Instruction& instruction : kernel.code) add(instruction.value);
+  }
+
+  void add(const Call& call) {
+    add(dynamic_dims(ir::Node{call.primitive}));
+    add(call.inputs);
+    add(call.outputs);
+    if (call.epilogue) add(*call.epilogue);
+    if (!call.body) return;
+    add(call.body->buffers);
+    add(call.body->steps);
+  }
+};
+
+}  // namespace
 
 bool Region::is_dense() const {
   const Dims dense = ir::dense_strides(shape);
@@ -10,6 +50,12 @@ bool Region::is_dense() const {
     if (!known_equal(shape[axis], 1) && !known_equal(strides[axis], dense[axis])) return false;
   }
   return true;
+}
+
+Dims Step::dynamic_dims() const {
+  DimCollector collector;
+  std::visit([&](const auto& each) { collector.add(each); }, work);
+  return map_to_vector(collector.found, [](const auto& entry) { return entry.second; });
 }
 
 std::vector<int> Step::buffers() const {

@@ -53,6 +53,9 @@ struct Step {
 
   /// The buffers that the step reads or writes, with repeats.
   std::vector<int> buffers() const;
+
+  /// All that may differ from one run of the step to the next, each once.
+  Dims dynamic_dims() const;
 };
 
 /// What to run, for any sizes that pass the guards of the tape that its Dims are on.

@@ -56,6 +56,21 @@ Region whole_region(const ir::Node& node, int buffer) {
   return {buffer, node.type, 0, node.shape, input ? input->strides : ir::dense_strides(node.shape)};
 }
 
+bool lies_densely(const ir::Node& node) {
+  const std::optional<Region> region = region_of(node, whole_region(base_of(node), 0));
+  return region && region->is_dense();
+}
+
+bool keeps_order(const ir::Node& node) {
+  if (!node.is<ir::View>() || !known_equal(product(node.shape), product(node.operand(0).shape))) {
+    return false;
+  }
+  ir::Node view = node;
+  const ir::Node base{ir::Iota{}, node.type, node.operand(0).shape};
+  view.operands = {&base};
+  return lies_densely(view);
+}
+
 std::optional<Region> region_of(const ir::Node& node, Region base) {
   std::vector<const ir::Node*> views;
   for (const ir::Node* view = &node; view->is<ir::View, ir::Reshape>(); view = view->operands[0]) {

@@ -65,11 +65,7 @@ Value transpose_operand(Value operand, const std::vector<int>& order) {
   const Value moved = transpose(operand, order);
   const Node& node = moved.node();
   if (!node.is_constant || std::ranges::is_sorted(memory_order(node))) return moved;
-  Dims core = moved.shape();
-  for (int axis = 0; axis < node.rank(); ++axis) {
-    if (is_broadcast(node, axis)) core[axis] = 1;
-  }
-  return broadcast_to(compact(crop(moved, Dims(core.size()), core)), moved.shape());
+  return compact_but_for_broadcasts(moved, moved.rank());
 }
 
 std::optional<Value> sink(ir::Builder& builder, const Node& node, const Values& operands) {

@@ -37,8 +37,14 @@ std::shared_ptr<std::byte> allocate_host(size_t bytes);
 /// A host tensor in row-major order: `tensor` itself if it is so already.
 Tensor dense_copy(const Tensor& tensor);
 
+/// From elements of under 8 bits, packed as in ONNX, to one in each byte.
+Tensor unpack_narrow(DType type, const Shape& shape, std::span<const std::byte> packed);
+
 /// The lowest address of a tensor's elements, and one past the highest.
 std::pair<const std::byte*, const std::byte*> address_range(const Tensor& tensor);
+
+/// Whether their ranges of addresses meet.
+bool overlap(const Tensor& a, const Tensor& b);
 
 std::string describe(DType type, std::span<const int64_t> shape);
 

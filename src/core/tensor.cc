@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "core/dtype.h"
 #include "core/fail.h"
 #include "core/limits.h"
 #include "core/storage.h"
@@ -87,6 +88,23 @@ std::pair<const std::byte*, const std::byte*> address_range(const Tensor& tensor
     (reach < 0 ? low : high) += reach;
   }
   return {low, high};
+}
+
+Tensor unpack_narrow(DType type, const Shape& shape, std::span<const std::byte> packed) {
+  Tensor tensor = Tensor::empty(type, shape);
+  auto* elements = static_cast<std::byte*>(tensor.data());
+  const int bits = bits_of(type);
+  const auto mask = static_cast<std::byte>((1 << bits) - 1);
+  for (int64_t i = 0, count = tensor.size(); i < count; ++i) {
+    elements[i] = (packed[i * bits / 8] >> (i * bits % 8)) & mask;
+  }
+  return tensor;
+}
+
+bool overlap(const Tensor& a, const Tensor& b) {
+  const auto [a_begin, a_end] = address_range(a);
+  const auto [b_begin, b_end] = address_range(b);
+  return a.device() == b.device() && std::max(a_begin, b_begin) < std::min(a_end, b_end);
 }
 
 std::string describe(DType type, std::span<const int64_t> shape) {

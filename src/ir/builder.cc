@@ -129,4 +129,15 @@ Values finish_loop(Builder& outer, Builder& body, Dim trips, const Values& first
   });
 }
 
+Values loop(Builder& outer, Dim trips, const Values& first_states,
+            const std::function<Values(Value, const Values&)>& step) {
+  Builder body(&outer);
+  const Value trip = body.input(DType::Int64, {});
+  const Values results = step(
+      trip, map_to_vector(first_states, [&](Value x) { return body.input(x.type(), x.shape()); }));
+  const auto slices = results.begin() + length(first_states);
+  return finish_loop(outer, body, trips, first_states, {results.begin(), slices},
+                     {slices, results.end()});
+}
+
 }  // namespace onnxfuse::ir

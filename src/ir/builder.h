@@ -111,4 +111,9 @@ Program rewrite(const Program& program, const Rewrite& rule,
 Values finish_loop(Builder& outer, Builder& body, Dim trips, const Values& first_states,
                    const Values& next_states, const Values& slices);
 
+/// The same, from a function of the trip's number and the states, which gives the next states and
+/// then the slices. There is at least one trip.
+Values loop(Builder& outer, Dim trips, const Values& first_states,
+            const std::function<Values(Value, const Values&)>& step);
+
 }  // namespace onnxfuse::ir

@@ -110,7 +110,10 @@ class Canonicalizer {
   }
 
   std::optional<Value> simplify(const Pad& pad) {
-    if (has_no_elements(node_.operand(0))) return broadcast_to(operand(1), node_.shape);
+    const auto fill = uniform_value(node_.operand(1));
+    const auto content = uniform_value(node_.operand(0));
+    if (has_no_elements(node_.operand(0)) || (fill && content && known_equal(*fill, *content)))
+      return broadcast_to(operand(1), node_.shape);
     const bool moves = !known_equal(pad.before, Dims(node_.rank()));
     if (!moves && known_equal(node_.shape, node_.operand(0).shape)) return operand(0);
     return std::nullopt;

@@ -6,6 +6,11 @@
 #include "ir/views.h"
 
 namespace onnxfuse::ir {
+namespace {
+
+Value to_compute_type(Value x) { return promote(x, compute_type(x.type())); }
+
+}  // namespace
 
 Value coordinate(Builder& builder, const Dims& shape, int axis) {
   return broadcast_to(along_axis(builder.iota(shape[axis]), axis, length(shape)), shape);
@@ -46,17 +51,23 @@ Value take_along(Value data, Value indices, int axis) {
 
 Value scatter(Value data, Value rows, Value updates, Scatter how) {
   if (known_equal(updates.size(), 0)) return data;
-  return data.builder().add(how, data.type(), data.shape(), {data, rows, updates});
+  if (!how.combine)
+    return data.builder().add(how, data.type(), data.shape(), {data, rows, updates});
+  const Value wide = to_compute_type(data);
+  return promote(
+      data.builder().add(how, wide.type(), data.shape(), {wide, rows, to_compute_type(updates)}),
+      data.type());
 }
 
 Value scan(Reducer reducer, Value x, int axis) {
-  const Value rows = merge_axes(merge_axes(x, axis + 1, x.rank()), 0, axis);
-  return reshape(x.builder().add(Scan{reducer}, x.type(), rows.shape(), {rows}), x.shape());
+  const Value rows = merge_axes(merge_axes(to_compute_type(x), axis + 1, x.rank()), 0, axis);
+  const Value totals = x.builder().add(Scan{reducer}, rows.type(), rows.shape(), {rows});
+  return promote(reshape(totals, x.shape()), x.type());
 }
 
 Value argsort(Value x, int axis, Dim count, bool descending) {
   const int last = x.rank() - 1;
-  const Value moved = move_axis(x, axis, last);
+  const Value moved = move_axis(cast(x, compute_type(x.type())), axis, last);
   const Value rows = merge_axes(moved, 0, last);
   const Value order =
       x.builder().add(Sort{descending}, DType::Int64, {rows.size(0), count}, {rows});

@@ -15,15 +15,6 @@ Values resolve(std::initializer_list<Operand> operands) {
   return map_to_vector(operands, [&](const Operand& x) { return x.like(*partner->value()); });
 }
 
-// Rounds to odd, so that a second rounding, to a half type, gives what a single one would.
-Value to_float32_keeping_ties(Value x) {
-  const Value nearest = convert(Op::Cast, x, DType::Float32);
-  const Value back = convert(Op::Cast, nearest, DType::Float64);
-  const Value bits = bitcast(nearest, DType::Int32);
-  const Value truncated = where(abs(back) > abs(x), bits - 1, bits);
-  return where((back < x) | (back > x), bitcast(truncated | 1, DType::Float32), nearest);
-}
-
 }  // namespace
 
 Value Operand::like(Value partner) const {
@@ -63,11 +54,22 @@ Value where(Value condition, Operand if_true, Operand if_false) {
   return condition.builder().add(Map{Op::Select}, values[1].type(), values[1].shape(), values);
 }
 
+Value to_float32_keeping_ties(Value x) {
+  if (size_of(x.type()) < 4 || x.type() == DType::Float32)
+    return convert(Op::Cast, x, DType::Float32);
+  x = convert(Op::Cast, x, DType::Float64);
+  const Value nearest = convert(Op::Cast, x, DType::Float32);
+  const Value back = convert(Op::Cast, nearest, DType::Float64);
+  const Value bits = bitcast(nearest, DType::Int32);
+  const Value truncated = where(abs(back) > abs(x), bits - 1, bits);
+  return where((back < x) | (back > x), bitcast(truncated | 1, DType::Float32), nearest);
+}
+
 Value cast(Value x, DType type) {
   const bool exceeds_float32 = size_of(x.type()) >= 4 && x.type() != DType::Float32;
   // Integers that float32 cannot hold overflow float16 anyway.
   if (exceeds_float32 && (type == DType::BFloat16 || (is_half(type) && is_float(x.type())))) {
-    x = to_float32_keeping_ties(convert(Op::Cast, x, DType::Float64));
+    x = to_float32_keeping_ties(x);
   }
   return convert(Op::Cast, x, type);
 }

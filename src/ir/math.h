@@ -85,6 +85,9 @@ Value where(Value condition, Operand if_true, Operand if_false);
 /// Between types that kernels compute on.
 Value cast(Value x, DType type);
 
+/// Rounds to odd, so that a second rounding, to a narrower type, gives what a single one would.
+Value to_float32_keeping_ties(Value x);
+
 /// Between float32 and int32, or float64 and int64.
 Value bitcast(Value x, DType type);
 

@@ -117,7 +117,7 @@ struct Scatter {
   auto fields() const { return std::tuple(combine.value_or(Op::Select), rows_are_unique); }
 };
 
-/// Running totals along the middle axis of [outer, n, inner].
+/// Running sums or products along the middle axis of [outer, n, inner], in a compute type.
 struct Scan {
   Reducer reducer;
   auto fields() const { return std::tie(reducer); }
@@ -144,8 +144,9 @@ struct Conv {
   auto fields() const { return std::tie(strides, dilations, before, groups); }
 };
 
-/// softmax(scale * Q Kt + bias) V, from Q [b, heads, s, d], K [b, kv_heads, t, d],
-/// V [b, kv_heads, t, dv] and perhaps a bias [b, heads, s, t]. Gives [b, s, heads, dv].
+/// softmax((keep ? scale * Q Kt : 0) + bias) V, from Q [b, heads, s, d], K [b, kv_heads, t, d],
+/// V [b, kv_heads, t, dv], perhaps a bias [b, heads, s, t], to whose type the sum is rounded, and
+/// then perhaps `keep`, of that shape. Gives [b, s, heads, dv].
 struct Attention {
   double scale;
   bool zeroes_undefined_rows;  // Whether a row whose softmax is NaN gives zeros instead.

@@ -184,7 +184,29 @@ Value pad(Value x, const Dims& before, const Dims& after, Value fill) {
   return x.builder().add(Pad{before}, x.type(), std::move(shape), {x, fill});
 }
 
+Value pad_axis(Value x, int axis, Dim before, Dim after, std::optional<Value> fill) {
+  Dims befores(x.rank());
+  Dims afters(x.rank());
+  befores[axis] = before;
+  afters[axis] = after;
+  return pad(x, befores, afters, fill ? *fill : x.builder().real(x.type(), 0));
+}
+
+Value repeat(Value x, int axis, Dim times) {
+  Dims shape = x.shape();
+  shape.insert(shape.begin() + axis + 1, times);
+  return merge_axes(broadcast_to(unsqueeze(x, {axis + 1}), shape), axis, axis + 2);
+}
+
 Value compact(Value x) { return x.builder().add(Copy{}, x.type(), x.shape(), {x}); }
+
+Value compact_but_for_broadcasts(Value x, int axes) {
+  Dims core = x.shape();
+  for (int axis = 0; axis < axes; ++axis) {
+    if (is_broadcast(x.node(), axis)) core[axis] = 1;
+  }
+  return broadcast_to(compact(crop(x, Dims(core.size()), core)), x.shape());
+}
 
 std::vector<Regrouping> regroupings(const Dims& from, const Dims& to) {
   const Dims from_strides = dense_strides(from);

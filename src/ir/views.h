@@ -47,8 +47,17 @@ Value stack(const Values& pieces, int axis);
 /// Negative amounts crop. `fill` is a scalar.
 Value pad(Value x, const Dims& before, const Dims& after, Value fill);
 
+/// Along one axis, and by default with zeros.
+Value pad_axis(Value x, int axis, Dim before, Dim after, std::optional<Value> fill = {});
+
+/// Each position along an axis, `times` in a row.
+Value repeat(Value x, int axis, Dim times);
+
 /// `x` in row-major memory of its own, which for a constant is made once.
 Value compact(Value x);
+
+/// Likewise, except that any of the first `axes` along which it is broadcast stay so.
+Value compact_but_for_broadcasts(Value x, int axes);
 
 /// A run of axes that a reshape turns into another run, with as many elements.
 struct Regrouping {

@@ -93,6 +93,9 @@ struct Model {
 
   /// Values of types that onnxfuse does not have, by name, each with a description of its type.
   std::map<std::string, std::string> opaque_values;
+
+  /// If not, the shapes that the inputs declare are only a first guess.
+  bool has_exact_shapes = true;
 };
 
 /// Puts each node after those it depends on, and otherwise keeps their order. Refuses cycles and

@@ -81,17 +81,6 @@ Bytes external_bytes(const proto::TensorProto& proto, size_t needed, ExternalDat
   return {file->bytes().subspan(offset, size), file};
 }
 
-Tensor unpack(DType type, const Shape& shape, std::span<const std::byte> packed) {
-  Tensor tensor = Tensor::empty(type, shape);
-  auto* elements = static_cast<std::byte*>(tensor.data());
-  const int bits = bits_of(type);
-  const auto mask = static_cast<std::byte>((1 << bits) - 1);
-  for (int64_t i = 0, count = tensor.size(); i < count; ++i) {
-    elements[i] = (packed[i * bits / 8] >> (i * bits % 8)) & mask;
-  }
-  return tensor;
-}
-
 }  // namespace
 
 WeightPtr take_weight(proto::TensorProto& proto, ExternalData& external) {
@@ -106,7 +95,7 @@ WeightPtr take_weight(proto::TensorProto& proto, ExternalData& external) {
     fail<ModelError>("{} needs {} bytes of data, but has {}", describe(*type, shape), needed,
                      bytes.data.size());
   }
-  if (bits_of(*type) < 8) return std::make_shared<Weight>(unpack(*type, shape, bytes.data));
+  if (bits_of(*type) < 8) return std::make_shared<Weight>(unpack_narrow(*type, shape, bytes.data));
   if (reinterpret_cast<uintptr_t>(bytes.data.data()) % size_of(*type) != 0) {
     return std::make_shared<Weight>(Tensor::copy_of(*type, shape, bytes.data));
   }

@@ -93,10 +93,14 @@ class Checker {
   }
 
   bool check_count(std::string_view what, const std::vector<Parameter>& parameters,
-                   const std::vector<std::string>& names) {
+                   std::span<const std::string> names) {
     const bool is_open = !parameters.empty() && parameters.back().repeats;
+    while (!is_open && names.size() > parameters.size() && names.back().empty())
+      names = names.first(names.size() - 1);
     if (names.size() > parameters.size() && !is_open) {
-      report(Invalid, "it has {} {}s, but takes at most {}", names.size(), what, parameters.size());
+      // Operators outside the standard gain operands from one release to the next.
+      report(node_.domain.empty() ? Invalid : Unsupported, "it has {} {}s, but takes at most {}",
+             names.size(), what, parameters.size());
       return false;
     }
     for (size_t i = 0; i < std::max(names.size(), parameters.size()); ++i) {
@@ -141,14 +145,18 @@ class Checker {
                     quote(name), opaque->description);
     }
     const bool is_choice = !contains(kAttributeKinds, kind);
-    const std::string_view expected = is_choice ? "string" : kind;
+    const bool is_number = kind[0] == '-' || std::isdigit(kind[0]) != 0;
+    const std::string_view expected = !is_choice ? kind : is_number ? "int" : "string";
     if (kAttributeKinds[value.index()] != expected) {
       return report(Invalid, "attribute {} is of kind {}; it must be of kind {}", quote(name),
                     kAttributeKinds[value.index()], expected);
     }
-    if (is_choice && !contains(split(kind, "|"), std::get<std::string>(value))) {
+    if (!is_choice) return;
+    const std::string given =
+        is_number ? std::to_string(std::get<int64_t>(value)) : std::get<std::string>(value);
+    if (!contains(split(kind, "|"), given)) {
       report(Unsupported, "attribute {} is {}; use one of {}", quote(name),
-             quote(std::get<std::string>(value)), join(split(kind, "|"), ", "));
+             is_number ? given : quote(given), join(split(kind, "|"), ", "));
     }
   }
 
@@ -164,6 +172,8 @@ class Checker {
 
   void check_input(const Parameter& parameter, const std::string& name, Type type) {
     if (parameter.type == "any") return;
+    if (parameter.type == "none")
+      return report(Unsupported, "input {} is not supported; leave it out", quote(name));
     if (parameter.type != "A" && type.is_sequence != parameter.is_sequence) {
       return report(Invalid, "input {} must {}be a sequence", quote(name),
                     parameter.is_sequence ? "" : "not ");

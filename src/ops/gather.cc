@@ -1,8 +1,33 @@
 // Operators that read at positions given by data.
 
+#include "ops/gather.h"
+
 #include "ops/operator.h"
 
 namespace onnxfuse::ops {
+
+Value element_indices(Call& op, int axis) {
+  const Value data = op.input(0);
+  const Value indices = op.input(1, data.rank());
+  for (int other = 0; other < data.rank(); ++other) {
+    if (other != axis && indices.size(other) > data.size(other)) {
+      op.reject("{}, is larger on axis {} than {}", op.describe(1), other, op.describe(0));
+    }
+  }
+  return checked_index(indices, data.size(axis));
+}
+
+Value true_positions(Call& op, Value flags) {
+  const Value ones = cast(flags, DType::Int64);
+  const Dim count = max(op.host().read(sum(ones, {0}))[0], 0);
+  // Within a caller's CUDA graph, the count may be stale.
+  const Value place = scan(Reducer::Sum, ones, 0) - 1;
+  const Value positions = scatter(
+      full(op.builder(), DType::Int64, {count, 1}, 0), where(flags & (place < count), place, -1),
+      unsqueeze(op.builder().iota(flags.size()), {1}), {.rows_are_unique = true});
+  return squeeze(positions, {1});
+}
+
 namespace {
 
 Value lower_gather(Call& op) {
@@ -24,15 +49,26 @@ Value lower_gather(Call& op) {
 }
 
 Value gather_elements(Call& op) {
-  const Value data = op.input(0);
-  const Value indices = op.input(1, data.rank());
   const int axis = op.axis(op.integer("axis"));
-  for (int other = 0; other < data.rank(); ++other) {
-    if (other != axis && indices.size(other) > data.size(other)) {
-      op.reject("{}, is larger on axis {} than {}", op.describe(1), other, op.describe(0));
-    }
-  }
-  return take_along(data, checked_index(indices, data.size(axis)), axis);
+  return take_along(op.input(0), element_indices(op, axis), axis);
+}
+
+Value non_zero(Call& op) {
+  const Value x = op.input(0);
+  const Value flat = true_positions(op, reshape(cast(x, DType::Bool), {x.size()}));
+  if (x.rank() == 0) return full(op.builder(), DType::Int64, {0, flat.size()}, 0);
+  const Dims strides = ir::dense_strides(x.shape());
+  const auto coordinates = [&](int axis) {
+    return axis == 0 ? flat / strides[0] : flat / strides[axis] % x.size(axis);
+  };
+  return stack(map_to_vector(integers(0, x.rank()), coordinates), 0);
+}
+
+Value compress(Call& op) {
+  const int axis = op.has("axis") ? op.axis(op.integer("axis")) : 0;
+  const Value x = op.has("axis") ? op.input(0) : reshape(op.input(0), {op.input(0).size()});
+  const Value flags = slice(op.input(1, 1), 0, 0, min(op.input(1).size(), x.size(axis)));
+  return take(x, true_positions(op, flags), axis);
 }
 
 Value gather_nd(Call& op) {
@@ -75,6 +111,8 @@ Table gather_operators() {
       {"Gather", 1, "T, index -> T", {kAllTypes}, "axis:int", lower_gather},
       {"GatherElements", 11, "T, index -> T", {kAllTypes}, "axis:int", gather_elements},
       {"GatherND", 11, "T, index -> T", {kAllTypes}, "batch_dims:int", gather_nd},
+      {"NonZero", 9, "T -> int64", {kComputable}, "", non_zero},
+      {"Compress", 9, "T, bool -> T", {kComputable}, "axis:int", compress},
       {"ReverseSequence",
        10,
        "T, int64 -> T",

@@ -33,11 +33,37 @@ Value gemm(Call& op) {
   return product + broadcast_to(scaled(op.input(2), beta), product.shape());
 }
 
+// Gaussian elimination, which at each step moves the row with the largest pivot out of play.
+Value determinant(Call& op) {
+  const Value x = widen(op.input_of_rank_at_least(0, 2));
+  const Dim size = x.size(-1);
+  if (x.size(-2) != size) op.reject("{}, must hold square matrices", op.describe(0));
+  const Value matrices = merge_axes(x, 0, x.rank() - 2);
+  Value result = full(op.builder(), x.type(), {matrices.size(0), 1, 1}, 1);
+  const Value row = along_axis(op.builder().iota(size), 1, 3);
+  const auto eliminate = [&](Value step, const Values& states) {
+    const auto column_of = [&](Value rows) { return unsqueeze(take(rows, step, 2), {2}); };
+    const Value best =
+        reduce(Reducer::ArgMax, where(row >= step, abs(column_of(states[0])), -1), {1});
+    const Value leading = take_along(states[0], broadcast_to(best, {matrices.size(0), 1, size}), 1);
+    const Value pivot = column_of(leading);
+    const Value displaced = unsqueeze(take(states[0], step, 1), {1});
+    const Value factors =
+        where(equal(row, best), column_of(displaced), column_of(states[0])) / pivot;
+    return Values{where(equal(row, best), displaced, states[0]) -
+                      where(equal(pivot, 0), 0, factors) * leading,
+                  states[1] * where(equal(best, step), pivot, -pivot)};
+  };
+  if (size > 0) result = loop(op.builder(), size, {matrices, result}, eliminate)[1];
+  return reshape(result, ir::sizes_of(x.shape(), 0, x.rank() - 2));
+}
+
 }  // namespace
 
 Table matmul_operators() {
   return {
       {"MatMul", 1, "T, T -> T", {kNumbers}, "", lower_matmul},
+      {"Det", 11, "T -> T", {kFloats}, "", determinant},
       {"Gemm",
        6,
        "T, T, T? -> T",

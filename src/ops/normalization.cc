@@ -57,10 +57,10 @@ Data layer_normalization(Call& op) {
   return {mul_add(unit, gain, broadcast_to(op.wide(2), unit.shape())), centre, scale};
 }
 
-Value rms_normalization(Call& op) {
-  const Value unit = op.wide(0) * inverse_rms(op.input(0), trailing_axes(op), epsilon(op));
-  const Value gain = broadcast_to(op.wide(1), unit.shape());
-  return promote(unit, gain.type()) * gain;
+Data rms_normalization(Call& op) {
+  const Value scale = inverse_rms(op.input(0), trailing_axes(op), epsilon(op));
+  const Value gain = broadcast_to(op.wide(1), op.input(0).shape());
+  return {promote(op.wide(0) * scale, gain.type()) * gain, scale};
 }
 
 Value instance_normalization(Call& op) {
@@ -127,11 +127,7 @@ Value lp_normalization(Call& op) {
 Value local_response_normalization(Call& op) {
   const Value x = widen(op.input_of_rank_at_least(0, 2));
   const int64_t size = op.positive("size");
-  Dims before(x.rank());
-  Dims after(x.rank());
-  before[1] = (size - 1) / 2;
-  after[1] = size / 2;
-  const Value squares = pad(x * x, before, after, op.builder().real(x.type(), 0));
+  const Value squares = pad_axis(x * x, 1, (size - 1) / 2, size / 2);
   const Value energy = squeeze(sum(windows(squares, 1, x.size(1), 1, size, 1), {2}), {2});
   const double weight = op.real("alpha", 1e-4F) / static_cast<double>(size);
   return x / pow(mul_add(energy, weight, op.real("bias", 1)), op.real("beta", 0.75F));
@@ -153,6 +149,13 @@ Table normalization_operators() {
        kLayer,
        layer_normalization},
       {"RMSNormalization", 23, "T, U -> U", {kFloats, kFloats}, kLayer, rms_normalization},
+      // ONNX Runtime's own name for that, which it keeps in the standard's domain.
+      {"SimplifiedLayerNormalization",
+       1,
+       "T, U -> U, float32?",
+       {kFloats, kFloats},
+       kLayer,
+       rms_normalization},
       {"InstanceNormalization",
        6,
        "T, T, T -> T",

@@ -32,21 +32,21 @@ std::string_view excluded_kind(const model::Node& node) {
 const Table& all_operators() {
   static const Table table = [] {
     Table rows;
-    for (const auto family : {
-             activation_operators,
-             arithmetic_operators,
-             cast_operators,
-             control_flow_operators,
-             gather_operators,
-             generator_operators,
-             logic_operators,
-             matmul_operators,
-             normalization_operators,
-             reduction_operators,
-             sequence_operators,
-             shape_operators,
-             slicing_operators,
-         }) {
+    for (const auto family : {activation_operators,    arithmetic_operators,
+                              attention_operators,     cast_operators,
+                              control_flow_operators,  convolution_operators,
+                              einsum_operators,        gather_operators,
+                              generator_operators,     logic_operators,
+                              loss_operators,          matmul_operators,
+                              microsoft_operators,     microsoft_attention_operators,
+                              normalization_operators, ordering_operators,
+                              pooling_operators,       quantization_operators,
+                              random_operators,        recurrent_operators,
+                              reduction_operators,     resize_operators,
+                              scatter_operators,       sequence_operators,
+                              shape_operators,         signal_operators,
+                              slicing_operators,       suppression_operators,
+                              warping_operators}) {
       rows = concatenated(std::move(rows), family());
     }
     std::ranges::sort(rows, {},
@@ -68,8 +68,10 @@ const Operator* find_operator(const model::Node& node) {
 std::string explain_missing(const model::Node& node) {
   const std::span<const Operator> rows = rows_named(qualified_name(node));
   if (rows.empty()) {
-    return fmt::format("onnxfuse does not run {}; docs/operators.md lists what it runs",
-                       excluded_kind(node));
+    return fmt::format(
+        "onnxfuse does not run {}; to run such a model, use onnxfuse as a plugin of ONNX Runtime "
+        "(docs/onnxruntime.md)",
+        excluded_kind(node));
   }
   if (node.opset == 0) {
     return fmt::format("the model imports no opset for domain {}; add one", quote(node.domain));

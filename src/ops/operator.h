@@ -37,14 +37,15 @@ struct Operator {
   /// repeats. A type is one of:
   ///   T, U, V, W   the same type wherever it appears, from the matching entry of `types`
   ///   A            likewise, but any tensor or sequence
-  ///   float32      that element type; `index` is int32 or int64, and `any` is unchecked
+  ///   float32      that element type; `index` is int32 or int64, `any` is unchecked, and `none`
+  ///                is an input that we do not support
   ///   seq(T)       a sequence
   ///   U=@to|T      in an output: the first that is given of the type numbered by attribute `to`,
   ///                and T; `#` is the type of the node's only attribute
   std::string_view signature;
   std::array<TypeSet, 4> types;
 
-  /// As in "axis:int! mode:linear|cubic": each name with its kind or its possible strings, and `!`
+  /// As in "axis:int! mode:linear|cubic": each name with its kind or its possible values, and `!`
   /// if it is required.
   std::string_view attributes;
   Lowering lower;
@@ -69,16 +70,32 @@ OperatorInfo describe(const Operator& row);
 // The families, a file for each.
 Table activation_operators();
 Table arithmetic_operators();
+Table attention_operators();
 Table cast_operators();
 Table control_flow_operators();
+Table convolution_operators();
+Table einsum_operators();
 Table gather_operators();
 Table generator_operators();
 Table logic_operators();
+Table loss_operators();
 Table matmul_operators();
+Table microsoft_operators();
+Table microsoft_attention_operators();
 Table normalization_operators();
+Table ordering_operators();
+Table pooling_operators();
+Table quantization_operators();
+Table random_operators();
+Table recurrent_operators();
 Table reduction_operators();
+Table resize_operators();
+Table scatter_operators();
 Table sequence_operators();
 Table shape_operators();
+Table signal_operators();
 Table slicing_operators();
+Table suppression_operators();
+Table warping_operators();
 
 }  // namespace onnxfuse::ops

@@ -31,7 +31,7 @@ Dim resolve_position(Dim position, Dim extent, Dim low, Dim high) {
   }
   // Others nearly always fall inside. Guarding that keeps the sizes simple, so that they cancel.
   if (position < 0) position += extent;
-  return position > high ? high : position < low ? low : position;
+  return position > high ? high : position < low ? min(low, high) : position;
 }
 
 Value slice_axis(Value x, int axis, Dim start, Dim end, Dim step) {

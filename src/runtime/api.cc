@@ -32,6 +32,10 @@ Stream Session::stream() const { return impl_->backend().stream(); }
 const std::vector<ValueInfo>& Session::inputs() const { return impl_->script().inputs; }
 const std::vector<ValueInfo>& Session::outputs() const { return impl_->script().outputs; }
 
+const std::vector<NodeOutput>& Session::node_outputs() const {
+  return impl_->script().node_outputs;
+}
+
 const std::vector<ValueInfo>& Session::overridable_initializers() const {
   return impl_->script().defaults;
 }
@@ -59,6 +63,8 @@ void Session::synchronize() const { impl_->synchronize(); }
 Explanation Session::explain(const ValueFeeds& feeds, std::string_view device) const {
   return impl_->explain(feeds, device);
 }
+
+Profile Session::profile(const ValueFeeds& feeds) const { return impl_->profile(feeds); }
 
 Stats Session::stats() const { return impl_->stats(); }
 void Session::release_memory() const { impl_->backend().release_memory(); }

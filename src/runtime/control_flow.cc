@@ -1,5 +1,6 @@
-// If, Loop, Scan and SequenceMap as statements of a script.
+// The operators that have subgraphs, as statements of a script.
 
+#include "ops/attention.h"
 #include "runtime/script_writer.h"
 
 namespace onnxfuse::runtime {
@@ -34,6 +35,7 @@ class FlowWriter {
     if (node_.op_type == "If") return write_if(inputs[0]);
     if (node_.op_type == "Loop") return write_plain_loop(inputs);
     if (node_.op_type == "SequenceMap") return write_sequence_map(inputs);
+    if (node_.op_type == "FlexAttention") return write_flex_attention(inputs);
     return node_.opset >= 9 ? write_scan(inputs) : write_batched_scan(inputs);
   }
 
@@ -169,6 +171,23 @@ class FlowWriter {
       });
       return Trip{kNoSlot, writer_.write_graph(body, scope_.inner(), elements)};
     });
+  }
+
+  Slots write_flex_attention(const Slots& inputs) {
+    const ops::MaybeType type = writer_.type_of(inputs[0]);
+    if (!type) return {};
+    model::Attributes attributes{{"to", static_cast<int64_t>(compute_type(type->element))}};
+    if (const auto* precision = node_.attribute<int64_t>("softmax_precision"))
+      attributes["to"] = *precision;
+    if (const auto* scale = node_.attribute<float>("scale")) attributes["scale"] = *scale;
+    const auto modified = [&](std::string_view name, int slot) {
+      if (!node_.attributes.contains(name) || !expect_ports(name, 1, 1)) return slot;
+      return writer_.write_graph(graph(name), scope_.inner(), {slot})[0];
+    };
+    const int scores =
+        writer_.write_helper(origin_, ops::kFlexScores, {inputs[0], inputs[1]}, attributes);
+    const int weights = modified("prob_mod", helper("Softmax", {modified("score_mod", scores)}));
+    return {writer_.write_helper(origin_, ops::kFlexMix, {weights, inputs[2]})};
   }
 
   int length_along(int slot, int64_t axis) {

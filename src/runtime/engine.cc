@@ -5,6 +5,7 @@
 #include "compiler/compile.h"
 #include "core/limits.h"
 #include "core/storage.h"
+#include "runtime/explain.h"
 #include "runtime/selection.h"
 
 namespace onnxfuse::runtime {
@@ -50,19 +51,12 @@ class Runner {
 
  private:
   std::vector<Tensor> allocate_outputs(const Trace& trace, const ir::Sizes& sizes) {
-    std::vector<const Tensor*> given(trace.program.outputs.size());
-    for (size_t i = 0; trace.is_last && i < arguments_.destinations.size(); ++i) {
-      const Tensor* destination = arguments_.destinations[i];
-      if (destination == nullptr || trace.exports[i].kind != Export::Kind::Tensor) continue;
+    std::vector<std::optional<Tensor>> given(trace.program.outputs.size());
+    for (size_t i = 0; trace.is_last && arguments_.provide_output && i < trace.exports.size();
+         ++i) {
+      if (trace.exports[i].kind != Export::Kind::Tensor) continue;
       const Product& product = trace.exports[i].products[0];
-      if (destination->shape() != sizes(product.shape)) {
-        const Slots& slots = engine_.script.output_slots;
-        const auto index = std::ranges::find(slots, route_.outputs()[i]) - slots.begin();
-        fail<InputError>("output {} will be {}, but the tensor given for it is {}",
-                         quote(engine_.script.outputs[index].name),
-                         describe(product.type, sizes(product.shape)), destination->describe());
-      }
-      given[product.index] = destination;
+      given[product.index] = arguments_.provide_output(i, product.type, sizes(product.shape));
     }
     std::vector<Tensor> outputs;
     outputs.reserve(given.size());
@@ -105,11 +99,17 @@ class Runner {
     for (size_t i = 0; i < outputs.size(); ++i) add_external(inputs + i, outputs[i]);
 
     const Specialization::BindingPtr binding = bind(selection, alignments);
-    std::vector<double> seconds;
-    run_->execute(binding, externals,
-                  onlooker != nullptr && onlooker->times_steps ? &seconds : nullptr);
-    if (onlooker != nullptr)
-      onlooker->ran({specialization, selection.sizes, alignments, binding.get(), seconds});
+    std::optional<backend::StepTimes> times;
+    if (onlooker != nullptr && onlooker->times_steps) {
+      times = {map_to_vector(binding->plan().steps, [&](const compiler::Step& step) {
+        return join(describe_origins(engine_.script, step), ", ");
+      })};
+    }
+    run_->execute(binding, externals, times ? &*times : nullptr);
+    if (onlooker != nullptr) {
+      onlooker->ran({specialization, selection.sizes, alignments, binding.get(),
+                     times ? times->seconds : std::span<const double>()});
+    }
     return outputs;
   }
 

@@ -61,9 +61,12 @@ struct Onlooker {
   bool times_steps = false;
 };
 
+/// Gives the memory for an output whose shape has become known, or leaves that to the run.
+using ProvideOutput = std::function<std::optional<Tensor>(size_t index, DType, const Shape&)>;
+
 struct RunArguments {
-  Store store;                              // The feeds.
-  std::vector<const Tensor*> destinations;  // For each output, or none at all.
+  Store store;  // The feeds.
+  ProvideOutput provide_output;
   bool to_host;
   const RunOptions& options;
   const Onlooker* onlooker = nullptr;

@@ -84,6 +84,16 @@ StepReport report_work(const compiler::Step& step, const ir::Sizes& sizes) {
 
 }  // namespace
 
+std::vector<std::string> describe_origins(const Script& script, const compiler::Step& step) {
+  std::vector<std::string> nodes;
+  for (const int origin : step.origins) {
+    if (origin == ir::Node::kNoOrigin) continue;
+    const model::Node& node = script.nodes[origin];
+    nodes.push_back(fmt::format("{} ({})", printable(node.title()), printable(node.op_type)));
+  }
+  return nodes;
+}
+
 StageReport report_stage(const Script& script, const Trace& trace, const backend::Binding& binding,
                          const ir::Sizes& sizes) {
   StageReport stage{.arena_bytes = binding.arena_bytes(),
@@ -96,12 +106,7 @@ StageReport report_stage(const Script& script, const Trace& trace, const backend
     StepReport& report = stage.steps.emplace_back(report_work(step, sizes));
     report.schedule = launch->schedule();
     report.sources = launch->sources();
-    for (const int origin : step.origins) {
-      if (origin == ir::Node::kNoOrigin) continue;
-      const model::Node& node = script.nodes[origin];
-      report.nodes.push_back(
-          fmt::format("{} ({})", printable(node.title()), printable(node.op_type)));
-    }
+    report.nodes = describe_origins(script, step);
   }
   return stage;
 }

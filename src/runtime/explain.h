@@ -4,6 +4,9 @@
 
 namespace onnxfuse::runtime {
 
+/// The nodes that a step computes, each as `name (Operator)`.
+std::vector<std::string> describe_origins(const Script& script, const compiler::Step& step);
+
 /// The steps of a binding, but for those that have nothing to do.
 StageReport report_stage(const Script& script, const Trace& trace, const backend::Binding& binding,
                          const ir::Sizes& sizes);

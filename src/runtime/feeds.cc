@@ -23,12 +23,6 @@ bool fits(const Tensor& tensor, const ValueInfo& info) {
   return !info.shape || info.is_sequence || std::ranges::equal(*info.shape, tensor.shape(), agrees);
 }
 
-bool overlap(const Tensor& a, const Tensor& b) {
-  const auto [a_begin, a_end] = address_range(a);
-  const auto [b_begin, b_end] = address_range(b);
-  return a.device() == b.device() && std::max(a_begin, b_begin) < std::min(a_end, b_end);
-}
-
 bool is_aligned(const Tensor& tensor) {
   return reinterpret_cast<uintptr_t>(tensor.data()) % size_of(tensor.dtype()) == 0;
 }
@@ -52,6 +46,8 @@ FeedChecker::FeedChecker(const Script& script, Device device, bool takes_strides
     inputs_[info.name] = {&info, script.input_slots[i], std::make_shared<Hint>(std::move(hint))};
   }
   for (int i = 0; i < length(script.outputs); ++i) outputs_.emplace(script.outputs[i].name, i);
+  for (size_t i = 0; i < script.node_outputs.size(); ++i)
+    node_outputs_.emplace(script.node_outputs[i].name, script.node_output_slots[i]);
 }
 
 const FeedChecker::Input& FeedChecker::find_input(const std::string& name) const {
@@ -74,8 +70,10 @@ int FeedChecker::find_output(const std::string& name) const {
 
 Slots FeedChecker::output_slots(const std::vector<std::string>& names) const {
   if (names.empty()) return script_.output_slots;
-  return map_to_vector(
-      names, [&](const std::string& name) { return script_.output_slots[find_output(name)]; });
+  return map_to_vector(names, [&](const std::string& name) {
+    const auto inner = node_outputs_.find(name);
+    return inner != node_outputs_.end() ? inner->second : script_.output_slots[find_output(name)];
+  });
 }
 
 Tensor FeedChecker::checked(const Input& input, const Tensor& tensor,
@@ -86,7 +84,7 @@ Tensor FeedChecker::checked(const Input& input, const Tensor& tensor,
                      tensor.describe(), info.describe(), remedy);
   };
   if (tensor.dtype() != info.dtype) refuse(fmt::format("convert it to {}", name_of(info.dtype)));
-  if (!fits(tensor, info)) {
+  if (script_.has_exact_shapes && !fits(tensor, info)) {
     refuse(tensor.rank() == length(*info.shape)
                ? "give it the sizes that the model fixes"
                : fmt::format("give it rank {}, not {}", info.shape->size(), tensor.rank()));
@@ -171,16 +169,25 @@ void FeedChecker::finish(RunArguments& arguments) const {
   const std::vector<std::string> wanted =
       options.output_names.empty() ? map_to_vector(script_.outputs, std::mem_fn(&ValueInfo::name))
                                    : options.output_names;
-  arguments.destinations.resize(wanted.size());
   for (const auto& [name, tensor] : options.outputs) {
     check_destination(name, tensor, arguments);
-    const size_t position = std::ranges::find(wanted, name) - wanted.begin();
-    if (position == wanted.size()) {
+    if (!contains(wanted, name)) {
       fail<InputError>("a tensor is given for output {}, which is not among those asked for",
                        quote(name));
     }
-    arguments.destinations[position] = &tensor;
   }
+  arguments.provide_output = [wanted, &options](size_t index, DType type,
+                                                const Shape& shape) -> std::optional<Tensor> {
+    const std::string& name = wanted[index];
+    const auto given = options.outputs.find(name);
+    if (given == options.outputs.end() || std::ranges::find(wanted, name) != wanted.begin() + index)
+      return std::nullopt;
+    if (given->second.shape() != shape) {
+      fail<InputError>("output {} will be {}, but the tensor given for it is {}", quote(name),
+                       describe(type, shape), given->second.describe());
+    }
+    return given->second;
+  };
 }
 
 }  // namespace onnxfuse::runtime

@@ -47,6 +47,7 @@ class FeedChecker {
   bool takes_strides_;
   std::unordered_map<std::string_view, Input> inputs_;
   std::unordered_map<std::string_view, int> outputs_;
+  std::unordered_map<std::string_view, int> node_outputs_;  // Their slots.
 };
 
 }  // namespace onnxfuse::runtime

@@ -99,6 +99,9 @@ struct Script {
   Slots input_slots;  // Of both, in that order.
   std::vector<ValueInfo> outputs;
   Slots output_slots;
+  std::vector<NodeOutput> node_outputs;
+  Slots node_output_slots;
+  bool has_exact_shapes = true;
 };
 
 }  // namespace onnxfuse::runtime

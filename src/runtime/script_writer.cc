@@ -5,7 +5,7 @@
 namespace onnxfuse::runtime {
 namespace {
 
-constexpr size_t kMostProblemsShown = 100;
+constexpr size_t kMostProblemsShown = 1000;
 
 // The node with each attribute that refers to the enclosing call's replaced by that.
 model::Node resolved(model::Node node, const Scope& scope) {
@@ -31,13 +31,23 @@ Script::Script(const model::Model& model) { ScriptWriter(model, *this).write(); 
 void ScriptWriter::write() {
   for (const auto& [name, type] : model_.opaque_values) {
     problems_.push_back(
-        {fmt::format("value {} has {}; onnxfuse runs only numbers and bools", quote(name), type),
+        {fmt::format("value {} has {}; onnxfuse runs only numbers and bools, and its plugin leaves "
+                     "the rest to ONNX Runtime (docs/onnxruntime.md)",
+                     quote(name), type),
          true});
   }
   Scope scope;
   write_inputs(scope);
   write_outputs(write_body(model_.graph, scope));
   throw_problems();
+  script_.has_exact_shapes = model_.has_exact_shapes;
+  for (const model::Node& node : model_.graph.nodes) {
+    for (const std::string& name : node.outputs) {
+      if (name.empty()) continue;
+      script_.node_outputs.push_back({name, node.label()});
+      script_.node_output_slots.push_back(scope.slots[name]);
+    }
+  }
 }
 
 void ScriptWriter::write_inputs(Scope& scope) {

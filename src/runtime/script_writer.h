@@ -65,7 +65,7 @@ class ScriptWriter {
   int64_t expanded_ = 0;
 };
 
-/// Writes an If, Loop, Scan or SequenceMap, and gives its outputs. Gives fewer if it is malformed.
+/// Writes a node that has subgraphs, and gives its outputs. Gives fewer if it is malformed.
 Slots write_control_flow(ScriptWriter& writer, int origin, const Slots& inputs, const Scope& scope);
 
 }  // namespace onnxfuse::runtime

@@ -4,6 +4,7 @@
 #include "backend/cuda/cuda_backend.h"
 #include "compiler/compile.h"
 #include "runtime/explain.h"
+#include "runtime/profile.h"
 
 namespace onnxfuse::runtime {
 namespace {
@@ -90,6 +91,13 @@ Explanation SessionState::explain(const ValueFeeds& feeds, std::string_view devi
   }
   const RunOptions options;
   return runtime::explain(engine_, other ? *other : *backend_, checker_.arguments(feeds, options));
+}
+
+Profile SessionState::profile(const ValueFeeds& feeds) {
+  if (engine_.uses_reference) fail<InputError>("the reference evaluator has no kernels to profile");
+  const RunOptions options;
+  return runtime::profile(engine_, *full_route_, options_,
+                          [&] { return checker_.arguments(feeds, options); });
 }
 
 void SessionState::synchronize() const {

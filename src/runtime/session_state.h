@@ -13,10 +13,14 @@ class SessionState {
   backend::Backend& backend() const { return *backend_; }
 
   template <typename Item>
-  std::vector<Value> run(const std::map<std::string, Item>& feeds, const RunOptions& options) {
-    return run_route(engine_, *route_for(options.output_names), checker_.arguments(feeds, options));
+  std::vector<Value> run(const std::map<std::string, Item>& feeds, const RunOptions& options,
+                         ProvideOutput provide_output = {}) {
+    RunArguments arguments = checker_.arguments(feeds, options);
+    if (provide_output) arguments.provide_output = std::move(provide_output);
+    return run_route(engine_, *route_for(options.output_names), std::move(arguments));
   }
 
+  Profile profile(const ValueFeeds& feeds);
   Explanation explain(const ValueFeeds& feeds, std::string_view device);
   void synchronize() const;
   Stats stats() const;

@@ -9,7 +9,23 @@ target_link_libraries(unit_tests PRIVATE ${layers} GTest::gtest_main)
 target_compile_definitions(unit_tests PRIVATE DEMO_FOLDER="${PROJECT_SOURCE_DIR}/examples/demo")
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
 
+# ONNX Runtime's wheel has its library, but not under the name by which programs ask for it.
+list(TRANSFORM python_paths APPEND /onnxruntime/capi/libonnxruntime.so.* OUTPUT_VARIABLE patterns)
+file(GLOB ort_libraries ${patterns})
+if(ort_libraries)
+  list(GET ort_libraries 0 ort_library)
+  set(ORT_LIBRARY ${CMAKE_CURRENT_BINARY_DIR}/libonnxruntime.so.1)
+  file(CREATE_LINK ${ort_library} ${ORT_LIBRARY} SYMBOLIC)
+endif()
+
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples/cpp example)
+
+if(TARGET through_onnxruntime)
+  add_test(NAME Provider.RunsTheExample
+    COMMAND through_onnxruntime ${PROJECT_SOURCE_DIR}/examples/demo/model.onnx)
+  set_tests_properties(Provider.RunsTheExample PROPERTIES
+    PASS_REGULAR_EXPRESSION "onnxfuse ran 16 nodes")
+endif()
 
 add_test(NAME InstalledPackage.BuildsTheExample COMMAND sh -ec [[
   "$0" --install "$1" --prefix installed

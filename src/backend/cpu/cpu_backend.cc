@@ -75,6 +75,11 @@ class CpuBackend : public Backend {
   LaunchPtr bind(const Call& call, const Binder& binder) override {
     return std::visit(
         Overloaded{[&](const ir::MatMul&) { return bind_matmul(call, binder, pool_, packed_); },
+                   [&](const ir::Conv&) { return bind_convolution(call, binder, pool_, packed_); },
+                   [&](const ir::Attention&) { return bind_attention(call, binder, pool_); },
+                   [&](const ir::Scatter&) { return bind_scatter(call, binder, pool_); },
+                   [&](const ir::Scan&) { return bind_scan(call, binder, pool_); },
+                   [&](const ir::Sort&) { return bind_sort(call, binder, pool_); },
                    [](const auto&) -> LaunchPtr { internal_error("not a call"); }},
         call.primitive);
   }
@@ -129,10 +134,10 @@ class CpuBackend : public Backend {
     }
 
     void execute(const std::shared_ptr<const Binding>& binding, std::span<const Address> externals,
-                 std::vector<double>* step_seconds) override {
+                 StepTimes* times) override {
       result_bytes_.end_stage();
       reserve(binding->arena_bytes());
-      CpuQueue queue(request_, step_seconds);
+      CpuQueue queue(request_, times != nullptr ? &times->seconds : nullptr);
       binding->run(externals, {arena_.memory.get()}, queue);
     }
 

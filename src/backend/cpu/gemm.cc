@@ -23,6 +23,45 @@ constexpr int64_t kCacheLine = 64;
 
 }  // namespace
 
+void multiply_panel(Rows rows, const Panels& panels, int64_t panel, const std::byte* panel_data,
+                    std::byte* out, int64_t out_stride) {
+  const auto [pointers, count, segments] = rows;
+  const DType type = panels.layout().type;
+  const int64_t columns = panels.columns(panel);
+  const int64_t out_row_bytes = out_stride * static_cast<int64_t>(size_of(compute_type(type)));
+  const int64_t depth = panels.layout().depth() / segments;
+  if (depth == 0) std::memset(out, 0, count * out_row_bytes);
+
+  // A chunk is several whole segments, or an even part of one.
+  const int64_t chunk_segments = std::max<int64_t>(kMostDepth / std::max<int64_t>(depth, 1), 1);
+  const int64_t chunk_depth = ceil_div(depth, std::max<int64_t>(ceil_div(depth, kMostDepth), 1));
+  const Microkernel full = find_microkernel(type, kMicroRows, columns);
+  const Microkernel last = find_microkernel(type, (count - 1) % kMicroRows + 1, columns);
+  MicroProduct product{.segment_stride = count,
+                       .panel = panel_data,
+                       .panel_stride = panels.stride(panel),
+                       .out_stride = out_stride};
+  for (int64_t segment = 0; segment < segments; segment += chunk_segments) {
+    product.segments = std::min(chunk_segments, segments - segment);
+    for (product.skipped = 0; product.skipped < depth; product.skipped += chunk_depth) {
+      product.depth = std::min(chunk_depth, depth - product.skipped);
+      const int64_t steps = product.segments * product.depth;
+      const std::byte* next = product.panel + steps * product.panel_stride * size_of(type);
+      for (int64_t row = 0; row < count; row += kMicroRows) {
+        product.rows = pointers + segment * count + row;
+        product.out = out + row * out_row_bytes;
+        // The last few passes over this chunk fetch the next, a part each.
+        const int64_t passes_left = (count - row - 1) / kMicroRows;
+        const int64_t part = (next - product.panel) - (passes_left + 1) * steps * kCacheLine;
+        product.prefetch = part >= 0 ? next + part : product.panel;
+        (passes_left > 0 ? full : last)(product);
+      }
+      product.panel = next;
+      product.accumulates = true;
+    }
+  }
+}
+
 Gemm::Gemm(const Call& call, const Binder& binder, Problem problem, bool shares_right,
            ThreadPool& pool, PackedWeights& packed)
     : problem_(std::move(problem)),
@@ -51,44 +90,6 @@ Gemm::Gemm(const Call& call, const Binder& binder, Problem problem, bool shares_
                     binder, width_);
 }
 
-void Gemm::multiply(const std::byte* const* rows, int64_t count, const std::byte* panel_data,
-                    int64_t panel, std::byte* out) const {
-  const DType type = problem_.right.type;
-  const int64_t columns = panels_.columns(panel);
-  const int64_t out_row_bytes = width_ * static_cast<int64_t>(size_of(compute_type(type)));
-  const int64_t depth = problem_.right.depth() / problem_.segments;
-  if (depth == 0) std::memset(out, 0, count * out_row_bytes);
-
-  // A chunk is several whole segments, or an even part of one.
-  const int64_t chunk_segments = std::max<int64_t>(kMostDepth / std::max<int64_t>(depth, 1), 1);
-  const int64_t chunk_depth = ceil_div(depth, std::max<int64_t>(ceil_div(depth, kMostDepth), 1));
-  const Microkernel full = find_microkernel(type, kMicroRows, columns);
-  const Microkernel last = find_microkernel(type, (count - 1) % kMicroRows + 1, columns);
-  MicroProduct product{.segment_stride = count,
-                       .panel = panel_data,
-                       .panel_stride = panels_.stride(panel),
-                       .out_stride = width_};
-  for (int64_t segment = 0; segment < problem_.segments; segment += chunk_segments) {
-    product.segments = std::min(chunk_segments, problem_.segments - segment);
-    for (product.skipped = 0; product.skipped < depth; product.skipped += chunk_depth) {
-      product.depth = std::min(chunk_depth, depth - product.skipped);
-      const int64_t steps = product.segments * product.depth;
-      const std::byte* next = product.panel + steps * product.panel_stride * size_of(type);
-      for (int64_t row = 0; row < count; row += kMicroRows) {
-        product.rows = rows + segment * count + row;
-        product.out = out + row * out_row_bytes;
-        // The last few passes over this chunk fetch the next, a part each.
-        const int64_t passes_left = (count - row - 1) / kMicroRows;
-        const int64_t part = (next - product.panel) - (passes_left + 1) * steps * kCacheLine;
-        product.prefetch = part >= 0 ? next + part : product.panel;
-        (passes_left > 0 ? full : last)(product);
-      }
-      product.panel = next;
-      product.accumulates = true;
-    }
-  }
-}
-
 void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& find_right) const {
   const int64_t blocks = ceil_div(problem_.rows, block_rows_);
   const int64_t groups = problem_.right.groups;
@@ -112,9 +113,9 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
                         std::min(block_rows_, problem_.rows - first_row)};
       if (task == begin || panel == 0) find_rows(block, rows);
       if (!packed_) panels_.pack(find_right(block.batch), block.group, panel, own_panel);
-      multiply(rows, block.rows,
-               packed_ ? packed_.get() + panels_.offset(block.group, panel) : own_panel, panel,
-               out);
+      multiply_panel({rows, block.rows, problem_.segments}, panels_, panel,
+                     packed_ ? packed_.get() + panels_.offset(block.group, panel) : own_panel, out,
+                     width_);
       epilogue.run_block(out, block.batch * problem_.rows + first_row, block.rows,
                          block.group * problem_.right.columns + panels_.first_column(panel),
                          panels_.columns(panel));

@@ -7,6 +7,17 @@
 
 namespace onnxfuse::backend::cpu {
 
+/// For each segment of the depth in turn, a pointer for each of `count` rows.
+struct Rows {
+  const std::byte* const* pointers;
+  int64_t count;
+  int64_t segments;
+};
+
+/// Writes whole vectors to `out`, whose rows are `out_stride` elements apart.
+void multiply_panel(Rows rows, const Panels& panels, int64_t panel, const std::byte* panel_data,
+                    std::byte* out, int64_t out_stride);
+
 /// The part that matmuls and convolutions share: rows times panels, block by block, each block
 /// finished by the epilogue while it is in the cache.
 class Gemm {
@@ -44,9 +55,6 @@ class Gemm {
   std::string schedule() const;
 
  private:
-  void multiply(const std::byte* const* rows, int64_t count, const std::byte* panel_data,
-                int64_t panel, std::byte* out) const;
-
   Problem problem_;
   Panels panels_;
   std::shared_ptr<const std::byte> packed_;

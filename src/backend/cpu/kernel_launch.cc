@@ -86,7 +86,7 @@ class KernelLaunch : public Launch {
 }  // namespace
 
 LaunchPtr bind_kernel(const Kernel& kernel, const Binder& binder, ThreadPool& pool) {
-  return std::make_unique<KernelLaunch>(kernel, binder, pool);
+  return std::make_shared<KernelLaunch>(kernel, binder, pool);
 }
 
 }  // namespace onnxfuse::backend::cpu

@@ -10,5 +10,12 @@ namespace onnxfuse::backend::cpu {
 LaunchPtr bind_kernel(const Kernel& kernel, const Binder& binder, ThreadPool& pool);
 LaunchPtr bind_matmul(const Call& call, const Binder& binder, ThreadPool& pool,
                       PackedWeights& packed);
+LaunchPtr bind_convolution(const Call& call, const Binder& binder, ThreadPool& pool,
+                           PackedWeights& packed);
+LaunchPtr bind_depthwise(const Call& call, const Binder& binder, ThreadPool& pool);
+LaunchPtr bind_attention(const Call& call, const Binder& binder, ThreadPool& pool);
+LaunchPtr bind_scatter(const Call& call, const Binder& binder, ThreadPool& pool);
+LaunchPtr bind_scan(const Call& call, const Binder& binder, ThreadPool& pool);
+LaunchPtr bind_sort(const Call& call, const Binder& binder, ThreadPool& pool);
 
 }  // namespace onnxfuse::backend::cpu

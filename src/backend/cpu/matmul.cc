@@ -63,7 +63,7 @@ class MatMulLaunch : public Launch {
 
 LaunchPtr bind_matmul(const Call& call, const Binder& binder, ThreadPool& pool,
                       PackedWeights& packed) {
-  return std::make_unique<MatMulLaunch>(call, binder, pool, packed);
+  return std::make_shared<MatMulLaunch>(call, binder, pool, packed);
 }
 
 }  // namespace onnxfuse::backend::cpu

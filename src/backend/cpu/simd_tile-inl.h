@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "backend/cpu/routines.h"
+#include "backend/cpu/scalar_math.h"
 #include "core/fail.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -194,25 +195,6 @@ void map_lanes(const Tile& tile) {
             row_of<const In>(tile.in[kIndex], row)[tile.in[kIndex].is_splat ? 0 : column]...);
       }
     }(std::index_sequence_for<In...>());
-  }
-}
-
-/// Calls `function` with a value of the C++ type of a compute type.
-template <typename Function>
-auto with_compute_type(DType type, Function function) {
-  switch (type) {
-    case DType::Float32:
-      return function(float{});
-    case DType::Float64:
-      return function(double{});
-    case DType::Int32:
-      return function(int32_t{});
-    case DType::Int64:
-      return function(int64_t{});
-    case DType::UInt64:
-      return function(uint64_t{});
-    default:
-      internal_error("not a compute type");
   }
 }
 

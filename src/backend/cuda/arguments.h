@@ -6,6 +6,11 @@
 
 namespace onnxfuse::backend::cuda {
 
+/// A byte within a step's scratch memory.
+struct Scratch {
+  int64_t offset = 0;
+};
+
 /// The arguments of a kernel, in order. Addresses are filled in when it is launched.
 class Arguments {
  public:
@@ -26,8 +31,16 @@ class Arguments {
   }
 
   int add(Place place) { return add_pointer(Pointer::Base::Buffer, place); }
-  int add_scratch(int64_t offset) { return add_pointer(Pointer::Base::Scratch, {0, offset}); }
+  int add(Scratch scratch) { return add_pointer(Pointer::Base::Scratch, {0, scratch.offset}); }
   int add_control() { return add_pointer(Pointer::Base::Control, {}); }
+
+  void add_all(auto... values) { (add(values), ...); }
+
+  static Arguments of(auto... values) {
+    Arguments arguments;
+    arguments.add_all(values...);
+    return arguments;
+  }
 
   void set(int position, uint64_t word) { words_[position] = word; }
 

@@ -22,7 +22,11 @@ class Describer : public Backend {
   Device device() const override { return Device::cuda(index_); }
 
   compiler::Target target() const override {
-    return {.steps_are_costly = true, .has_own_gemm = false, .precision = precision_};
+    return {.steps_are_costly = true,
+            .has_own_gemm = false,
+            .scatters_in_parallel = true,
+            .most_head_bytes = 512,
+            .precision = precision_};
   }
 
   LaunchPtr bind(const Kernel& kernel, const Binder& binder) override {
@@ -32,6 +36,11 @@ class Describer : public Backend {
   LaunchPtr bind(const Call& call, const Binder& binder) override {
     return std::visit(
         Overloaded{[&](const ir::MatMul&) { return bind_matmul(call, binder, setting()); },
+                   [&](const ir::Conv&) { return bind_convolution(call, binder, setting()); },
+                   [&](const ir::Attention&) { return bind_attention(call, binder, setting()); },
+                   [&](const ir::Scatter&) { return bind_scatter(call, binder, setting()); },
+                   [&](const ir::Scan&) { return bind_scan(call, binder, setting()); },
+                   [&](const ir::Sort&) { return bind_sort(call, binder, setting()); },
                    [](const auto&) -> LaunchPtr { internal_error("not a call"); }},
         call.primitive);
   }
@@ -188,7 +197,8 @@ std::optional<int> first_usable_gpu(const std::function<void(const std::string&)
 }
 
 std::vector<Component> libraries() {
-  return {probe("NVRTC", nvrtc_version), probe("cuBLASLt", cublas_version)};
+  return {probe("NVRTC", nvrtc_version), probe("cuBLASLt", cublas_version),
+          probe("cuDNN", cudnn_version)};
 }
 
 void check_source(const std::string& source) { compile_cubin(source, GpuTraits().architecture); }

@@ -25,4 +25,10 @@ void check_source(const std::string& source);
 Tensor upload(const Tensor& dense, int index);
 Tensor download(const Tensor& tensor);
 
+/// Pooled memory, and copies of it, in the order of the default stream. Either address of a copy
+/// may be the host's.
+void* allocate_in_order(int index, size_t bytes);
+void free_in_order(int index, void* memory);
+void copy_in_order(int index, void* to, const void* from, size_t bytes, bool waits);
+
 }  // namespace onnxfuse::backend::cuda

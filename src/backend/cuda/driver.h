@@ -60,6 +60,7 @@ struct Driver {
   ONNXFUSE_IMPORT(cuFuncLoad);
   ONNXFUSE_IMPORT(cuFuncSetAttribute);
   ONNXFUSE_IMPORT(cuLaunchKernelEx);
+  ONNXFUSE_IMPORT(cuLaunchHostFunc);
   ONNXFUSE_IMPORT(cuGraphDestroy);
   ONNXFUSE_IMPORT(cuGraphInstantiate);
   ONNXFUSE_IMPORT(cuGraphExecDestroy);

@@ -17,7 +17,7 @@ LaunchPtr bind_kernel(const Kernel& kernel, const Binder& binder, const Setting&
     if (recipe.pass.is_parameter) arguments.set(static_cast<int>(recipe.pass.value), pass);
     calls.push_back({function, {blocks, recipe.schedule.threads()}, arguments});
   }
-  return std::make_unique<KernelSequence>(
+  return std::make_shared<KernelSequence>(
       std::move(calls), scratch_bytes,
       std::bind_front(describe, scheduled, kernel.has_reduction()));
 }

@@ -14,8 +14,14 @@ struct Setting {
 
 LaunchPtr bind_kernel(const Kernel& kernel, const Binder& binder, const Setting& setting);
 LaunchPtr bind_matmul(const Call& call, const Binder& binder, const Setting& setting);
+LaunchPtr bind_convolution(const Call& call, const Binder& binder, const Setting& setting);
+LaunchPtr bind_attention(const Call& call, const Binder& binder, const Setting& setting);
+LaunchPtr bind_scatter(const Call& call, const Binder& binder, const Setting& setting);
+LaunchPtr bind_scan(const Call& call, const Binder& binder, const Setting& setting);
+LaunchPtr bind_sort(const Call& call, const Binder& binder, const Setting& setting);
 
 /// These throw `DeviceError` if the library is missing.
 std::string cublas_version();
+std::string cudnn_version();
 
 }  // namespace onnxfuse::backend::cuda

@@ -1,9 +1,9 @@
 #include <cublasLt.h>
 
 #include "backend/cuda/launches.h"
-#include "compiler/epilogue.h"
+#include "backend/cuda/product_launch.h"
 #include "core/fail.h"
-#include "core/lru_cache.h"
+
 #include "core/util.h"
 
 namespace onnxfuse::backend::cuda {
@@ -77,16 +77,13 @@ Matrix matrix_of(const Region& region, const Array& array, int alignment) {
 }
 
 struct Problem {
-  int gpu = 0;
   DType type;
   Matrix right;
   Matrix left;
   Matrix result;
   int64_t batches;
   bool allows_tf32;
-  bool has_bias;
-  bool has_relu;
-  bool has_residual;
+  Fused fused;
 
   auto operator<=>(const Problem&) const = default;
 };
@@ -107,9 +104,9 @@ class Algorithm {
     set(operation_, CUBLASLT_MATMUL_DESC_TRANSB,
         problem.left.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(operation_, CUBLASLT_MATMUL_DESC_EPILOGUE,
-        (problem.has_bias ? CUBLASLT_EPILOGUE_BIAS : 0) |
-            (problem.has_relu ? CUBLASLT_EPILOGUE_RELU : 0) |
-            (problem.has_bias || problem.has_relu ? 0 : CUBLASLT_EPILOGUE_DEFAULT));
+        (problem.fused.bias ? CUBLASLT_EPILOGUE_BIAS : 0) |
+            (problem.fused.relu ? CUBLASLT_EPILOGUE_RELU : 0) |
+            (problem.fused.bias || problem.fused.relu ? 0 : CUBLASLT_EPILOGUE_DEFAULT));
     describe(problem.right, right_);
     describe(problem.left, left_);
     describe(problem.result, result_);
@@ -118,20 +115,18 @@ class Algorithm {
 
   int64_t scratch_bytes() const { return static_cast<int64_t>(choice_.workspaceSize); }
 
-  enum Operand : uint8_t { Left, Right, Result, Scratch, Bias, Residual };
-
   void issue(CUstream stream, std::span<void* const> at) const {
     cublasLtMatmulDescOpaque_t operation = operation_;
-    if (problem_.has_bias) set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, at[Bias]);
-    const std::array<double, 2> doubles{1, problem_.has_residual ? 1.0 : 0.0};
-    const std::array<float, 2> floats{1, problem_.has_residual ? 1.0F : 0.0F};
+    if (problem_.fused.bias) set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, at[Bias]);
+    const std::array<double, 2> doubles{1, problem_.fused.residual ? 1.0 : 0.0};
+    const std::array<float, 2> floats{1, problem_.fused.residual ? 1.0F : 0.0F};
     const auto scale = [&](int i) -> const void* {
       return problem_.type == DType::Float64 ? static_cast<const void*>(&doubles[i]) : &floats[i];
     };
     check(api_.cublasLtMatmul(handle_, &operation, scale(0), at[Right], &right_, at[Left], &left_,
-                              scale(1), at[problem_.has_residual ? Residual : Result], &result_,
-                              at[Result], &result_, &choice_.algo, at[Scratch],
-                              choice_.workspaceSize, stream));
+                              scale(1), at[problem_.fused.residual ? Residual : Result], &result_,
+                              at[Result], &result_, &choice_.algo, at[Room], choice_.workspaceSize,
+                              stream));
   }
 
  private:
@@ -174,7 +169,7 @@ class Algorithm {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem_.result.alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem_.result.alignment);
     // The choice depends on how the bias is aligned; nothing is read.
-    if (problem_.has_bias)
+    if (problem_.fused.bias)
       set(operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
           uintptr_t{256} + problem_.result.alignment);
     int found = 0;
@@ -193,84 +188,26 @@ class Algorithm {
   cublasLtMatmulHeuristicResult_t choice_{};
 };
 
-// The layers of a model pose the same few problems.
-std::shared_ptr<const Algorithm> algorithm_for(const Gpu& gpu, Problem problem) {
-  static std::mutex mutex;
-  static LruCache<Problem, std::shared_ptr<const Algorithm>> known(1024);
-  problem.gpu = gpu.index();
-  const std::scoped_lock lock(mutex);
-  const auto* found = known.find(problem);
-  return found != nullptr ? *found
-                          : known.insert(problem, std::make_shared<Algorithm>(gpu, problem));
-}
-
-class MatMulLaunch : public GpuLaunch, LibraryCall {
- public:
-  MatMulLaunch(const Call& call, const Binder& binder, bool allows_tf32) {
-    const compiler::SimpleEpilogue epilogue = *as_simple_epilogue(*call.epilogue);
-    const Array left = binder.array(call.inputs[0]);
-    const Array right = binder.array(call.inputs[1]);
-    const Place result = binder.place(*epilogue.result);
-    const auto place_of = [&](const Access* access) {
-      return access ? binder.place(*access) : result;
-    };
-    places_ = {left.place,
-               right.place,
-               result,
-               result,
-               place_of(epilogue.bias),
-               place_of(epilogue.residual)};
-    const int alignment =
-        std::min({binder.alignment(result), binder.alignment(places_[Algorithm::Bias]),
-                  binder.alignment(places_[Algorithm::Residual])});
-    const int64_t rows = left.shape.end()[-2];
-    const int64_t columns = right.shape.back();
-    problem_ = {.type = left.type,
-                .right = matrix_of(call.inputs[1], right, binder.alignment(right.place)),
-                .left = matrix_of(call.inputs[0], left, binder.alignment(left.place)),
-                .result = {columns, rows, columns, rows * columns, false, alignment},
-                .batches = product_of(std::span(left.shape).first(left.shape.size() - 2)),
-                .allows_tf32 = allows_tf32,
-                .has_bias = epilogue.bias != nullptr,
-                .has_relu = epilogue.has_relu,
-                .has_residual = epilogue.residual != nullptr};
-  }
-
-  void prepare(const Gpu& gpu) override { algorithm_ = algorithm_for(gpu, problem_); }
-  int64_t scratch_bytes() const override { return algorithm_ ? algorithm_->scratch_bytes() : 0; }
-
-  void run(const Frame& frame) const override {
-    std::array<Address, kOperands> addresses;
-    for (size_t i = 0; i < kOperands; ++i)
-      addresses[i] = i == Algorithm::Scratch ? frame.scratch : frame[places_[i]];
-    GpuQueue::of(frame).call(*this, addresses);
-  }
-
-  std::string schedule() const override {
-    const Matrix& left = problem_.left;
-    return fmt::format("cuBLASLt, {} x {} x {}{}{}{}{}", problem_.result.columns,
-                       left.is_transposed ? left.columns : left.rows, problem_.result.rows,
-                       problem_.batches > 1 ? fmt::format(", {} times", problem_.batches) : "",
-                       problem_.has_bias ? ", bias" : "", problem_.has_residual ? ", residual" : "",
-                       problem_.has_relu ? ", ReLU" : "");
-  }
-
- private:
-  static constexpr size_t kOperands = Algorithm::Residual + 1;
-
-  void issue(CUstream stream, std::span<void* const> pointers) const override {
-    algorithm_->issue(stream, pointers);
-  }
-
-  std::array<Place, kOperands> places_;
-  Problem problem_{};
-  std::shared_ptr<const Algorithm> algorithm_;
-};
-
 }  // namespace
 
 LaunchPtr bind_matmul(const Call& call, const Binder& binder, const Setting& setting) {
-  return std::make_unique<MatMulLaunch>(call, binder, setting.allows_tf32);
+  const ProductOperands operands(call, binder);
+  const Array& left = operands.left;
+  const Array& right = operands.right;
+  const int64_t rows = left.shape.end()[-2];
+  const int64_t columns = right.shape.back();
+  const Problem problem{
+      .type = left.type,
+      .right = matrix_of(call.inputs[1], right, binder.alignment(right.place)),
+      .left = matrix_of(call.inputs[0], left, binder.alignment(left.place)),
+      .result = {columns, rows, columns, rows * columns, false, operands.result_alignment},
+      .batches = product_of(std::span(left.shape).first(left.shape.size() - 2)),
+      .allows_tf32 = setting.allows_tf32,
+      .fused = operands.fused};
+  return std::make_shared<ProductLaunch<Problem, Algorithm>>(
+      operands, problem,
+      fmt::format("cuBLASLt, {} x {} x {}{}", rows, left.shape.back(), columns,
+                  problem.batches > 1 ? fmt::format(", {} times", problem.batches) : ""));
 }
 
 std::string cublas_version() {

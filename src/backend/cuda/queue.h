@@ -8,6 +8,9 @@ namespace onnxfuse::backend::cuda {
 struct Grid {
   int64_t blocks;
   int threads;
+
+  /// A thread for each of `count` items, and a block even for none.
+  static Grid covering(int64_t count) { return {std::max<int64_t>((count + 255) / 256, 1), 256}; }
 };
 
 /// A call into cuBLASLt or cuDNN.

@@ -266,7 +266,7 @@ class RecipeMaker {
     constexpr int64_t kLargestPartial = 16;
     const int64_t offset = bound_.scratch_bytes;
     bound_.scratch_bytes += (parts_ + 1) * kept_.padded(size_of_axes(kept_.axes)) * kLargestPartial;
-    return declare(Role::Partials, bound_.arguments.add_scratch(offset));
+    return declare(Role::Partials, bound_.arguments.add(Scratch{offset}));
   }
 
   const Kernel& kernel_;

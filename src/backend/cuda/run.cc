@@ -1,6 +1,7 @@
 #include "backend/cuda/run.h"
 
 #include "backend/cuda/cuda_backend.h"
+#include "backend/cuda/timing.h"
 #include "core/fail.h"
 #include "core/storage.h"
 #include "ir/builder.h"
@@ -13,37 +14,6 @@ constexpr int64_t kMostGraphLaunches = 20'000;
 
 // No value that was known while tracing is larger.
 constexpr size_t kSmallBytes = ir::Builder::kLiteralLimit * sizeof(int64_t);
-
-class TimingQueue : public GpuQueue {
- public:
-  TimingQueue(const Gpu& gpu, CUstream stream, std::byte* control,
-              const std::function<void()>& poll)
-      : GpuQueue(gpu, stream, control, poll) {
-    mark();
-  }
-
-  void end_step() override { mark(); }
-
-  std::vector<double> seconds() const {
-    check(driver().cuStreamSynchronize(stream()), "running on the GPU");
-    return map_to_vector(integers(1, length(marks_)), [&](int i) {
-      float milliseconds = 0;
-      check(driver().cuEventElapsedTime(&milliseconds, marks_[i - 1].get(), marks_[i].get()),
-            "timing a step");
-      return milliseconds / 1e3;
-    });
-  }
-
- private:
-  void mark() {
-    CUevent event = nullptr;
-    check(driver().cuEventCreate(&event, CU_EVENT_DEFAULT), "making an event");
-    marks_.push_back(own(gpu(), event, driver().cuEventDestroy));
-    check(driver().cuEventRecord(event, stream()), "timing a step");
-  }
-
-  std::vector<Owned<CUevent>> marks_;
-};
 
 class GpuRun : public Run {
  public:
@@ -109,15 +79,15 @@ class QueuedRun : public GpuRun {
   }
 
   void execute(const std::shared_ptr<const Binding>& binding, std::span<const Address> externals,
-               std::vector<double>* step_seconds) override {
+               StepTimes* times) override {
     device_bytes_.end_stage();
     keep(binding);
     const Address arena =
         with_room([&] { return workspace_->arena(binding->arena_bytes(), stream_, done_); });
-    if (step_seconds != nullptr) {
-      TimingQueue queue(resources_.gpu, stream_, workspace_->control(), request_.poll);
+    if (times != nullptr) {
+      TimingQueue queue(resources_.gpu, stream_, workspace_->control(), request_.poll, *times);
       binding->run(externals, arena, queue);
-      *step_seconds = queue.seconds();
+      queue.collect();
     } else if (Replay* replay = binding->launch_count() <= kMostGraphLaunches
                                     ? workspace_->replay_of(binding, externals)
                                     : nullptr) {
@@ -247,7 +217,7 @@ class CapturedRun : public GpuRun {
   }
 
   void execute(const std::shared_ptr<const Binding>& binding, std::span<const Address> externals,
-               std::vector<double>* /*step_seconds*/) override {
+               StepTimes* /*times*/) override {
     keep(binding);
     // Earlier stages are already in the graph, so a larger arena needs a workspace of its own.
     if (!workspace_->fits(binding->arena_bytes())) {

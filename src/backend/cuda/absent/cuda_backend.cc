@@ -33,5 +33,11 @@ std::vector<Component> libraries() { return {}; }
 void check_source(const std::string& /*source*/) { throw DeviceError(kReason); }
 Tensor upload(const Tensor& /*dense*/, int /*index*/) { throw DeviceError(kReason); }
 Tensor download(const Tensor& /*tensor*/) { throw DeviceError(kReason); }
+void* allocate_in_order(int /*index*/, size_t /*bytes*/) { throw DeviceError(kReason); }
+void free_in_order(int /*index*/, void* /*memory*/) { throw DeviceError(kReason); }
+void copy_in_order(int /*index*/, void* /*to*/, const void* /*from*/, size_t /*bytes*/,
+                   bool /*waits*/) {
+  throw DeviceError(kReason);
+}
 
 }  // namespace onnxfuse::backend::cuda

@@ -44,6 +44,8 @@ DEVICE void await_predecessor() {
 #endif
 }
 
+DEVICE i64 thread_number() { return i64{blockIdx.x} * blockDim.x + threadIdx.x; }
+
 // From a stored type to its compute type.
 
 template <typename T>

@@ -1,0 +1,90 @@
+#include <bit>
+
+#include "backend/cpu/launches.h"
+#include "backend/cpu/scalar_math.h"
+#include "core/util.h"
+
+namespace onnxfuse::backend::cpu {
+namespace {
+
+// An element's key above its position. No two are equal, so any sort of them is stable.
+using Entry = __uint128_t;
+
+// An unsigned number with the order of `x`. The zeros are equal, and NaN is greatest.
+template <typename T>
+uint64_t key_of(T x) {
+  constexpr uint64_t kSign = uint64_t{1} << 63;
+  if constexpr (std::is_floating_point_v<T>) {
+    const auto bits = std::bit_cast<int64_t>(double{x} + 0.0);
+    return std::isnan(x) ? UINT64_MAX : bits ^ (bits >> 63 | kSign);
+  } else {
+    return std::is_signed_v<T> ? static_cast<int64_t>(x) ^ kSign : x;
+  }
+}
+
+// Candidates gather until there are twice as many as wanted. The worse half then goes, and the
+// worst that stays is a bar which most later elements fail.
+template <typename T>
+void select_first(const std::byte* row, int64_t size, bool descending, std::span<int64_t> first,
+                  std::span<Entry> room) {
+  const auto* elements = reinterpret_cast<const T*>(row);
+  const uint64_t flip = descending ? UINT64_MAX : 0;
+  const auto last_wanted = room.begin() + std::ssize(first) - 1;
+  auto end = room.begin();
+  uint64_t bar = UINT64_MAX;
+  for (int64_t i = 0; i < size; ++i) {
+    const uint64_t key = key_of(elements[i]) ^ flip;
+    if (key >= bar && i >= std::ssize(room)) continue;
+    *end++ = Entry{key} << 64 | i;
+    if (end != room.end()) continue;
+    std::nth_element(room.begin(), last_wanted, end);
+    bar = *last_wanted >> 64;
+    end = last_wanted + 1;
+  }
+  std::sort(room.begin(), end);
+  std::copy_n(room.begin(), first.size(), first.begin());
+}
+
+class SortLaunch : public Launch {
+ public:
+  SortLaunch(const Call& call, const Binder& binder, ThreadPool& pool)
+      : source_(binder.array(call.inputs[0])),
+        result_(binder.array(call.outputs[0])),
+        descending_(std::get<ir::Sort>(call.primitive).descending),
+        select_(with_compute_type(source_.type, []<typename T>(T) { return &select_first<T>; })),
+        pool_(pool) {}
+
+  void run(const Frame& frame) const override {
+    const int64_t size = source_.shape[1];
+    const int64_t wanted = result_.shape[1];
+    const auto cycles = static_cast<double>(3 * size + 100 * wanted);
+    pool_.run_ranges(source_.shape[0], cycles, [&](int64_t begin, int64_t end) {
+      std::vector<Entry> room(std::min(2 * wanted, size));
+      for (int64_t row = begin; row < end; ++row) {
+        select_(frame[source_.place].pointer + row * size * size_of(source_.type), size,
+                descending_, std::span(frame[result_.place].as<int64_t>() + row * wanted, wanted),
+                room);
+      }
+    });
+  }
+
+  std::string schedule() const override {
+    return fmt::format("the first {} of {} in {} rows", result_.shape[1], source_.shape[1],
+                       source_.shape[0]);
+  }
+
+ private:
+  Array source_;
+  Array result_;
+  bool descending_;
+  decltype(&select_first<float>) select_;
+  ThreadPool& pool_;
+};
+
+}  // namespace
+
+LaunchPtr bind_sort(const Call& call, const Binder& binder, ThreadPool& pool) {
+  return std::make_shared<SortLaunch>(call, binder, pool);
+}
+
+}  // namespace onnxfuse::backend::cpu

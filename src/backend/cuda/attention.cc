@@ -1,0 +1,101 @@
+#include "backend/attention.h"
+
+#include <bit>
+
+#include "backend/cuda/device_code.h"
+#include "backend/cuda/launches.h"
+#include "backend/cuda/source_writer.h"
+#include "core/fail.h"
+#include "core/util.h"
+
+namespace onnxfuse::backend::cuda {
+namespace {
+
+// These mirror their namesakes in device/attention.cuh.
+constexpr int kThreads = 128;
+constexpr int64_t kRows = 64;
+
+// Merging the shares takes about as long as this many tiles of keys.
+constexpr int64_t kLeastShareTiles = 3;
+
+struct TileShape {
+  int64_t depth;
+  int64_t width;
+  int64_t keys;
+  int shared_bytes;
+
+  explicit TileShape(const BoundAttention& at)
+      : depth(round_up(at.depth, 16)), width(round_up(at.width, 16)) {
+    const auto element = static_cast<int64_t>(size_of(at.q.type));
+    // Few enough that several blocks fit on a multiprocessor.
+    keys = std::clamp<int64_t>(std::bit_floor<uint64_t>(8192 / (std::max(depth, width) * element)),
+                               16, 64);
+    shared_bytes = static_cast<int>((kRows + 2 * keys) * (depth * element + 16) +
+                                    2 * keys * (width * element + 16));
+  }
+};
+
+std::string source_for(const BoundAttention& at, const TileShape& tile) {
+  return fmt::format(
+      "using T = {};\nusing Bias = {};\nconstexpr int kDepth = {}, kWidth = {}, kKeys = {};\n"
+      "constexpr bool kHasBias = {}, kHasKeep = {}, kZeroesUndefinedRows = {};\n{}{}",
+      device_type(at.q.type), device_type(at.bias ? at.bias->type : DType::Float32), tile.depth,
+      tile.width, tile.keys, at.bias.has_value(), at.keep.has_value(), at.how.zeroes_undefined_rows,
+      device_code::attention_products, device_code::attention);
+}
+
+// Whether every row starts on a multiple of `elements`.
+bool has_aligned_rows(const Array& array, const Binder& binder, int64_t elements) {
+  return binder.alignment(array.place) % (elements * size_of(array.type)) == 0 &&
+         (array.strides[0] | array.strides[1] | array.strides[2]) % elements == 0;
+}
+
+}  // namespace
+
+LaunchPtr bind_attention(const Call& call, const Binder& binder, const Setting& setting) {
+  const BoundAttention at(call, binder);
+  if (std::max(at.rows(), at.keys) >= 1 << 30) {
+    fail<InputError>("attention on the GPU takes fewer than 2^30 queries and keys");
+  }
+  const TileShape tile(at);
+  FunctionPtr& function =
+      binder.memo<std::map<std::pair<int64_t, int64_t>, FunctionPtr>>()[{tile.depth, tile.width}];
+  if (!function) function = setting.functions.get(source_for(at, tile), tile.shared_bytes);
+
+  // With too few queries to fill the chip, as in decoding, blocks share out the keys.
+  const int64_t tasks = at.batches * at.key_heads * ceil_div(at.rows(), kRows);
+  const int64_t tiles = ceil_div(at.keys, tile.keys);
+  const int64_t wanted = std::clamp<int64_t>(
+      std::min(2 * setting.gpu.multiprocessors / tasks, tiles / kLeastShareTiles), 1, 32);
+  const int64_t share_keys = ceil_div(tiles, wanted) * tile.keys;
+  const int64_t shares = ceil_div(at.keys, share_keys);
+
+  Arguments arguments;
+  const int64_t vector = 16 / static_cast<int64_t>(size_of(at.q.type));
+  bool is_aligned = (at.depth | at.width) % vector == 0;
+  bool is_paired = true;
+  const auto add_array = [&](const Array& array) {
+    arguments.add_all(array.place, array.strides[0], array.strides[1], array.strides[2]);
+  };
+  for (const Array* array : {&at.q, &at.k, &at.v, &at.result}) {
+    add_array(*array);
+    is_aligned &= has_aligned_rows(*array, binder, vector);
+  }
+  for (const std::optional<Array>* array : {&at.bias, &at.keep}) {
+    *array ? add_array(**array) : arguments.add_all(0, 0, 0, 0);
+    is_paired &= !*array || has_aligned_rows(**array, binder, 2);
+  }
+  arguments.add(Scratch{});
+  arguments.add_control();
+  arguments.add_all(at.key_heads, at.group, at.queries, at.keys, at.depth, at.width, shares,
+                    share_keys, static_cast<float>(at.how.scale), is_aligned, is_paired);
+
+  const int64_t partial_bytes = kThreads * (tile.width / 2 + 4) * int64_t{sizeof(float)};
+  return std::make_shared<KernelSequence>(
+      std::vector<KernelCall>{{function, {tasks * shares, kThreads}, std::move(arguments)}},
+      shares > 1 ? tasks * shares * partial_bytes : 0, [at, shares] {
+        return at.describe() + (shares > 1 ? fmt::format(", keys split in {}", shares) : "");
+      });
+}
+
+}  // namespace onnxfuse::backend::cuda

@@ -1,0 +1,20 @@
+// Convolution and sliding windows, on images [n, space..., c].
+#pragma once
+
+#include "ir/builder.h"
+
+namespace onnxfuse::ir {
+
+/// See `Conv`. `sizes` are those of the result's spatial axes.
+Value convolve(Value image, Value filters, const Conv& conv, const Dims& sizes);
+
+/// The same as a reduction, in any type. `shape` is the result's.
+Value convolve_by_windows(Value image, Value filters, const Conv& conv, const Dims& shape);
+
+/// Gives [n, sizes..., window..., c], with `fill` outside the image.
+Value patches(Value image, const Conv& conv, const Dims& sizes, const Dims& window, Value fill);
+
+/// Whether each channel has one filter, which sees no other.
+bool is_depthwise(const Dims& filters, const Conv& conv);
+
+}  // namespace onnxfuse::ir

@@ -1,0 +1,216 @@
+#include "ops/attention.h"
+
+#include <cmath>
+
+namespace onnxfuse::ops {
+namespace {
+
+// Keys or values with a head for each of those of `queries`.
+Value for_each_head(Value x, Value queries) {
+  if (x.rank() != 4 || x.size(0) != queries.size(0) || x.size(1) == 0 ||
+      queries.size(1) % x.size(1) != 0) {
+    fail<InputError>("keys or values {} do not suit {} batches of {} heads", ir::text(x.shape()),
+                     queries.size(0).text(), queries.size(1).text());
+  }
+  return repeat(x, 1, queries.size(1) / x.size(1));
+}
+
+}  // namespace
+
+Value split_heads(Value x, Dim heads) {
+  if (x.size(2) % heads != 0)
+    fail<InputError>("a width of {} does not divide into {} heads", x.size(2).text(), heads.text());
+  return move_axis(split_axis(x, 2, {heads, x.size(2) / heads}), 2, 1);
+}
+
+Value join_heads(Value x) { return merge_axes(move_axis(x, 1, 2), 2, 4); }
+
+Value scaled_scores(Call& op, Value queries, Value keys) {
+  const double given = op.real("scale", 0);
+  const double scale =
+      given != 0 ? given : 1 / std::sqrt(static_cast<double>(queries.size(3).concrete()));
+  return widen(matmul(queries, move_axis(for_each_head(keys, queries), 3, 2))) * scale;
+}
+
+Value capped(Call& op, Value scores) {
+  const double cap = op.real("softcap", 0);
+  return cap > 0 ? tanh(scores / cap) * cap : scores;
+}
+
+Value mix(Value weights, Value values) {
+  return matmul(promote(weights, values.type()), for_each_head(values, weights));
+}
+
+Value query_positions(Value scores) {
+  return unsqueeze(scores.builder().iota(scores.size(2)), {1});
+}
+Value key_positions(Value scores) { return scores.builder().iota(scores.size(3)); }
+
+Value mask_bias(Value scores, Value is_visible, double penalty) {
+  return broadcast_to(where(is_visible, scores.builder().real(scores.type(), 0), penalty),
+                      scores.shape());
+}
+
+Value rotate(Value x, Value cosines, Value sines, bool is_interleaved) {
+  const int last = x.rank() - 1;
+  const Dim pairs = cosines.size(-1);
+  if (2 * pairs > x.size(last))
+    fail<InputError>("heads of {} elements do not have {} pairs to turn", x.size(last).text(),
+                     pairs.text());
+  const int side = is_interleaved ? last + 1 : last;
+  const Value paired = split_axis(slice(widen(x), last, 0, 2 * pairs), last,
+                                  is_interleaved ? Dims{pairs, 2} : Dims{2, pairs});
+  const auto spread = [&](Value table) {
+    return broadcast_to(unsqueeze(widen(table), {table.rank() - (is_interleaved ? 0 : 1)}),
+                        paired.shape());
+  };
+  const Value signs =
+      along_axis(cast(x.builder().iota(2) * 2 - 1, paired.type()), side, paired.rank());
+  const Value turned = paired * spread(cosines) + reverse(paired, side) * (spread(sines) * signs);
+  return ir::concat({promote(merge_axes(turned, last, last + 2), x.type()),
+                     slice(x, last, 2 * pairs, x.size(last) - 2 * pairs)},
+                    last);
+}
+
+namespace {
+
+Data attention(Call& op) {
+  const bool is_joined = op.input(0).rank() == 3;
+  const auto heads = [&](int index, std::string_view count) {
+    return is_joined ? split_heads(op.input(index, 3), op.positive(count)) : op.input(index, 4);
+  };
+  const auto with_past = [&](int past, Value x) {
+    return op.has_input(past) ? ir::concat({op.input(past, 4), x}, 2) : x;
+  };
+  const Value keys = with_past(4, heads(1, "kv_num_heads"));
+  const Value values = with_past(5, heads(2, "kv_num_heads"));
+
+  Values stages{scaled_scores(op, heads(0, "q_num_heads"), keys)};
+  Value scores = stages.emplace_back(capped(op, stages[0]));
+  if (op.has_input(3)) {
+    Value mask = op.input_of_rank_at_least(3, 1);
+    const Value none = op.builder().real(scores.type(), 0);
+    mask = mask.type() == DType::Bool ? where(mask, none, -HUGE_VAL) : promote(mask, scores.type());
+    mask =
+        pad_axis(mask, mask.rank() - 1, 0, max(keys.size(2) - mask.size(-1), 0), none - HUGE_VAL);
+    scores = scores + broadcast_to(mask, scores.shape());
+  }
+  if (op.flag("is_causal")) {
+    const Dim past = op.has_input(4) ? op.input(4).size(2) : 0;
+    scores = scores +
+             mask_bias(scores, key_positions(scores) <= query_positions(scores) + past, -HUGE_VAL);
+  }
+  if (op.has_input(6)) {
+    scores = scores +
+             mask_bias(scores,
+                       key_positions(scores) < along_axis(op.input_shaped(6, {keys.size(0)}), 0, 4),
+                       -HUGE_VAL);
+  }
+  stages.push_back(scores);
+  stages.push_back(softmax(op.integer("softmax_precision") == static_cast<int>(DType::Float64)
+                               ? cast(scores, DType::Float64)
+                               : scores,
+                           {3}));
+  const Value mixed = mix(stages[3], values);
+  return {is_joined ? join_heads(mixed) : mixed, keys, values,
+          stages[op.integer("qk_matmul_output_mode")]};
+}
+
+Value rotary_embedding(Call& op) {
+  const bool is_joined = op.input(0).rank() == 3;
+  const Value x = is_joined ? split_heads(op.input(0), op.positive("num_heads")) : op.input(0, 4);
+  const Dim pairs =
+      (op.flag("rotary_embedding_dim") ? op.positive("rotary_embedding_dim") : x.size(3)) / 2;
+  const auto table = [&](int index) {
+    const Value given = op.input(index, op.has_input(3) ? 2 : 3);
+    if (given.size(-1) != pairs)
+      op.reject("the last size of {}, must be {}", op.describe(index), pairs.text());
+    return unsqueeze(
+        op.has_input(3) ? take(given, checked_index(op.input(3, 2), given.size(0)), 0) : given,
+        {1});
+  };
+  const Value turned = rotate(x, table(1), table(2), op.flag("interleaved"));
+  return is_joined ? join_heads(turned) : turned;
+}
+
+// The state is [b, heads, key, value], and the queries are [b, heads, s, group, key].
+Data linear_attention(Call& op) {
+  const Dim heads = op.positive("kv_num_heads");
+  const Value keys = split_heads(widen(op.input(1, 3)), heads);
+  const Dim batches = keys.size(0);
+  const Dim steps = keys.size(2);
+  const Dim group = op.positive("q_num_heads") / heads;
+  const auto per_step = [&](int index, Dim count) {
+    return split_heads(widen(op.input_shaped(index, {batches, steps, op.input(index, 3).size(2)})),
+                       count);
+  };
+  const Value values = per_step(2, heads);
+  const Value queries = reshape(per_step(0, heads), {batches, heads, steps, group, keys.size(3)});
+  const Dims shape{batches, heads, keys.size(3), values.size(3)};
+  const Value first = op.has_input(3) ? promote(op.input_shaped(3, shape), keys.type())
+                                      : full(op.builder(), keys.type(), shape, 0);
+  if (steps == 0)
+    return {full(op.builder(), keys.type(), {batches, 0, heads * group * shape[3]}, 0), first};
+
+  const std::string rule = op.text("update_rule", "gated_delta");
+  const Values results = loop(op.builder(), steps, {first}, [&](Value trip, const Values& states) {
+    const auto column = [&](Value x) { return unsqueeze(take(x, trip, 2), {3}); };
+    Value state = rule.starts_with("gated")
+                      ? states[0] * broadcast_to(exp(column(per_step(4, heads))), shape)
+                      : states[0];
+    Value written = unsqueeze(take(values, trip, 2), {2});
+    if (rule.ends_with("delta")) {
+      const Value rate =
+          broadcast_to(column(per_step(5, op.input(5, 3).size(2))), {batches, heads, 1, 1});
+      written = rate * (written - sum(state * column(keys), {2}));
+    }
+    state = state + column(keys) * written;
+    return Values{state, sum(unsqueeze(take(queries, trip, 2), {4}) * unsqueeze(state, {2}), {3})};
+  });
+  const Value read = merge_axes(move_axis(results[1], 1, 0), 2, 6);
+  const double scale = op.real("scale", 0);
+  return {scale != 0 ? read * scale : read / sqrt(op.builder().integer(read.type(), keys.size(3))),
+          results[0]};
+}
+
+Value flex_scores(Call& op) { return scaled_scores(op, op.input(0, 4), op.input(1, 4)); }
+Value flex_mix(Call& op) { return mix(op.input(0, 4), op.input(1, 4)); }
+
+}  // namespace
+
+const Operator kFlexScores{"Scores",   1, "T, T -> U=@to", {kFloats, kFloats}, "scale:float to:int",
+                           flex_scores};
+const Operator kFlexMix{"Mix", 1, "U, T -> T", {kFloats, kFloats}, "", flex_mix};
+
+Table attention_operators() {
+  return {
+      {"Attention",
+       23,
+       "T, T, U, V?, T?, U?, int64? -> T, T?, U?, T?",
+       {kFloats, kFloats, kComputable},
+       "is_causal:int kv_num_heads:int q_num_heads:int qk_matmul_output_mode:0|1|2|3 scale:float "
+       "softcap:float softmax_precision:int",
+       attention},
+      {"RotaryEmbedding",
+       23,
+       "T, T, T, int64? -> T",
+       {kFloats},
+       "interleaved:int num_heads:int rotary_embedding_dim:int",
+       rotary_embedding},
+      {"LinearAttention",
+       27,
+       "T, T, T, U?, T?, T? -> T, U=U|T",
+       {kFloats, kFloats},
+       "chunk_size:int kv_num_heads:int! q_num_heads:int! scale:float "
+       "update_rule:linear|gated|delta|gated_delta",
+       linear_attention},
+      {"ai.onnx.preview.FlexAttention",
+       1,
+       "T, T, T -> T",
+       {kFloats},
+       "prob_mod:graph scale:float score_mod:graph softmax_precision:1|10|11|16",
+       {}},
+  };
+}
+
+}  // namespace onnxfuse::ops

@@ -1,0 +1,111 @@
+// The fused operators that ONNX Runtime's optimisers write, other than attention. They are taken
+// apart again, and fuse like any other graph.
+
+#include "ops/matmul.h"
+#include "ops/normalization.h"
+#include "ops/pointwise.h"
+
+namespace onnxfuse::ops {
+namespace {
+
+// Input `index`, which has an element for each position along the last axis of `x`.
+Value per_feature(Call& op, int index, Value x) {
+  return widen(op.input_shaped(index, {x.size(-1)}));
+}
+
+Value with_bias(Call& op, int index, Value x) {
+  return op.has_input(index) ? x + per_feature(op, index, x) : x;
+}
+
+Value biased_input(Call& op) {
+  return with_bias(op, 1, widen(op.input_of_rank_at_least(0, op.has_input(1) ? 1 : 0)));
+}
+
+Value gelu(Call& op) { return exact_gelu(biased_input(op)); }
+Value fast_gelu(Call& op) { return tanh_gelu(biased_input(op)); }
+Value quick_gelu(Call& op) { return op.wide(0) * sigmoid(op.wide(0) * op.real("alpha", 1.702F)); }
+
+double epsilon(Call& op) { return op.real("epsilon", 1e-12F); }
+
+Value skip_sum(Call& op, int bias) {
+  const Value x = widen(op.input_of_rank_at_least(0, 1));
+  return with_bias(op, bias, x + broadcast_to(op.wide(1), x.shape()));
+}
+
+Data skip_layer_normalization(Call& op) {
+  const Value x = skip_sum(op, 4);
+  const auto [unit, centre, scale] = standardize(x, {x.rank() - 1}, epsilon(op));
+  return {with_bias(op, 3, unit * per_feature(op, 2, x)), centre, scale, x};
+}
+
+Data skip_rms_normalization(Call& op) {
+  const Value x = skip_sum(op, 3);
+  const Value scale = inverse_rms(x, {x.rank() - 1}, epsilon(op));
+  return {x * scale * per_feature(op, 2, x), full_like(scale, 0), scale, x};
+}
+
+Data embed_layer_normalization(Call& op) {
+  const Value ids = op.input(0, 2);
+  const auto look_up = [&](int table, Value indices) {
+    return widen(take(op.input(table, 2), checked_index(indices, op.input(table).size(0)), 0));
+  };
+  Value x = look_up(2, ids);
+  x = x + broadcast_to(look_up(3, op.has_input(8) ? op.input(8) : op.builder().iota(ids.size(1))),
+                       x.shape());
+  if (op.has_input(1)) x = x + broadcast_to(look_up(4, op.input(1)), x.shape());
+  const Value lengths =
+      op.has_input(7)
+          ? squeeze(sum(cast(equal(op.input_shaped(7, ids.shape()), 1), DType::Int32), {1}), {1})
+          : full(op.builder(), DType::Int32, {ids.size(0)}, 0);
+  return {with_bias(op, 6, standardize(x, {2}, epsilon(op)).value * per_feature(op, 5, x)), lengths,
+          x};
+}
+
+Value fused_matmul(Call& op) {
+  const auto operand = [&](int index, std::string_view swaps, std::string_view moves_batch) {
+    Value x = op.input(index);
+    if (x.rank() < 2) return x;
+    if (op.flag(moves_batch)) x = move_axis(x, 0, x.rank() - 2);
+    return op.flag(swaps) ? move_axis(x, x.rank() - 1, x.rank() - 2) : x;
+  };
+  return widen(matmul_with_vectors(operand(0, "transA", "transBatchA"),
+                                   operand(1, "transB", "transBatchB"))) *
+         op.real("alpha", 1);
+}
+
+}  // namespace
+
+Table microsoft_operators() {
+  return {
+      {"com.microsoft.Gelu", 1, "T -> T", {kFloats}, "", gelu},
+      {"com.microsoft.BiasGelu", 1, "T, T -> T", {kFloats}, "", gelu},
+      {"com.microsoft.FastGelu", 1, "T, T? -> T", {kFloats}, "", fast_gelu},
+      {"com.microsoft.QuickGelu", 1, "T -> T", {kFloats}, "alpha:float", quick_gelu},
+      {"com.microsoft.SkipLayerNormalization",
+       1,
+       "T, T, T, T?, T? -> T, float32?, float32?, T?",
+       {kFloats},
+       "epsilon:float",
+       skip_layer_normalization},
+      {"com.microsoft.SkipSimplifiedLayerNormalization",
+       1,
+       "T, T, T, T? -> T, float32?, float32?, T?",
+       {kFloats},
+       "epsilon:float",
+       skip_rms_normalization},
+      {"com.microsoft.EmbedLayerNormalization",
+       1,
+       "int32, int32?, T, T, T?, T, T, int32?, int32? -> T, int32?, T?",
+       {kFloats},
+       "epsilon:float mask_index_type:int",
+       embed_layer_normalization},
+      {"com.microsoft.FusedMatMul",
+       1,
+       "T, T -> T",
+       {kFloats},
+       "alpha:float transA:int transB:int transBatchA:int transBatchB:int",
+       fused_matmul},
+  };
+}
+
+}  // namespace onnxfuse::ops

@@ -1,0 +1,108 @@
+// NonMaxSuppression. Every class of every image picks its next box at the same time.
+
+#include <cmath>
+
+#include "ops/gather.h"
+#include "ops/operator.h"
+
+namespace onnxfuse::ops {
+namespace {
+
+// The picks of the first round. Each later round doubles, until no box is left.
+constexpr int64_t kFirstRound = 32;
+
+/// Each member is [list, box].
+struct Boxes {
+  Value top, left, bottom, right;
+
+  Value area() const { return (bottom - top) * (right - left); }
+
+  template <typename Change>
+  Boxes each(Change change) const {
+    return {change(top), change(left), change(bottom), change(right)};
+  }
+};
+
+Boxes corners_of(Call& op) {
+  const auto field = [&](int index) { return pick(op.input(0), 2, index); };
+  if (op.flag("center_point_box")) {
+    return {field(1) - field(3) / 2, field(0) - field(2) / 2, field(1) + field(3) / 2,
+            field(0) + field(2) / 2};
+  }
+  return {min(field(0), field(2)), min(field(1), field(3)), max(field(0), field(2)),
+          max(field(1), field(3))};
+}
+
+Value overlap(const Boxes& a, const Boxes& b) {
+  const Value shared = max(min(a.bottom, b.bottom) - max(a.top, b.top), 0) *
+                       max(min(a.right, b.right) - max(a.left, b.left), 0);
+  return shared / (a.area() + b.area() - shared);
+}
+
+/// Makes `count` picks from the candidates, which come best first and are 1 in `remaining`. Gives
+/// what then remains, and the picks [count, list, 1], which are -1 for a list that has run out.
+Values pick_boxes(Call& op, const Boxes& boxes, Value remaining, Value threshold, Dim count) {
+  return loop(op.builder(), count, {remaining}, [&](Value /*trip*/, const Values& states) {
+    const Value first = reduce(Reducer::ArgMax, states[0], {1});
+    const auto at_first = [&](Value x) { return take_along(x, first, 1); };
+    const Value is_other = !equal(coordinate(remaining.builder(), remaining.shape(), 1), first);
+    const Value survives = is_other & !(overlap(boxes, boxes.each(at_first)) > threshold);
+    return Values{where(survives, states[0], 0), where(at_first(states[0]) > 0, first, -1)};
+  });
+}
+
+Value non_max_suppression(Call& op) {
+  const Value all_scores = op.input(1, 3);
+  const Dim classes = all_scores.size(1);
+  op.input_shaped(0, {all_scores.size(0), all_scores.size(2), 4});
+  const auto optional = [&](int index, double fallback) {
+    return op.has_input(index) ? op.scalar(index) : op.builder().real(DType::Float32, fallback);
+  };
+  const auto greatest = [&](Value x) {
+    return op.host().read(reduce(Reducer::Max, x, integers(0, x.rank())))[0];
+  };
+  const Value nothing = full(op.builder(), DType::Int64, {0, 3}, 0);
+  if (!op.has_input(2) || op.dim(2) <= 0 || all_scores.size() == 0) return nothing;
+
+  const Value scores = merge_axes(all_scores, 0, 2);
+  const Value passes = op.has_input(4) ? scores > op.scalar(4) : !is_nan(scores);
+  const Dim candidates = greatest(sum(cast(passes, DType::Int64), {1}));
+  if (candidates <= 0) return nothing;
+  const Value ranking = op.host().carry(
+      {argsort(where(passes, max(scores, -0x1.fffffep127), -HUGE_VAL), 1, candidates, true)})[0];
+  const Value image = coordinate(op.builder(), ranking.shape(), 0) / classes;
+  const Boxes boxes =
+      corners_of(op).each([&](Value side) { return compact(gather(side, {image, ranking})); });
+
+  Value remaining = cast(take_along(passes, ranking, 1), DType::Int32);
+  Values rounds;
+  const Dim most = min(op.dim(2), ranking.size(1));
+  for (Dim done = 0, round = kFirstRound;; done += round, round *= 2) {
+    const bool is_last = done + round >= most;
+    const Values results = op.host().carry(
+        pick_boxes(op, boxes, remaining, optional(3, 0), is_last ? most - done : round));
+    remaining = results[0];
+    rounds.push_back(results[1]);
+    if (is_last || greatest(remaining) == 0) break;
+  }
+
+  const Value picks = transpose(squeeze(concat(rounds, 0), {2}), {1, 0});
+  const Value flat = reshape(picks, {picks.size()});
+  const Value made = true_positions(op, flat >= 0);
+  const Value list = made / picks.size(1);
+  return ir::stack({list / classes, list % classes, gather(ranking, {list, take(flat, made, 0)})},
+                   1);
+}
+
+}  // namespace
+
+Table suppression_operators() {
+  return {{"NonMaxSuppression",
+           10,
+           "float32, float32, int64?, float32?, float32? -> int64",
+           {},
+           "center_point_box:int",
+           non_max_suppression}};
+}
+
+}  // namespace onnxfuse::ops

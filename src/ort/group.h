@@ -1,0 +1,25 @@
+#pragma once
+
+#include "ort/boundary.h"
+#include "runtime/session_state.h"
+
+namespace onnxfuse::ort {
+
+/// Claimed nodes as one session of ours, which ONNX Runtime calls as one node.
+class Group : public OrtNodeComputeInfo {
+ public:
+  Group(Ort::ConstGraph graph, Ort::ConstNode fused, const Options& options);
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+  ~Group();
+
+  const runtime::SessionState& session() const { return session_; }
+
+ private:
+  void compute(Ort::KernelContext context);
+
+  runtime::SessionState session_;
+  RunOptions run_options_;
+};
+
+}  // namespace onnxfuse::ort

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "ort/group.h"
+
+namespace onnxfuse::ort {
+
+/// Serves one session of ONNX Runtime, on one device.
+class Provider : public OrtEp {
+ public:
+  /// `copy_kernels` is null on the CPU.
+  Provider(Device device, const OrtSessionOptions* settings, const OrtLogger* logger,
+           const OrtKernelRegistry* copy_kernels);
+
+ private:
+  void claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) const;
+
+  Options options_;
+  Ort::Logger logger_;
+  const OrtKernelRegistry* copy_kernels_;
+  std::vector<std::unique_ptr<Group>> groups_;
+};
+
+}  // namespace onnxfuse::ort

@@ -1,0 +1,51 @@
+import argparse
+import multiprocessing
+import sys
+import types
+import faulthandler
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import fuzz
+import onnxfuse
+from fuzz.shrink import describe, shrink
+from fuzz.trial import find_fault, make_trial
+
+
+def try_seed(device, seed):
+    # A crash then shows the seed, as the name of the function that it happened in.
+    return types.FunctionType(check.__code__.replace(co_name=f"seed_{seed}"), globals())(device, seed)
+
+
+def check(device, seed):
+    fails = partial(find_fault, open_session=lambda model: onnxfuse.Session(model, device, 2))
+    trial = make_trial(seed)
+    try:
+        if not fails(trial):
+            return True
+        trial = shrink(trial, fails)
+        print(f"seed {seed}: {fails(trial)[:600]}\n{describe(trial)}\n", flush=True)
+    except onnxfuse.Error as error:
+        print(f"seed {seed}: the reference evaluator refuses it: {error}\n", flush=True)
+    return False
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=fuzz.__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--first", type=int, default=0, help="seed")
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--jobs", type=int, help="by default, one for each core")
+    arguments = parser.parse_args()
+    faulthandler.enable()
+    seeds = range(arguments.first, arguments.first + arguments.count)
+    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("fork")) as pool:
+        passed = sum(pool.map(partial(try_seed, arguments.device), seeds, chunksize=10))
+    print(f"{passed} of {len(seeds)} graphs agree")
+    return passed < len(seeds)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,135 @@
+"""Attention is one step, however it is spelt, and gives what the graph defines."""
+
+import numpy as np
+import pytest
+
+import onnxfuse
+from support.models import assert_close, exact, graph, i64, noise, parse
+
+PRODUCT = "kt = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, kt)"
+MIX = "y = MatMul(p, v)"
+ZEROING = "n = IsNaN(p) z = Where(n, zero, p) y = MatMul(z, v)"
+
+SPELLINGS = {
+    "bare": f"{PRODUCT} p = Softmax(s) {MIX}",
+    "scaled_operands": f"""a = Mul(q, half) kt = Transpose<perm=[0,1,3,2]>(k) b = Mul(kt, half)
+        s = MatMul(a, b) m = Where(mask, zero, nothing) t = Add(s, m) p = Softmax(t) {ZEROING}""",
+    "undefined_rows": f"{PRODUCT} m = Where(mask, zero, nothing) t = Add(m, s) p = Softmax(t) {MIX}",
+    "replaced_by_lowest": f"{PRODUCT} d = Div(s, four) t = Where(mask, d, lowest) p = Softmax(t) {MIX}",
+    "masked_then_biased": f"""{PRODUCT} hidden = Not(mask) t = Where(hidden, nothing, s)
+        u = Sub(t, slopes) w = Mul(u, half) p = Softmax(w) {ZEROING}""",
+    "transposed_by_reshapes": f"""flat = Reshape(k, merged) swapped = Transpose<perm=[0,2,1]>(flat)
+        kt = Reshape(swapped, parted) s = MatMul(q, kt) p = Softmax(s) {MIX}""",
+    "softmax_in_float32": f"{PRODUCT} w = Cast<to=1>(s) e = Softmax(w) p = CastLike(e, q) {MIX}",
+    "softmax_spelt_out": f"""{PRODUCT} top = ReduceMax(s, last) d = Sub(s, top) e = Exp(d)
+        total = ReduceSum(e, last) p = Div(e, total) {MIX}""",
+    "grouped_heads": """k2 = Slice(k, first, second, heads) k5 = Unsqueeze(k2, second)
+        ke = Expand(k5, repeats) whole = Shape(k) kr = Reshape(ke, whole)
+        v2 = Slice(v, first, second, heads) v5 = Unsqueeze(v2, second)
+        ve = Expand(v5, repeats) vr = Reshape(ve, whole)
+        kt = Transpose<perm=[0,1,3,2]>(kr) s = MatMul(q, kt) p = Softmax(s) y = MatMul(p, vr)""",
+    "einsum": """s = Einsum<equation="bhsd,bhtd->bhst">(q, k) p = Softmax(s)
+        y = Einsum<equation="bhst,bhtd->bhsd">(p, v)""",
+    "operator": "y = Attention<is_causal=1>(q, k, v, slopes)",
+}
+
+
+def tolerance(dtype):
+    return {"float16": 6e-3, "bfloat16": 5e-2}.get(dtype, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_every_spelling_is_one_step(device, name, dtype):
+    feeds = {key: noise((2, 4, n, 16), dtype, n) for key, n in [("q", 5), ("k", 21)]}
+    feeds["q"] /= 4
+    feeds |= {"v": noise((2, 4, 21, 16), dtype), "mask": noise((2, 1, 5, 21), bool)}
+    feeds["mask"][0, 0, 2] = False
+    numbers = {"zero": 0, "half": 0.5, "four": 4, "nothing": -np.inf, "lowest": np.finfo(dtype).min}
+    constants = {key: np.array(value, dtype) for key, value in numbers.items()} | {
+        "slopes": noise((4, 1, 21), dtype, 1),
+        "merged": i64(-1, 21, 16),
+        "parted": i64(2, 4, 16, 21),
+        "repeats": i64(1, 1, 2, 1, 1),
+        "last": i64(-1),
+        "first": i64(0),
+        "heads": i64(1),
+        "second": i64(2),
+    }
+    model = graph(SPELLINGS[name], feeds, **constants)
+    session = device.session(model)
+    (expected,) = onnxfuse.Session(model, "reference").run(None, feeds)
+    assert_close(session.run(None, feeds)[0], expected, atol=tolerance(dtype))
+    (step,) = [step for step in session.explain(feeds).steps if step.kind != "pointwise"]
+    assert step.kind == "attention"
+    assert ("groups of 2" in step.schedule) == (name == "grouped_heads")
+
+
+def attention_in_numpy(q, k, v, bias):
+    k, v = (np.repeat(exact(x), q.shape[1] // k.shape[1], 1) for x in (k, v))
+    scores = exact(q) @ k.swapaxes(2, 3) / np.sqrt(q.shape[3]) + exact(bias)
+    weights = np.exp(scores - scores.max(3, keepdims=True))
+    return weights / weights.sum(3, keepdims=True) @ v
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize(("depth", "width"), [(64, 64), (7, 13), (128, 40)])
+def test_any_lengths_with_no_new_compilation(device, dtype, depth, width):
+    kind = "float" if dtype == "float32" else dtype
+    session = device.session(
+        parse(f"""g ({kind}[b,6,s,{depth}] q, {kind}[b,2,t,{depth}] k, {kind}[b,2,t,{width}] v,
+            float[b,1,s,t] bias) => (y) {{ y = Attention(q, k, v, bias) }}""")
+    )
+    sources = set()
+    lengths = [(2, 3, 2), (1, 1, 1), (1, 64, 64), (3, 65, 129), (1, 1, 1501), (1, 130, 700)]
+    for batch, queries, keys in lengths:
+        feeds = {
+            "q": noise((batch, 6, queries, depth), dtype),
+            "k": noise((batch, 2, keys, depth), dtype, 1),
+            "v": noise((batch, 2, keys, width), dtype, 2),
+            "bias": noise((batch, 1, queries, keys), seed=3),
+        }
+        feeds["bias"][..., : keys // 2] = -np.inf
+        expected = attention_in_numpy(*feeds.values())
+        assert_close(session.run(None, feeds)[0], expected, atol=tolerance(dtype))
+        steps = session.explain(feeds).steps
+        sources |= {text for step in steps if step.kind == "attention" for text in step.sources}
+    assert len(sources) <= 1
+
+
+def test_the_scores_are_never_stored(device):
+    feeds = {name: noise((1, 2, 600, 8), seed=seed) for seed, name in enumerate("qkv")}
+    (stage,) = device.session(graph("y = Attention(q, k, v)", feeds)).explain(feeds).stages
+    assert stage.arena_bytes < 600 * 600 * 4
+
+
+def test_sibling_products_are_merged_on_the_gpu(device):
+    feeds = {"x": noise((3, 7, 40))}
+    widths = {"q": 24, "k": 8, "v": 8}
+    weights = {f"w{name}": noise((40, n), seed=ord(name)) for name, n in widths.items()}
+    body = "p = MatMul(x, wq) q = Add(p, b) k = MatMul(x, wk) v = MatMul(x, wv)"
+    model = graph(body, feeds, "q, k, v", dynamic=True, b=noise(24), **weights)
+    session = device.session(model)
+    for x in (feeds["x"], feeds["x"][:1, :1]):
+        q, k, v = session.run(None, {"x": x})
+        for y, weight in zip([q - noise(24), k, v], weights.values(), strict=True):
+            assert_close(y, exact(x) @ weight, atol=1e-5)
+        kinds = [step.kind for step in session.explain({"x": x}).steps if step.kind != "pointwise"]
+        on_gpu = ["matmul"] if x.size > 40 else ["reduction"]
+        assert kinds == (on_gpu if device.name == "cuda" else ["matmul"] * 3)
+
+
+def test_a_growing_cache_is_not_traced_again(device):
+    session = device.session(
+        parse("""g (float[1,4,s,8] q, float[1,2,s,8] x, float[1,2,t,8] keys, float[1,2,t,8] values)
+            => (y, more_keys, more_values) {
+            y, more_keys, more_values = Attention<is_causal=1>(q, x, x, , keys, values) }""")
+    )
+    q, x = noise((1, 4, 40, 8)), noise((1, 2, 40, 8), seed=1)
+    expected = attention_in_numpy(q, x, x, np.triu(np.full((40, 40), -np.inf), 1))
+    keys = values = x[:, :, :0]
+    for start, end in [(0, 9), *((i, i + 1) for i in range(9, 40))]:
+        step = {"q": q[:, :, start:end].copy(), "x": x[:, :, start:end].copy()}
+        y, keys, values = session.run(None, step | {"keys": keys, "values": values})
+        assert_close(y, expected[:, :, start:end], atol=1e-5)
+    assert session.stats()["traces"] <= 2

@@ -1,0 +1,157 @@
+"""Convolutions and pools, on each of the paths that the back ends have."""
+
+import numpy as np
+import pytest
+
+import onnxfuse
+from support.models import FLOATS, assert_close, exact, graph, i64, noise, parse
+from support.peer import assert_matches_peer, open_peer
+
+# The image, the filters and the attributes.
+CONVOLUTIONS = {
+    "plain": ((2, 16, 9, 11), (72, 16, 3, 3), "pads=[1,1,1,1]"),
+    "few_channels": ((2, 3, 17, 19), (8, 3, 7, 7), "pads=[3,3,3,3], strides=[2,2]"),
+    "pointwise": ((3, 20, 5, 4), (24, 20, 1, 1), "group=1"),
+    "strided_pointwise": ((2, 32, 7, 6), (16, 32, 1, 1), "strides=[2,2]"),
+    "patches": ((2, 3, 9, 12), (10, 3, 4, 4), "strides=[4,4]"),
+    "uneven_pads": ((1, 17, 8, 8), (5, 17, 2, 3), "pads=[0,2,1,0], strides=[1,2]"),
+    "same": ((1, 18, 8, 9), (8, 18, 4, 4), 'auto_pad="SAME_LOWER", strides=[2,2]'),
+    "dilated": ((1, 16, 12, 12), (8, 16, 3, 3), "dilations=[2,3], pads=[2,3,2,3]"),
+    "grouped": ((2, 12, 6, 6), (9, 4, 3, 3), "group=3, pads=[1,1,1,1]"),
+    "depthwise": ((2, 40, 9, 10), (40, 1, 5, 5), "group=40, pads=[2,2,2,2], strides=[2,1]"),
+    "few_depthwise": ((1, 3, 7, 7), (3, 1, 3, 3), "group=3"),
+    "multiplied_depthwise": ((1, 6, 7, 7), (12, 1, 3, 3), "group=6"),
+    "line": ((2, 24, 50), (16, 24, 3), "pads=[1,1], strides=[2]"),
+    "volume": ((1, 4, 5, 6, 7), (8, 4, 3, 2, 3), "pads=[1,0,1,1,0,1]"),
+    "long_sum": ((1, 700, 3, 3), (8, 700, 3, 3), "pads=[1,1,1,1]"),
+}
+
+
+def convolution(name, dtype):
+    image, filters, attributes = CONVOLUTIONS[name]
+    w = noise(filters, seed=1) / np.sqrt(np.prod(filters[1:]))
+    arrays = [x.astype(dtype) for x in (noise(image), w, noise(filters[0], seed=2))]
+    return f"c = Conv<{attributes}>(x, w, b) y = Relu(c)", arrays
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_convolution(device, name, dtype):
+    body, (x, w, b) = convolution(name, dtype)
+    (y,) = device.run(graph(body, {"x": x}, w=w, b=b), {"x": x})
+    x, w, b = (array.astype(np.float32) for array in (x, w, b))
+    (expected,) = open_peer(graph(body, {"x": x}, w=w, b=b)).run(None, {"x": x})
+    # A half-precision product is rounded before its bias is added.
+    assert_close(y, expected, atol={"float16": 4e-3, "bfloat16": 3e-2}.get(dtype.name, 1e-5))
+
+
+@pytest.mark.parametrize("name", ["plain", "few_channels", "depthwise", "same"])
+def test_filters_fed_at_run_time_and_images_of_any_size(device, name):
+    body, (x, w, b) = convolution(name, "float32")
+    inputs = f"float[batch,{x.shape[1]},height,width] x, float{list(w.shape)} w"
+    model = parse(f"g ({inputs}) => (y) {{ {body} }}", initializers={"b": b})
+    session, peer = device.session(model), open_peer(model)
+    for batch, height, width in [(1, 8, 8), (3, 13, 10), (2, 9, 24)]:
+        feeds = {"x": noise((batch, x.shape[1], height, width)), "w": w}
+        assert_close(session.run(None, feeds)[0], peer.run(None, feeds)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_residual_block_stays_channels_last_and_keeps_nan(device, dtype):
+    body = """
+        a = Conv<pads=[1,1,1,1]>(x, w) n = BatchNormalization(a, gain, shift, shift, gain) r = Relu(n)
+        b = Conv<pads=[1,1,1,1]>(r, w) m = BatchNormalization(b, gain, shift, shift, gain)
+        s = Add(m, r) t = Relu(s) c = Conv(t, mix, shift) u = Relu(c) y = GlobalAveragePool(u)"""
+    constants = {
+        "w": (noise((16, 16, 3, 3), seed=1) / 12).astype(dtype),
+        "mix": (noise((16, 16, 1, 1), seed=2) / 4).astype(dtype),
+        "gain": np.linspace(0.5, 1.5, 16).astype(dtype),
+        "shift": noise(16, dtype, 3),
+    }
+    feeds = {"x": noise((2, 16, 6, 5), dtype)}
+    feeds["x"][1, 0, 0, 0] = np.nan
+    model = graph(body, feeds, **constants)
+    session = device.session(model)
+    (expected,) = onnxfuse.Session(model, "reference").run(None, feeds)
+    assert_close(session.run(None, feeds)[0], expected, atol=1e-5 if dtype == "float32" else 5e-3)
+    # cuDNN fuses only in half precision.
+    unfused = ["pointwise"] if device.name == "cuda" and dtype == "float32" else []
+    kinds = [step.kind for step in session.explain(feeds).steps]
+    assert kinds == ["pointwise", *(["convolution", *unfused] * 2), "matmul", "reduction"]
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "attributes"),
+    [
+        ((2, 6, 5, 7), (6, 4, 4, 4), "strides=[2,2], pads=[1,1,1,1]"),
+        ((1, 6, 5, 7), (6, 2, 3, 2), "strides=[3,2], group=3, output_padding=[2,1]"),
+        ((1, 4, 6, 6), (4, 1, 3, 3), "strides=[2,2], dilations=[2,3], group=4, pads=[0,1,2,0]"),
+        ((2, 8, 20), (8, 5, 16), "strides=[8], pads=[4,4]"),
+        ((1, 2, 3, 4, 5), (2, 3, 2, 2, 2), "strides=[2,2,2]"),
+    ],
+)
+def test_transposed_convolution(device, image, filters, attributes):
+    feeds = {"x": noise(image)}
+    model = graph(f"y = ConvTranspose<{attributes}>(x, w)", feeds, w=noise(filters, seed=1))
+    assert_matches_peer(device, model, feeds)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)",
+        "y = MaxPool<kernel_shape=[9,2], dilations=[1,3], ceil_mode=1, strides=[2,4]>(x)",
+        "v, y = MaxPool<kernel_shape=[3,2], strides=[2,2], pads=[1,0,1,1]>(x)",
+        "v, y = MaxPool<kernel_shape=[2,3], storage_order=1>(x)",
+        "y = AveragePool<kernel_shape=[3,8], pads=[1,2,0,3], strides=[2,3]>(x)",
+        "y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(x)",
+        'y = AveragePool<kernel_shape=[4,4], auto_pad="SAME_UPPER", strides=[3,3]>(x)',
+        "y = LpPool<kernel_shape=[2,3], p=3>(x)",
+        "y = GlobalLpPool(x)",
+    ],
+)
+def test_pooling(device, node):
+    feeds = {"x": noise((2, 19, 14, 23))}
+    assert_matches_peer(device, graph(node, feeds, opset=21), feeds)
+
+
+@pytest.mark.parametrize("channels", [3, 100, 1200])
+def test_integer_products_are_exact_at_the_extremes(device, channels):
+    x, w = np.full((1, channels, 3, 3), 255, np.uint8), np.full((2, channels, 3, 3), -128, np.int8)
+    x[0, 0], w[1] = 254, noise(w.shape[1:], "int8")
+    body = """c = ConvInteger(x, w, zero, high)
+        rows = Flatten(x) filters = Flatten(w) t = Transpose(filters) m = MatMulInteger(rows, t, zero, high)"""
+    model = graph(body, {"x": x}, "c, m", w=w, zero=np.uint8(0), high=np.int8(127))
+    expected = (x.astype(np.int64) * (w.astype(np.int64) - 127)).sum((1, 2, 3)).astype(np.int32)
+    for y in device.session(model, precision="float16").run(None, {"x": x}):
+        assert_close(y.ravel(), expected)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        (((1, 4, 5, 5), (8, 3, 3, 3), (8,)), "the channels of"),
+        (((1, 4, 5, 5), (64, 4, 3, 3), (256,)), r"must have shape \[64\]"),
+        (((1, 4, 2, 5), (8, 4, 3, 3), (8,)), "its window spans 3"),
+        (((1, 4, 5, 5), (8, 4, 3), (8,)), "must have rank 4"),
+    ],
+)
+def test_operands_that_do_not_fit(shapes, message):
+    feeds = dict(zip("xwb", map(noise, shapes), strict=True))
+    with pytest.raises(onnxfuse.InputError, match=message):
+        onnxfuse.Session(graph("y = Conv(x, w, b)", feeds)).run(None, feeds)
+
+
+def test_columns_return_to_their_image(device):
+    feeds = {"x": noise((2, 3 * 6, 4 * 5))}
+    body = "y = Col2Im<strides=[2,1], dilations=[1,2], pads=[1,0,1,1]>(x, image, block)"
+    assert_matches_peer(device, graph(body, feeds, image=i64(7, 6), block=i64(3, 2)), feeds)
+
+
+def test_a_deformable_convolution_without_offsets_is_a_plain_one(device):
+    feeds, w = {"x": noise((2, 8, 6, 7))}, noise((6, 4, 3, 3), seed=1)
+    body = """y = DeformConv<group=2, offset_group=4, pads=[1,1,1,1]>(x, w, offsets)
+        z = Conv<group=2, pads=[1,1,1,1]>(x, w)"""
+    model = graph(body, feeds, "y, z", w=w, offsets=np.zeros((2, 72, 6, 7), np.float32))
+    y, z = device.run(model, feeds)
+    assert_close(y, exact(z), atol=1e-5)

@@ -1,0 +1,41 @@
+"""A quick, seeded share of the campaign in tests/fuzz."""
+
+from functools import partial
+
+import onnx
+import pytest
+from fuzz.shrink import describe, shrink
+from fuzz.trial import find_fault, make_trial
+
+import onnxfuse
+
+
+def assert_no_fault(seed, open_session):
+    fails = partial(find_fault, open_session=open_session)
+    trial = make_trial(seed)
+    assert not fails(trial), describe(shrink(trial, fails))
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_few_on_each_device(device, seed):
+    assert_no_fault(seed, device.session)
+
+
+@pytest.mark.parametrize("first", range(100, 1100, 100))
+def test_many_on_the_cpu(first):
+    for seed in range(first, first + 100):
+        assert_no_fault(seed, partial(onnxfuse.Session, device="cpu"))
+
+
+def test_a_planted_fault_is_caught_and_shrunk_to_its_node():
+    def open_faulty(model):
+        faulty = onnx.ModelProto.FromString(model.SerializeToString())
+        for node in faulty.graph.node:
+            node.op_type = "Add" if node.op_type == "Sub" else node.op_type
+        return onnxfuse.Session(faulty, "cpu")
+
+    fails = partial(find_fault, open_session=open_faulty)
+    trial = next(
+        t for t in map(make_trial, range(200)) if len(t.model.graph.node) > 20 and fails(t)
+    )
+    assert [node.op_type for node in shrink(trial, fails).model.graph.node] == ["Sub"]
