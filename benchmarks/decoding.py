@@ -19,7 +19,9 @@ PROMPT = list(range(100, 132))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--half", action="store_true", help="export in float16")
     parser.add_argument("--tokens", type=int, default=256)
@@ -30,7 +32,9 @@ def main() -> None:
     path = arguments.file or Path(f"build/benchmarks/decoder{'-half' * arguments.half}.onnx")
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        export(zoo.llama().module.model.to(torch.float16 if arguments.half else torch.float32), path)
+        export(
+            zoo.llama().module.model.to(torch.float16 if arguments.half else torch.float32), path
+        )
     if arguments.export_only:
         return
 
@@ -46,7 +50,9 @@ def main() -> None:
         warm = time.perf_counter()
         results.append(tokens + list(itertools.islice(stream, arguments.tokens)))
         each = (time.perf_counter() - warm) / arguments.tokens
-        print(f"{engine}: {warm - start:.2f} s for the prompt and two tokens, then {each * 1e3:.2f} ms a token")
+        print(
+            f"{engine}: {warm - start:.2f} s for the prompt and two tokens, then {each * 1e3:.2f} ms a token"
+        )
     if results[0] != results[-1]:
         raise ValueError("the engines chose different tokens")
     print({name: session.stats()[name] for name in ("traces", "bindings", "compilations")})

@@ -30,11 +30,15 @@ class Decoder(torch.nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, ids: torch.Tensor, mask: torch.Tensor, past: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+    def forward(
+        self, ids: torch.Tensor, mask: torch.Tensor, past: list[torch.Tensor]
+    ) -> tuple[torch.Tensor, ...]:
         cache = transformers.DynamicCache()
         for layer in range(len(past) // 2):
             cache.update(past[2 * layer], past[2 * layer + 1], layer)
-        logits = self.model(ids, mask, past_key_values=cache, use_cache=True, logits_to_keep=1).logits
+        logits = self.model(
+            ids, mask, past_key_values=cache, use_cache=True, logits_to_keep=1
+        ).logits
         return logits.argmax(-1), *(x for layer in cache.layers for x in (layer.keys, layer.values))
 
 
@@ -49,7 +53,11 @@ def export(model: Any, path: Path) -> None:
         path,
         input_names=["ids", "mask", *(f"past.{i}" for i in range(count))],
         output_names=["token", *(f"present.{i}" for i in range(count))],
-        dynamic_shapes=({0: "batch", 1: "new"}, {0: "batch", 1: "total"}, [{0: "batch", 2: "past"}] * count),
+        dynamic_shapes=(
+            {0: "batch", 1: "new"},
+            {0: "batch", 1: "total"},
+            [{0: "batch", 2: "past"}] * count,
+        ),
         verbose=False,
     )
 
@@ -60,7 +68,9 @@ def empty_cache(session: onnxfuse.Session) -> dict[str, Any]:
     for port in session.get_inputs()[2:]:
         _, heads, _, size = port.shape
         empty = np.zeros((1, heads, 0, size), port.dtype)
-        cache[port.name] = empty if session.device == "cpu" else onnxfuse.Tensor(empty, session.device)
+        cache[port.name] = (
+            empty if session.device == "cpu" else onnxfuse.Tensor(empty, session.device)
+        )
     return cache
 
 
@@ -73,11 +83,15 @@ def generate(run: Run, prompt: list[int], cache: dict[str, Any]) -> Iterator[int
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("question")
     parser.add_argument("--tokens", type=int, default=64, help="at most")
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--file", type=Path, default=Path("build/smollm2.onnx"), help="for the export")
+    parser.add_argument(
+        "--file", type=Path, default=Path("build/smollm2.onnx"), help="for the export"
+    )
     parser.add_argument("--check", action="store_true", help="compare the tokens with PyTorch's")
     arguments = parser.parse_args()
 
@@ -100,7 +114,9 @@ def main() -> None:
     print(f"\n\n{len(tokens)} tokens on {session.device}, {session.stats()['traces']} traces")
 
     if arguments.check:
-        expected = model.generate(torch.tensor([prompt]), max_new_tokens=len(tokens), do_sample=False)
+        expected = model.generate(
+            torch.tensor([prompt]), max_new_tokens=len(tokens), do_sample=False
+        )
         if expected[0, len(prompt) :].tolist() != tokens:
             sys.exit("the tokens differ from PyTorch's")
         print("the tokens match PyTorch's")

@@ -10,7 +10,8 @@ is loaded, with each such node listed. `python scripts/operators_page.py` writes
 
 In a signature, `?` marks what is optional and `...` what repeats; `index` is int32 or int64, and `A`
 is any tensor or sequence. `U=@to|T` is the type that attribute `to` names, or else `T`, and `#` is
-the type of the node's attribute. An attribute marked `!` is required.
+the type of the node's attribute. An attribute marked `!` is required, and one that lists values
+takes only those. `none` is an input that must be left out.
 
 *floats* are float16, bfloat16, float32 and float64; *signed* and *unsigned* are the integers of 8 to
 64 bits; *narrow* are the float8, float4, 4-bit and 2-bit types.

@@ -74,10 +74,12 @@ def test_a_residual_block_stays_channels_last_and_keeps_nan(device, dtype):
     session = device.session(model)
     (expected,) = onnxfuse.Session(model, "reference").run(None, feeds)
     assert_close(session.run(None, feeds)[0], expected, atol=1e-5 if dtype == "float32" else 5e-3)
-    # cuDNN fuses only in half precision.
-    unfused = ["pointwise"] if device.name == "cuda" and dtype == "float32" else []
+    between = {
+        ("cuda", "float32"): ["pointwise", "convolution", "pointwise"],  # cuDNN fuses only halves.
+        ("cpu", "float16"): ["pointwise", "convolution"],  # Our GEMM takes its rows in float32.
+    }.get((device.name, dtype), ["convolution"])
     kinds = [step.kind for step in session.explain(feeds).steps]
-    assert kinds == ["pointwise", *(["convolution", *unfused] * 2), "matmul", "reduction"]
+    assert kinds == ["pointwise", "convolution", *between, "matmul", "reduction"]
 
 
 @pytest.mark.parametrize(

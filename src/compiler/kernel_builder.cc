@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "compiler/regions.h"
 #include "compiler/scalarize.h"
 #include "core/fail.h"
 #include "core/util.h"
@@ -25,7 +26,7 @@ struct Position {
 std::optional<Dims> even_steps(const Node& literal) {
   const std::vector<ir::Scalar>& elements = literal.as<ir::Literal>()->elements;
   const auto is_modest = [](Dim x) { return x.is_static() && x > INT32_MIN && x < INT32_MAX; };
-  if (literal.type != DType::Int64 || !std::ranges::all_of(elements, is_modest))
+  if (literal.type != DType::Int64 || elements.empty() || !std::ranges::all_of(elements, is_modest))
     return std::nullopt;
   const Dims strides = ir::dense_strides(literal.shape);
   Dims steps(literal.rank());
@@ -128,7 +129,7 @@ class KernelBuilder {
   }
 
   int compute(const Node& node, const Position& at) {
-    if (!node.is<ir::Literal>()) origins_.insert(node.origin);
+    if (!base_of(node).is<ir::Literal>()) origins_.insert(node.origin);
     const int value = std::visit(
         [&](const auto& primitive) { return compute(primitive, node, at); }, node.primitive);
     const bool is_rounded = !sources_.is_rounded.empty() && sources_.is_rounded[node.id];

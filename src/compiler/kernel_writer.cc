@@ -63,6 +63,8 @@ int KernelWriter::narrow(int value, DType stored) {
   const DType type = compute_type(stored);
   if (type == stored || stored == DType::Bool) return value;
   const Instruction& source = (*this)[value];
+  if (source.kind == Kind::Constant && is_float(type))
+    return constant(type, ir::compute(Op::Cast, type, stored, source.value));
   if (source.kind == Kind::Narrow && source.stored == stored) return value;
   if (source.kind == Kind::Load && kernel_.accesses[source.access].type == stored) return value;
   return emit(

@@ -104,8 +104,11 @@ class Merger {
         layer.steps.push_back(next->front());
       }
       while (layer.end().type != node->type) layer.steps.pop_back();
-      std::vector<Layer>& family = families_[key_of(*node)];
-      ends_[&layer.end()] = {node, length(family)};
+      // Matmuls of one input are a family, but for those whose ReLU the library can then fuse.
+      const bool is_alone = node->is<ir::Conv>() || is_rectified(layer.end(), users);
+      const Node* key = is_alone ? node : node->operands[0];
+      std::vector<Layer>& family = families_[{key, is_alone}];
+      ends_[&layer.end()] = {{key, is_alone}, length(family)};
       family.push_back(std::move(layer));
     }
   }
@@ -115,16 +118,19 @@ class Merger {
     if (node.is<ir::MatMul, ir::Conv>()) inputs_.emplace(&node, operands[0]);
     const auto found = ends_.find(&node);
     if (found == ends_.end()) return std::nullopt;
-    const auto [product, index] = found->second;
-    const auto [results, is_new] = results_.try_emplace(key_of(*product));
-    if (is_new) results->second = compute(families_[results->first], inputs_.at(product));
+    const auto [key, index] = found->second;
+    const std::vector<Layer>& family = families_[key];
+    const auto [results, is_new] = results_.try_emplace(key);
+    if (is_new) results->second = compute(family, inputs_.at(family[index].product));
     return reshape(results->second[index], node.shape);
   }
 
  private:
-  // Matmuls of one input are a family. A convolution is alone.
-  static const Node* key_of(const Node& product) {
-    return product.is<ir::Conv>() ? &product : product.operands[0];
+  using Key = std::pair<const Node*, bool>;
+
+  static bool is_rectified(const Node& node, const std::vector<std::vector<const Node*>>& users) {
+    const std::vector<const Node*>& next = users[node.id];
+    return next.size() == 1 && next[0] != nullptr && next[0]->is(Op::Max);
   }
 
   Values compute(const std::vector<Layer>& family, Value input) {
@@ -132,13 +138,22 @@ class Merger {
     const Node& first = *family[0].product;
     const auto members =
         map_to_vector(family, [&](const Layer& layer) { return fold_steps(builder, layer); });
-    builder.set_origin(first.origin);
+    // The steps of a lone matmul may run apart from it, and keep their own origin.
+    const int last_origin = family[0].end().origin;
     for (const Layer& layer : family) {
-      for (const Node* step : concatenated({layer.product}, layer.steps))
-        absorbed_[first.origin].push_back(step->origin);
+      absorbed_[first.origin].push_back(layer.product->origin);
+      if (family.size() == 1 && first.is<ir::MatMul>()) break;
+      for (const Node* step : layer.steps) absorbed_[first.origin].push_back(step->origin);
     }
+    const auto as_first = [&](const auto& make) {
+      builder.set_origin(first.origin);
+      const Value product = make();
+      builder.set_origin(last_origin);
+      return product;
+    };
     if (first.is<ir::Conv>()) {
-      const Value product = builder.clone(first, {input, members[0].weights});
+      const Value product =
+          as_first([&] { return builder.clone(first, {input, members[0].weights}); });
       return {members[0].shift ? product + *members[0].shift : product};
     }
 
@@ -152,7 +167,8 @@ class Merger {
     const bool has_shift = std::ranges::any_of(
         members, [](const Parameters& member) { return member.shift.has_value(); });
     const auto channels = [&](ir::Dim start, ir::Dim count) {
-      const Value product = matmul(input, transpose(slice(weights, 0, start, count), {1, 0}));
+      const Value product = as_first(
+          [&] { return matmul(input, transpose(slice(weights, 0, start, count), {1, 0})); });
       return has_shift ? product + slice(shifts, 0, start, count) : product;
     };
 
@@ -171,11 +187,10 @@ class Merger {
   }
 
   Absorbed& absorbed_;
-  std::map<const Node*, std::vector<Layer>> families_;
-  std::map<const Node*, std::pair<const Node*, int>>
-      ends_;  // The product, and its place in the family.
+  std::map<Key, std::vector<Layer>> families_;
+  std::map<const Node*, std::pair<Key, int>> ends_;  // With each one's place in its family.
   std::map<const Node*, Value> inputs_;
-  std::map<const Node*, Values> results_;
+  std::map<Key, Values> results_;
 };
 
 }  // namespace

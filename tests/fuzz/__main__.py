@@ -1,8 +1,7 @@
 import argparse
+import faulthandler
 import multiprocessing
 import sys
-import types
-import faulthandler
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
@@ -12,13 +11,11 @@ from fuzz.shrink import describe, shrink
 from fuzz.trial import find_fault, make_trial
 
 
-def try_seed(device, seed):
-    # A crash then shows the seed, as the name of the function that it happened in.
-    return types.FunctionType(check.__code__.replace(co_name=f"seed_{seed}"), globals())(device, seed)
-
-
-def check(device, seed):
-    fails = partial(find_fault, open_session=lambda model: onnxfuse.Session(model, device, 2))
+def check(arguments, seed):
+    device = arguments.device
+    if arguments.verbose:
+        print(f"seed {seed}", flush=True)
+fails = partial(find_fault, open_session=lambda model: onnxfuse.Session(model, device, 2))
     trial = make_trial(seed)
     try:
         if not fails(trial):
@@ -38,11 +35,12 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="seed")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--jobs", type=int, help="by default, one for each core")
+    parser.add_argument("--verbose", action="store_true", help="print each seed, to find a crash")
     arguments = parser.parse_args()
     faulthandler.enable()
     seeds = range(arguments.first, arguments.first + arguments.count)
     with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("fork")) as pool:
-        passed = sum(pool.map(partial(try_seed, arguments.device), seeds, chunksize=10))
+        passed = sum(pool.map(partial(check, arguments), seeds, chunksize=10))
     print(f"{passed} of {len(seeds)} graphs agree")
     return passed < len(seeds)
 

@@ -283,7 +283,7 @@ def concatenation(g):
         y.dtype == x.dtype
         and y.rank == x.rank
         and with_size(y.shape, axis, 0) == with_size(x.shape, axis, 0)
-    )  # noqa: E731
+    )
     return joined(g, [x, *(g.pick(fits) for _ in range(g.random.choice([1, 1, 2, 5])))], axis)
 
 

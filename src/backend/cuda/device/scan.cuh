@@ -8,7 +8,7 @@ enum Role : i32 { kTotalsOnly, kFromIdentity, kFromTotals };
 
 extern "C" __global__ void scan(const T* from, T* to, T* totals, i64 outer, i64 size, i64 inner,
                                 i64 chunk_size, Role role) {
-  using Total = decltype(kIdentity);
+  using Total = decltype(+kIdentity);
   constexpr int kInFlight = 8;
   await_predecessor();
   const i64 chunks = (size + chunk_size - 1) / chunk_size;

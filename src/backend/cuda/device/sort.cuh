@@ -22,7 +22,7 @@ DEVICE Key key_of(T x) {
     const Key bits = bitcast<Key>(x + T(0));
     return x != x ? ~Key{0} : bits & kSign ? ~bits : bits | kSign;
   } else {
-    return kSame<T, u64> ? x : x ^ kSign;
+    return kSame<T, u64> ? Key(x) : Key(x) ^ kSign;
   }
 }
 
