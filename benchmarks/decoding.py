@@ -50,9 +50,7 @@ def main() -> None:
         warm = time.perf_counter()
         results.append(tokens + list(itertools.islice(stream, arguments.tokens)))
         each = (time.perf_counter() - warm) / arguments.tokens
-        print(
-            f"{engine}: {warm - start:.2f} s for the prompt and two tokens, then {each * 1e3:.2f} ms a token"
-        )
+        print(f"{engine}: {warm - start:.2f} s for two tokens, then {each * 1e3:.2f} ms a token")
     if results[0] != results[-1]:
         raise ValueError("the engines chose different tokens")
     print({name: session.stats()[name] for name in ("traces", "bindings", "compilations")})

@@ -6,7 +6,6 @@ python -m benchmarks.kernels --device cpu --threads 2 --scale 8 --dtype float32
 
 import argparse
 import re
-import statistics
 from pathlib import Path
 from typing import Protocol
 
@@ -55,19 +54,6 @@ def make_bench(arguments: argparse.Namespace, name: str) -> Bench:
     return CpuBench(engines, arguments.threads, scale, "" if name == "sweep" else arguments.dtype)
 
 
-def summarize(times: report.Times) -> None:
-    rows = []
-    for engine in report.columns_of(times):
-        rivals = [row for row in times.values() if engine in row]
-        ratios = [row[engine] / row["onnxfuse"] for row in rivals]
-        figures = [report.geometric_mean(ratios), statistics.median(ratios), min(ratios)]
-        if engine != "onnxfuse":
-            rows.append([engine, str(len(rivals)), *(f"{figure:.2f}" for figure in figures)])
-    report.print_table(
-        ["Time ÷ onnxfuse's", "workloads", "geometric mean", "median", "least"], rows
-    )
-
-
 def main() -> None:
     arguments = parse_arguments()
     large_bytes = LARGE_BYTES // (arguments.scale if arguments.device == "cpu" else 1)
@@ -91,7 +77,7 @@ def main() -> None:
         print()
         if name == "sweep":
             print(f"Of those that move {large_bytes >> 20} MB or more:\n")
-            summarize(
+            report.print_ratios(
                 {
                     k: row
                     for k, row in times.items()
@@ -99,7 +85,7 @@ def main() -> None:
                 }
             )
         else:
-            summarize(times)
+            report.print_ratios(times)
 
         stem = arguments.output / f"kernels-{arguments.device}-{name}"
         settings = {key: str(value) for key, value in vars(arguments).items()}

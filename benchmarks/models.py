@@ -6,12 +6,12 @@ python -m benchmarks.models --device cuda --half --batches 1 32 minilm
 
 import argparse
 import copy
+import sys
 import time
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 import onnxfuse
@@ -49,8 +49,7 @@ def exported(name: str, arguments: argparse.Namespace) -> str:
 def check(engine: str, results: Any, expected: list[Any], half: bool) -> None:
     """Against PyTorch in float32, relative to the largest value."""
     for result, wanted in zip(results, expected, strict=True):
-        array = result.cpu().numpy() if isinstance(result, torch.Tensor) else np.asarray(result)
-        error = np.abs(array - wanted).max() / np.abs(wanted).max()
+        error = (torch.from_dlpack(result) - wanted).abs().max() / wanted.abs().max()
         if not error <= (3e-2 if half else 1e-4):
             raise ValueError(f"{engine} is off by {error:.2g}")
 
@@ -66,10 +65,7 @@ def cpu_calls(path: str, module: torch.nn.Module, inputs: Inputs, threads: int) 
     return makers | {"PyTorch": lambda: partial(module, *inputs.values())}
 
 
-def gpu_calls(path: str, module: torch.nn.Module, inputs: Inputs) -> dict[str, Any]:
-    feeds = {name: tensor.cuda() for name, tensor in inputs.items()}
-    module = copy.deepcopy(module).cuda()
-
+def gpu_calls(path: str, module: torch.nn.Module, feeds: Inputs) -> dict[str, Any]:
     def compiled() -> Any:
         torch.compiler.reset()
         return partial(
@@ -89,14 +85,17 @@ def gpu_calls(path: str, module: torch.nn.Module, inputs: Inputs) -> dict[str, A
 def main() -> None:
     arguments = parse_arguments()
     torch.set_num_threads(arguments.threads)
+    torch.backends.cudnn.allow_tf32 = False
     times: report.Times = {}
     first_results: report.Times = {}
     for name in arguments.models:
         path, workload = exported(name, arguments), zoo.MODELS[name]()
-        module = copy.deepcopy(workload.module).half() if arguments.half else workload.module
+        exact = workload.module.to(arguments.device)
+        module = copy.deepcopy(exact).half() if arguments.half else exact
         for batch in arguments.batches:
             inputs = workload.inputs(batch, arguments.length)
-            expected = [tensor.numpy() for tensor in workload.module(*inputs.values())]
+            inputs = {key: x.to(arguments.device) for key, x in inputs.items()}
+            expected = exact(*inputs.values())
             if arguments.half:
                 inputs = {k: x.half() if x.is_floating_point() else x for k, x in inputs.items()}
             on_gpu = arguments.device == "cuda"
@@ -115,9 +114,13 @@ def main() -> None:
                     seconds_with_wait(call) if on_gpu else cpu_engines.seconds_per_call(call, 2)
                 )
                 times.setdefault(key, {})[engine] = seconds
+            print(key, times[key], file=sys.stderr)
 
     print("\nA call, with the wait for its results:\n")
     report.print_times(times, "ms")
+    if not arguments.engines or "onnxfuse" in arguments.engines:
+        print()
+        report.print_ratios(times)
     print("\nFrom opening the model to its first result:\n")
     report.print_times(first_results, "ms")
     report.write_json(

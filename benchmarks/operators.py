@@ -129,7 +129,8 @@ def cases() -> dict[str, tuple[str, Feeds, Feeds]]:
 
 
 def make_model(node: str, feeds: Feeds, constants: Feeds) -> bytes:
-    imports = '["" : 23, "com.microsoft" : 1]'
+    # ONNX Runtime lacks the newest versions of some operators.
+    imports = f'["" : {23 if "Attention" in node else 21}, "com.microsoft" : 1]'
     model = onnx.parser.parse_model(
         f"<ir_version: 10, opset_import: {imports}> g () => (y) {{ {node} }}"
     )

@@ -2,15 +2,11 @@
 
 import json
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 Times = dict[str, dict[str, float]]  # Seconds, by workload and then by engine.
-
-
-def geometric_mean(values: Iterable[float]) -> float:
-    return statistics.geometric_mean(list(values))
 
 
 def columns_of(times: Times) -> list[str]:
@@ -39,6 +35,16 @@ def print_times(times: Times, unit: str) -> None:
         [unit, *engines],
         [[name, *(cell(row.get(e)) for e in engines)] for name, row in times.items()],
     )
+
+
+def print_ratios(times: Times) -> None:
+    rows = []
+    for engine in columns_of(times):
+        ratios = [row[engine] / row["onnxfuse"] for row in times.values() if engine in row]
+        figures = [statistics.geometric_mean(ratios), statistics.median(ratios), min(ratios)]
+        if engine != "onnxfuse":
+            rows.append([engine, str(len(ratios)), *(f"{figure:.2f}" for figure in figures)])
+    print_table(["Time ÷ onnxfuse's", "workloads", "geometric mean", "median", "least"], rows)
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

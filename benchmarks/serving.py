@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 
 import onnxfuse
 from benchmarks.cpu_engines import ENGINES, Feeds, seconds_per_call
@@ -60,6 +61,24 @@ def new_shapes(session: onnxfuse.Session, names: list[str], most: tuple[int, int
     )
 
 
+def through_the_plugin(model: str, device: str, threads: int, feeds: Feeds) -> None:
+    onnxruntime.register_execution_provider_library("onnxfuse", onnxfuse.get_library_path())
+    session = onnxfuse.Session(model, device, threads)
+    ours = [d for d in onnxruntime.get_ep_devices() if d.ep_name == onnxfuse.get_ep_name()]
+    options = onnxruntime.SessionOptions()
+    options.add_provider_for_devices(
+        [d for d in ours if d.ep_metadata["device"] == session.device], {"threads": str(threads)}
+    )
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    calls = [
+        partial(s.run, None, feeds) for s in (session, onnxruntime.InferenceSession(model, options))
+    ]
+    # In turns, for the difference is smaller than a machine's drift.
+    rounds = [[seconds_per_call(call, 0.1) for call in calls] for _ in range(9)]
+    alone, hosted = np.median(rounds, 0) * 1e3
+    print(f"a call: {alone:.3f} ms standalone, {hosted:.3f} ms through ONNX Runtime")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -82,6 +101,10 @@ def main() -> None:
             names,
             arguments.largest,
         )
+
+    through_the_plugin(
+        arguments.model, arguments.device, arguments.threads, token_feeds(names, 1, 128)
+    )
 
     one_node = onnx.parser.parse_model(ONE_NODE).SerializeToString()
     for engine in ("onnxfuse", "ONNX Runtime"):

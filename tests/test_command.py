@@ -75,7 +75,7 @@ def test_files_go_in_and_out(tmp_path, name):
 
 def test_explain_names_the_nodes_of_each_kernel():
     (stage,) = json.loads(command("explain", DEMO / "model.onnx", "--json"))["stages"]
-    assert stage["steps"][-1]["nodes"][0] == "top (ReduceMax)"
+    assert stage["steps"][-1]["nodes"][-1] == "probabilities (Div)"
     assert stage["arena_bytes"] > 0
 
 

@@ -17,7 +17,8 @@ def test_an_encoder_is_traced_once_for_fifty_shapes(device):
     for shape in shapes:
         feeds = transformer.feeds(*shape)
         assert_close(session.run(None, feeds)[0], peer.run(None, feeds)[0], atol=1e-5)
-    assert session.stats()["traces"] == 1
+    # On a GPU, one row has a plan of its own, in which products are reductions.
+    assert session.stats()["traces"] == (1 if session.device == "cpu" else 2)
 
 
 GRAPHS = {

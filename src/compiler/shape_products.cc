@@ -20,14 +20,31 @@ constexpr int64_t kFewChannels = 16;
 // Tensor cores take their operands in words of this size.
 constexpr int64_t kChannelBytes = 16;
 
+// A product with fewer columns takes about as long as the launch of a copy.
+constexpr int64_t kManyColumns = 1024;
+
+// Rows of a result that are not whole words keep the library off its fast kernels, which costs
+// several times more than to pad the weights and copy the result.
+std::optional<Value> with_whole_words(const Node& node, Value rows, Value matrix) {
+  const std::optional<int64_t> columns = matrix.size(-1).known();
+  if (node.rank() != 2 || !is_half(node.type) || !matrix.node().is_constant || !columns ||
+      *columns % (kChannelBytes / 2) == 0 || *columns < kManyColumns) {
+    return std::nullopt;
+  }
+  const int64_t added = round_up(*columns, kChannelBytes / 2) - *columns;
+  const Value padded = compact(pad_axis(transpose(matrix, {1, 0}), 0, 0, added));
+  return slice(matmul(rows, transpose(padded, {1, 0})), 1, 0, *columns);
+}
+
 // One row times a matrix only streams the matrix, which a fused reduction does best.
 std::optional<Value> shape_matmul(const Target& target, const Node& node, Value rows,
                                   Value matrix) {
   // Our own GEMM streams as well, but only from weights that are stored as it multiplies them.
   const bool is_suited =
       !target.has_own_gemm || !base_of(matrix.node()).is<ir::Constant, ir::Literal>();
-  if (node.rank() != 2 || !matrix.node().is_constant || !is_suited || rows.size(0) != 1)
-    return std::nullopt;
+  if (node.rank() != 2 || !matrix.node().is_constant || !is_suited || rows.size(0) != 1) {
+    return target.has_own_gemm ? std::nullopt : with_whole_words(node, rows, matrix);
+  }
   const Value terms =
       unsqueeze(widen(rows), {1}) * unsqueeze(widen(transpose(matrix, {1, 0})), {0});
   return promote(squeeze(sum(terms, {2}), {2}), node.type);

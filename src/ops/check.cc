@@ -108,7 +108,9 @@ class Checker {
       // The outputs of control flow and Split may be left unnamed.
       const bool may_be_blank = parameter.repeats && what == "output";
       const bool is_missing = i >= names.size() || (names[i].empty() && !may_be_blank);
-      if (is_missing && !(parameter.is_optional && (i >= names.size() || !parameter.repeats))) {
+      const bool may_be_missing =
+          parameter.is_optional && (i >= names.size() || !parameter.repeats);
+      if (is_missing && !may_be_missing) {
         report(Invalid, "{} {} is missing; its signature is {}", what, i, row_.signature);
         return false;
       }

@@ -35,8 +35,9 @@ class Factory : public OrtEpFactory {
         const Device device =
             Device::parse(Ort::ConstKeyValuePairs(metadata[0]).GetValue(kDeviceKey));
         const OrtKernelRegistry* copy_kernels = static_cast<Factory*>(self)->copy_kernels_;
-        *provider =
-            new Provider(device, settings, logger, device.is_cpu() ? nullptr : copy_kernels);
+        *provider = std::make_unique<Provider>(device, settings, logger,
+                                               device.is_cpu() ? nullptr : copy_kernels)
+                        .release();
       });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept {
@@ -44,8 +45,10 @@ class Factory : public OrtEpFactory {
     };
     CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo* info, const OrtKeyValuePairs*,
                          OrtAllocator** allocator) noexcept {
-      return guarded(
-          [&] { *allocator = new GpuAllocator(Ort::ConstMemoryInfo(info).GetDeviceId()); });
+      return guarded([&] {
+        *allocator =
+            std::make_unique<GpuAllocator>(Ort::ConstMemoryInfo(info).GetDeviceId()).release();
+      });
     };
     ReleaseAllocator = [](OrtEpFactory*, OrtAllocator* allocator) noexcept {
       delete static_cast<GpuAllocator*>(allocator);
@@ -127,7 +130,7 @@ ONNXFUSE_API OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase
   }
   Ort::InitApi(api);
   return guarded([&] {
-    factories[0] = new Factory;
+    factories[0] = std::make_unique<Factory>().release();
     *count = 1;
   });
 }

@@ -254,8 +254,7 @@ void with_faults_named(const Script& script, const std::function<void()>& action
   } catch (const backend::SteeringFault& fault) {
     fail<InputError>(
         "{}: a value that decides shapes or branches has changed since the run was captured, so "
-        "the "
-        "graph's outputs are invalid; capture again with the new value",
+        "the graph's outputs are invalid; capture again with the new value",
         script.nodes[fault.origin].label());
   } catch (const std::bad_alloc&) {
     fail<OutOfMemoryError>("out of host memory; use smaller inputs, or call release_memory()");

@@ -102,8 +102,7 @@ std::shared_ptr<Specialization> specialize(Engine& engine, const TraceRequest& r
 void refuse_cold_capture() {
   fail<InputError>(
       "the stream is being captured, but the session has not yet run with these shapes, strides "
-      "and "
-      "alignments; run it once with the same inputs and outputs before the capture");
+      "and alignments; run it once with the same inputs and outputs before the capture");
 }
 
 Selection select(Engine& engine, Route& route, int position, const Store& store, backend::Run& run,

@@ -5,7 +5,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/elementwise.cc"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd_tile-inl.h"
+#include "backend/cpu/simd_math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxfuse::backend::cpu::HWY_NAMESPACE {
@@ -48,6 +48,11 @@ HWY_INLINE V binary(V a, V b) {
 template <typename T, typename V = Vector<T>>
 HWY_INLINE V multiply_add(V a, V b, V c) {
   return hn::MulAdd(a, b, c);
+}
+
+template <Op kInner, Op kOuter, typename V = Vector<float>>
+HWY_INLINE V both(V a, V b, V c) {
+  return binary<kOuter, float>(binary<kInner, float>(a, b), c);
 }
 
 // Bools, with as many lanes as a vector of `T` has.
@@ -181,7 +186,28 @@ Routine find_for(Op op) {
   }
 }
 
+template <Op kInner>
+Routine find_after(Op outer) {
+  if (outer == Op::Add) return map_vectors<both<kInner, Op::Add>, float, float, float, float>;
+  if (outer == Op::Mul) return map_vectors<both<kInner, Op::Mul>, float, float, float, float>;
+  if (outer == Op::Div) return map_vectors<both<kInner, Op::Div>, float, float, float, float>;
+  if (outer == Op::Max) return map_vectors<both<kInner, Op::Max>, float, float, float, float>;
+  return nullptr;
+}
+
+HWY_INLINE Floats exp_of_difference(Floats a, Floats b) { return exp(a - b); }
+
 }  // namespace
+
+Routine find_both(Op inner, Op outer) {
+  if (inner == Op::Sub && outer == Op::Exp)
+    return map_vectors<exp_of_difference, float, float, float>;
+  if (inner == Op::Max && outer == Op::Min)
+    return map_vectors<both<Op::Max, Op::Min>, float, float, float, float>;
+  if (inner == Op::Add) return find_after<Op::Add>(outer);
+  if (inner == Op::Sub) return find_after<Op::Sub>(outer);
+  return inner == Op::Mul ? find_after<Op::Mul>(outer) : nullptr;
+}
 
 Routine find_elementwise(Op op, DType type) {
   return with_compute_type(type, [op]<typename T>(T) { return find_for<T>(op); });
@@ -197,10 +223,14 @@ HWY_AFTER_NAMESPACE();
 namespace onnxfuse::backend::cpu {
 
 HWY_EXPORT(find_elementwise);
+HWY_EXPORT(find_both);
 HWY_EXPORT(target_name);
 HWY_EXPORT(target_bytes);
 
 Routine find_map(ir::Op op, DType type) { return HWY_DYNAMIC_DISPATCH(find_elementwise)(op, type); }
+Routine find_pair(ir::Op inner, ir::Op outer) {
+  return HWY_DYNAMIC_DISPATCH(find_both)(inner, outer);
+}
 const char* instruction_set() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
 int64_t vector_bytes() { return HWY_DYNAMIC_DISPATCH(target_bytes)(); }
 

@@ -15,6 +15,10 @@ namespace {
 // block's products should stay near the L1 cache for the epilogue.
 constexpr int64_t kMostBlockRows = 24 * kMicroRows;
 
+// With a panel that fits in the L1 cache the epilogue is most of the work, and wants small blocks.
+constexpr int64_t kShallowElements = 8192;
+constexpr int64_t kShallowBlockRows = 8 * kMicroRows;
+
 // This much of a panel stays in the L2 cache while the block's rows pass over it. It also bounds
 // the length of a running sum.
 constexpr int64_t kMostDepth = 512;
@@ -80,8 +84,10 @@ Gemm::Gemm(const Call& call, const Binder& binder, Problem problem, bool shares_
 
   // Smaller blocks where there would be too few for the threads.
   const int64_t strips = problem_.batches * problem_.right.groups * panels_.count();
+  const int64_t most_rows =
+      problem_.right.depth() * width_ <= kShallowElements ? kShallowBlockRows : kMostBlockRows;
   const int64_t blocks = std::max(
-      ceil_div(problem_.rows, kMostBlockRows),
+      ceil_div(problem_.rows, most_rows),
       std::min(ceil_div(2 * pool.threads(), strips), ceil_div(problem_.rows, 4 * kMicroRows)));
   block_rows_ = std::min(round_up(ceil_div(problem_.rows, blocks), kMicroRows), problem_.rows);
 

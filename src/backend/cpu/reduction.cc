@@ -51,10 +51,12 @@ struct Monoid {
     return kOp == Op::Max ? maximum(v, total) : minimum(v, total);
   }
 
+  static HWY_INLINE V start(V v) { return kSkipsNan ? merge(identity(), v) : v; }
+
   /// Each lane holds the total of a part of the row.
   static HWY_INLINE V sweep(const S* row, int64_t count) {
     const Tag<T> d;
-    V total = kSkipsNan ? merge(identity(), read(row)) : read(row);
+    V total = start(read(row));
     if (count <= kCount) return hn::IfThenElse(hn::FirstN(d, count), total, identity());
     int64_t i = kCount;
     if (count >= 2 * kWays * kCount) {
@@ -79,11 +81,28 @@ struct Monoid {
   }
 };
 
+// The totals of `kRows` rows that each fit in a vector, without leaving the registers.
+template <typename M, int64_t kRows, typename Mask>
+HWY_INLINE typename M::V reduce_short_rows(const Strip& in, int64_t first, Mask exists) {
+  if constexpr (kRows == 1) {
+    const auto row = M::read(row_of<const typename M::Stored>(in, first));
+    return hn::IfThenElse(exists, M::start(row), M::identity());
+  } else {
+    return M::pair_up(reduce_short_rows<M, kRows / 2>(in, first, exists),
+                      reduce_short_rows<M, kRows / 2>(in, first + kRows / 2, exists));
+  }
+}
+
 // Finishes a vector's worth of rows together, which costs three operations a row however short.
 template <typename M, typename T = typename M::T>
 void reduce_rows(const Reduction& tile) {
   auto* out = reinterpret_cast<T*>(tile.values);
-  for (int64_t first = 0; first < tile.rows; first += M::kCount) {
+  int64_t first = 0;
+  for (; tile.columns <= M::kCount && first + M::kCount <= tile.rows; first += M::kCount) {
+    hn::StoreU(reduce_short_rows<M, M::kCount>(tile.in, first, hn::FirstN(Tag<T>(), tile.columns)),
+               Tag<T>(), out + first);
+  }
+  for (; first < tile.rows; first += M::kCount) {
     int64_t count = std::min(M::kCount, tile.rows - first);
     std::array<typename M::V, M::kCount> totals;
     for (int64_t i = 0; i < count; ++i) {

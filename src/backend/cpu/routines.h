@@ -20,17 +20,29 @@ struct Strip {
   bool is_splat = false;  // Whether each row has one element, which stands for all its columns.
 };
 
+/// Memory that a routine prefetches as it goes.
+struct Ahead {
+  static constexpr int64_t kElements = 16;
+
+  const std::byte* data = nullptr;
+  int64_t step = 0;  // In bytes, for every `kElements` that the routine computes.
+};
+
 struct Tile {
   int64_t rows;
   int64_t columns;
   Strip out;  // Overlaps no input.
   std::array<Strip, 3> in;
+  Ahead ahead;
 };
 
 using Routine = void (*)(const Tile&);
 
 /// `type` is that of the last operand. Casts and bitcasts are not among these.
 Routine find_map(ir::Op op, DType type);
+
+/// `outer(inner(a, b), c)` or `outer(inner(a, b))` in float32, rounded twice; null for most pairs.
+Routine find_pair(ir::Op inner, ir::Op outer);
 
 /// From a stored type to its compute type, back again, or between two compute types.
 Routine find_conversion(DType from, DType to);

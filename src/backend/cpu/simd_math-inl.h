@@ -88,12 +88,17 @@ HWY_INLINE Floats exp(Floats x) {
   const auto vanishes = x < floats(-104);
   x = hn::IfThenZeroElse(vanishes, hn::IfThenElse(x > floats(89), floats(89), x));
   const auto [rounded, excess] = split_exponential(x);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  const Floats n = rounded - floats(kRounder);
+  return {_mm512_maskz_scalef_ps(hn::Not(vanishes).raw, (excess + floats(1)).raw, n.raw)};
+#else
   // 2^n as two factors, for it may itself be past the range of normal numbers.
   const Ints n = bits_as<int32_t>(rounded) - bits_as<int32_t>(floats(kRounder));
   const Ints half = hn::ShiftRight<1>(n);
   const Floats scale = power_of_two(bits_as<float>(half), 0);
   const Floats rest = power_of_two(bits_as<float>(n - half), 0);
   return hn::MulAdd(excess, scale, scale) * hn::IfThenZeroElse(vanishes, rest);
+#endif
 }
 
 HWY_INLINE Floats expm1(Floats x) {

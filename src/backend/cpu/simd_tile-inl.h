@@ -122,24 +122,27 @@ HWY_INLINE void copy_few(const T* from, int64_t count, T* to) {
                 reinterpret_cast<Bits*>(to));
 }
 
-/// One row of an operand, as whole vectors. A splat is spread over one vector, read again and
-/// again.
+/// Each row of an operand in turn, as whole vectors. A splat is spread over one vector, which is
+/// read again and again.
 template <typename T, int64_t kCount>
 class RowReader {
  public:
-  HWY_INLINE RowReader(const Strip& strip, int64_t row, int64_t columns, T* spare)
-      : data_(row_of<const T>(strip, row)), mask_(strip.is_splat ? 0 : -1) {
-    if (strip.is_splat) {
+  HWY_INLINE RowReader(Strip strip, T* spare)
+      : strip_(strip), spare_(spare), mask_(strip.is_splat ? 0 : -1) {}
+
+  HWY_INLINE void seek(int64_t row, int64_t columns) {
+    data_ = row_of<const T>(strip_, row);
+    if (!strip_.is_splat && columns >= kCount) return;
+    if (strip_.is_splat) {
       using Bits = hwy::UnsignedFromSize<sizeof(T)>;
       Bits bits = 0;
       hwy::CopyBytes<sizeof(T)>(data_, &bits);
-      hn::Store(hn::Set(Tag<Bits>(), bits), Tag<Bits>(), reinterpret_cast<Bits*>(spare));
-      data_ = spare;
-    } else if (columns < kCount) {
-      hn::Store(hn::Zero(Tag<uint8_t>()), Tag<uint8_t>(), reinterpret_cast<uint8_t*>(spare));
-      copy_few(data_, columns, spare);
-      data_ = spare;
+      hn::Store(hn::Set(Tag<Bits>(), bits), Tag<Bits>(), reinterpret_cast<Bits*>(spare_));
+    } else {
+      hn::Store(hn::Zero(Tag<uint8_t>()), Tag<uint8_t>(), reinterpret_cast<uint8_t*>(spare_));
+      copy_few(data_, columns, spare_);
     }
+    data_ = spare_;
   }
 
   HWY_INLINE auto operator[](int64_t column) const {
@@ -147,22 +150,31 @@ class RowReader {
   }
 
  private:
-  const T* data_;
+  Strip strip_;
+  T* spare_;
   int64_t mask_;
+  const T* data_ = nullptr;
 };
 
 template <auto kFunction, typename Out, int64_t kCount, typename... Readers>
-HWY_INLINE void map_row(Out* out, int64_t columns, Readers... in) {
+HWY_INLINE void map_row(Out* out, int64_t columns, Ahead& ahead, const Readers&... in) {
   const hn::CappedTag<Wide<Out>, kCount> d;
   int64_t column = 0;
-  for (; column + kCount <= columns; column += kCount) {
-    store(kFunction(in[column]...), d, out + column);
+  const int64_t step = ahead.step * kCount / Ahead::kElements;
+  for (; column + 2 * kCount <= columns; column += 2 * kCount, ahead.data += 2 * step) {
+    __builtin_prefetch(ahead.data, 0, 2);
+    __builtin_prefetch(ahead.data + step, 0, 2);
+    const auto first = kFunction(in[column]...);
+    const auto second = kFunction(in[column + kCount]...);
+    store(first, d, out + column);
+    store(second, d, out + column + kCount);
   }
-  if (column == columns) return;
   // The last vector overlaps the one before it, if there is one.
-  alignas(kVectorBytes) std::array<Out, kLanes<uint8_t> / sizeof(Out)> spare{};
-  column = std::max<int64_t>(columns - kCount, 0);
-  store(kFunction(in[column]...), d, columns < kCount ? spare.data() : out + column);
+  alignas(kVectorBytes) std::array<Out, kLanes<uint8_t> / sizeof(Out)> spare;
+  for (; column < columns; column += kCount, ahead.data += step) {
+    const int64_t at = std::max<int64_t>(std::min(column, columns - kCount), 0);
+    store(kFunction(in[at]...), d, columns < kCount ? spare.data() : out + at);
+  }
   if (columns < kCount) copy_few(spare.data(), columns, out);
 }
 
@@ -170,11 +182,14 @@ template <auto kFunction, typename Out, typename... In, size_t... kIndex>
 HWY_INLINE void map_rows(const Tile& tile, std::index_sequence<kIndex...> /*operands*/) {
   constexpr int64_t kCount = std::min({kLanes<Wide<Out>>, kLanes<Wide<In>>...});
   alignas(kVectorBytes) std::array<std::array<std::byte, kVectorBytes>, sizeof...(In)> spares;
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    map_row<kFunction, Out, kCount>(
-        row_of<Out>(tile.out, row), tile.columns,
-        RowReader<In, kCount>(tile.in[kIndex], row, tile.columns,
-                              reinterpret_cast<In*>(spares[kIndex].data()))...);
+  // Copies, for the compiler would reload the tile after every store.
+  auto [rows, columns, out, in, ahead] = tile;
+  std::tuple readers{
+      RowReader<In, kCount>(in[kIndex], reinterpret_cast<In*>(spares[kIndex].data()))...};
+  for (int64_t row = 0; row < rows; ++row) {
+    (std::get<kIndex>(readers).seek(row, columns), ...);
+    map_row<kFunction, Out, kCount>(row_of<Out>(out, row), columns, ahead,
+                                    std::get<kIndex>(readers)...);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "backend/cpu/tile_prefetch.h"
 #include "backend/cpu/tile_registers.h"
 #include "core/util.h"
 
@@ -29,10 +30,16 @@ class Translator {
         values_(kernel.code.size(), kNone),
         raw_(kernel.code.size(), kNone),
         destinations_(kernel.code.size(), kNone),
+        uses_(kernel.code.size()),
         // Rows this short would leave most of each vector empty, so the tile is taken as one row.
         has_short_rows_(tiling_.rows > 1 && tiling_.columns < vector_bytes() / 2) {
     for (int access = 0; access < length(kernel.accesses); ++access) {
       add_walk(access, accumulator_stride);
+    }
+    for (const Instruction& instruction : kernel.code) {
+      for (const int operand : instruction.operands) {
+        if (operand != kNone) ++uses_[operand];
+      }
     }
   }
 
@@ -177,7 +184,7 @@ class Translator {
     return span;
   }
 
-  int compute(Routine routine, std::array<int, 3> in, int out) {
+  int compute(Routine routine, std::array<int, 3> in, int out, int arithmetic = 0) {
     const Span span = slot(out).span;
     bool is_flat = is_dense(out);
     for (int& operand : in) {
@@ -191,7 +198,8 @@ class Translator {
                  .in = in,
                  .is_flat = is_flat,
                  .is_store = slot(out).home == Home::Memory,
-                 .routine = routine});
+                 .routine = routine,
+                 .cost = 2 + arithmetic});
   }
 
   int convert(int value, DType from, DType to) {
@@ -207,9 +215,9 @@ class Translator {
       return add_register(type, span);
     const int walk = kernel_.code[store].access;
     const bool is_own_pass = section_ == program_.kept.data() && program_.sweeps.empty();
-    if (!(is_own_pass ||
-          (passes_.sweeps[store] && section_ == &program_.sweeps[passes_.round[store]])) ||
-        kernel_.access_of(store).type != type || !is_direct(walk, type) ||
+    const bool runs_here = is_own_pass || (passes_.sweeps[store] &&
+                                           section_ == &program_.sweeps[passes_.round[store]]);
+    if (!runs_here || kernel_.access_of(store).type != type || !is_direct(walk, type) ||
         span_of_walk(walk) != span) {
       return add_register(type, span);
     }
@@ -246,10 +254,6 @@ class Translator {
       const DType type = stored_type(index);
       const std::array in{value_of(load.operands[0]), value_of(load.operands[1]), kNone};
       if (in[1] == kNone && span_of(in) == Span{} && is_direct(load.access, type)) {
-        if (in[0] == kNone && span_of_walk(load.access).columns && !is_fixed(load.access) &&
-            kernel_.access_of(index).buffer != Access::kAccumulator) {
-          intern(program_.streams, load.access);
-        }
         return locate(load.access, type, in[0]);
       }
       return emit({.kind = OpKind::Gather,
@@ -322,8 +326,29 @@ class Translator {
     return value;
   }
 
+  // Two maps in one routine save a trip through a register.
+  std::optional<int> translate_pair(int index, int side) {
+    const Instruction& outer = kernel_.code[index];
+    const int first = outer.operands[side];
+    const Instruction& inner = kernel_.code[first];
+    const bool may_pair = inner.kind == Kind::Map && inner.type == DType::Float32 &&
+                          uses_[first] == 1 && passes_.sweeps[first] == passes_.sweeps[index] &&
+                          passes_.round[first] == passes_.round[index];
+    const Routine routine = may_pair ? find_pair(inner.op, outer.op) : nullptr;
+    if (routine == nullptr) return std::nullopt;
+    const int a = value_of(inner.operands[0]);
+    const int b = value_of(inner.operands[1]);
+    const std::array in{a, b, value_of(outer.operands[1 - side])};
+    if (span_of({a, b, kNone}) != span_of(in) || (is_invariant_[a] && is_invariant_[b]))
+      return std::nullopt;
+    return compute(routine, in, result_slot(index, span_of(in)), traits(outer.op).cost + 1);
+  }
+
   int translate_map(int index) {
     const Instruction& map = kernel_.code[index];
+    for (int side = 0; side < (map.op == ir::Op::Add || map.op == ir::Op::Mul ? 2 : 1); ++side) {
+      if (const std::optional<int> result = translate_pair(index, side)) return *result;
+    }
     const std::array in{value_of(map.operands[0]), value_of(map.operands[1]),
                         value_of(map.operands[2])};
     if (map.op == ir::Op::Bitcast) return in[0];
@@ -336,7 +361,7 @@ class Translator {
     const DType from = kernel_.code[map.operands[traits(map.op).operands - 1]].type;
     const Routine routine =
         map.op == ir::Op::Cast ? find_conversion(from, map.type) : find_map(map.op, from);
-    return compute(routine, in, result_slot(index, span_of(in)));
+    return compute(routine, in, result_slot(index, span_of(in)), traits(map.op).cost);
   }
 
   int reduce(int value, ir::Reducer reducer, DType type, bool squares, Span out,
@@ -409,6 +434,7 @@ class Translator {
   std::vector<int> values_;
   std::vector<int> raw_;
   std::vector<int> destinations_;  // A store of it.
+  std::vector<int> uses_;
 
   bool has_short_rows_;
   Section* section_ = nullptr;
@@ -423,6 +449,7 @@ TileProgram::TileProgram(const Kernel& kernel, Tiling tiling, const Binder& bind
     : tiling(std::move(tiling)) {
   Translator(kernel, binder, accumulator_stride, *this).translate();
   allocate_registers(*this);
+  plan_prefetches(*this);
   for (const Instruction& instruction : kernel.code) {
     const int cost = instruction.kind == Kind::Map ? traits(instruction.op).cost : 2;
     if (instruction.kind != Kind::Constant) element_cycles += cost / 12.0;

@@ -50,6 +50,12 @@ struct TileOp {
     Accumulate,  // Adds `in[0]` to the running totals of reduction `total`.
   };
 
+  struct Prefetch {
+    int walk = kNone;
+    int64_t offset = 0;
+    int64_t step = 0;
+  };
+
   Kind kind;
   int out = kNone;
   std::array<int, 3> in{kNone, kNone, kNone};
@@ -62,6 +68,8 @@ struct TileOp {
   Routine routine = nullptr;
   TransferRoutine transfer = nullptr;
   ReduceRoutine reduce = nullptr;
+  int cost = 0;  // Of `routine`, for each element, in the units of `ir::traits`.
+  Prefetch prefetch;
 };
 
 using Section = std::vector<TileOp>;
@@ -94,7 +102,6 @@ struct TileProgram {
   std::vector<Section> kept;
   std::vector<Section> sweeps;
   std::vector<Total> totals;
-  std::vector<int> streams;  // The walks that are worth prefetching.
   int64_t register_bytes = 0;
   double element_cycles = 0;  // A rough cost of one position of the space.
 };

@@ -17,7 +17,7 @@ constexpr int kNone = TileOp::kNone;
 constexpr Span kFull{true, true};
 
 template <typename T>
-T& element(const Strip& strip, int64_t row, int64_t column) {
+T& element(Strip strip, int64_t row, int64_t column) {
   return reinterpret_cast<T*>(strip.data + row * strip.row_bytes)[strip.is_splat ? 0 : column];
 }
 
@@ -220,7 +220,7 @@ std::pair<int64_t, int64_t> TileRunner::extent_of(Span span) const {
 }
 
 // A slot as an operand of an operation over `span`.
-Strip TileRunner::strip_of(int index, Span span) const {
+inline Strip TileRunner::strip_of(int index, Span span) const {
   if (index == kNone) return {};
   const Slot& slot = program_.slots[index];
   int64_t row_bytes = slot.row_bytes;
@@ -283,10 +283,12 @@ void TileRunner::execute(const TileOp& op) {
 void TileRunner::compute(const TileOp& op) const {
   const Span span = program_.slots[op.out].span;
   const auto [rows, columns] = extent_of(span);
+  const auto [walk, offset, step] = op.prefetch;
   op.routine({op.is_flat ? 1 : rows,
               op.is_flat ? rows * columns : columns,
               strip_of(op.out, span),
-              {strip_of(op.in[0], span), strip_of(op.in[1], span), strip_of(op.in[2], span)}});
+              {strip_of(op.in[0], span), strip_of(op.in[1], span), strip_of(op.in[2], span)},
+              {walk == kNone ? data_[op.out] : address_of(walk) + offset, step}});
 }
 
 void TileRunner::write_indices(const TileOp& op) const {
@@ -310,12 +312,16 @@ void TileRunner::check_indices(const TileOp& op) const {
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; ++column) {
       const int64_t index = element<int64_t>(indices, row, column);
-      const bool is_valid = index >= -extent && index < extent;
+      if (static_cast<uint64_t>(index) < static_cast<uint64_t>(extent)) [[likely]] {
+        *out++ = index;
+        continue;
+      }
+      const bool is_valid = index < 0 && index >= -extent;
       if (!is_valid &&
           (conditions.data == nullptr || element<int32_t>(conditions, row, column) != 0)) {
         throw ir::IndexFault{op.origin, index, extent};
       }
-      *out++ = !is_valid ? 0 : index < 0 ? index + extent : index;
+      *out++ = is_valid ? index + extent : 0;
     }
   }
 }
@@ -342,7 +348,7 @@ void TileRunner::merge(const Total& total, std::byte* earlier, Strip later, std:
   const auto [rows, columns] = extent_of(span);
   if (!is_arg(total.reducer)) {
     later.is_splat = false;
-    return total.merge({1, rows * columns, {out}, {Strip{earlier}, later}});
+    return total.merge({1, rows * columns, {out}, {Strip{earlier}, later}, {out}});
   }
   const auto merge_as = total.type == DType::Float32   ? merge_extremes<float>
                         : total.type == DType::Float64 ? merge_extremes<double>

@@ -73,6 +73,40 @@ HWY_INLINE void fill_row(T value, int64_t count, T* to) {
 }
 
 template <typename T>
+HWY_INLINE void copy_strided(const T* from, int64_t step, int64_t count, T* to) {
+  const Tag<T> d;
+  int64_t i = 0;
+  // The second vector of a pair ends one element past the last that is wanted.
+  for (; step == 2 && i + kLanes<T> < count; i += kLanes<T>) {
+    const auto low = hn::LoadU(d, from + 2 * i);
+    hn::StoreU(hn::ConcatEven(d, hn::LoadU(d, from + 2 * i + kLanes<T>), low), d, to + i);
+  }
+#pragma GCC unroll 4
+  for (; i < count; ++i) to[i] = from[i * step];
+}
+
+// Padding fails its conditions only at the ends of a row, so most vectors are copied whole.
+template <typename T>
+HWY_INLINE void copy_where(const int32_t* condition, const T* from, int64_t step,
+                           const int64_t* offset, int64_t count, T* to) {
+  const Tag<int32_t> d;
+  const hn::CappedTag<T, kLanes<int32_t>> elements;
+  constexpr int64_t kCount = kLanes<int32_t>;
+  for (int64_t first = 0; first < count; first += kCount) {
+    if (step == 1 && offset == nullptr && first + kCount <= count &&
+        hn::AllFalse(d, hn::LoadU(d, condition + first) == hn::Zero(d))) {
+      for (int64_t i = first; i < first + kCount; i += hn::MaxLanes(elements)) {
+        hn::StoreU(hn::LoadU(elements, from + i), elements, to + i);
+      }
+      continue;
+    }
+    for (int64_t i = first; i < std::min(first + kCount, count); ++i) {
+      to[i] = condition[i] == 0 ? 0 : from[i * step + (offset != nullptr ? offset[i] : 0)];
+    }
+  }
+}
+
+template <typename T>
 void gather(const Transfer& transfer) {
   const auto [rows, columns, dense, memory, row_bytes, column_bytes, offsets, conditions] =
       transfer;
@@ -80,6 +114,9 @@ void gather(const Transfer& transfer) {
   auto* to = reinterpret_cast<T*>(dense);
   if (is_transposed<T>(transfer)) {
     return transpose(reinterpret_cast<const T*>(memory), step, to, columns, columns, rows);
+  }
+  if (step == 1 && row_bytes == columns * column_bytes && !offsets.data && !conditions.data) {
+    return copy_row(reinterpret_cast<const T*>(memory), rows * columns, to);
   }
   for (int64_t row = 0; row < rows; ++row, to += columns) {
     const auto* from = reinterpret_cast<const T*>(memory + row * row_bytes);
@@ -89,18 +126,16 @@ void gather(const Transfer& transfer) {
     if (conditions.is_splat && *std::exchange(condition, nullptr) == 0) {
       fill_row<T>(0, columns, to);
     } else if (condition != nullptr) {
-      for (int64_t i = 0; i < columns; ++i) {
-        to[i] = condition[i] == 0 ? 0 : from[i * step + (offset != nullptr ? offset[i] : 0)];
-      }
+      copy_where(condition, from, step, offset, columns, to);
     } else if (offset != nullptr) {
+#pragma GCC unroll 4
       for (int64_t i = 0; i < columns; ++i) to[i] = from[i * step + offset[i]];
     } else if (step == 0) {
       fill_row(*from, columns, to);
     } else if (step == 1) {
       copy_row(from, columns, to);
     } else {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < columns; ++i) to[i] = from[i * step];
+      copy_strided(from, step, columns, to);
     }
   }
 }

@@ -76,11 +76,11 @@ DeviceBlock::DeviceBlock(const Gpu& gpu, int64_t bytes, CUstream stream) : gpu(&
     size_t free = 0;
     size_t total = 0;
     driver().cuMemGetInfo(&free, &total);
-    if (bytes > free || (result = allocate()) == CUDA_ERROR_OUT_OF_MEMORY) {
+    if (bytes <= free) result = allocate();
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
       fail<OutOfMemoryError>(
           "cannot allocate {} bytes on cuda:{}, which has {} of {} free; use smaller inputs, or "
-          "call "
-          "release_memory() on idle sessions",
+          "call release_memory() on idle sessions",
           bytes, gpu.index(), free, total);
     }
   }

@@ -9,8 +9,7 @@ namespace {
 
 constexpr const char* kReason =
     "this build of onnxfuse has no CUDA support; run `make setup`, which gets NVIDIA's headers, "
-    "and "
-    "build again";
+    "and build again";
 
 }  // namespace
 
