@@ -70,7 +70,8 @@ def cases() -> dict[str, tuple[str, Feeds, Feeds]]:
             {},
         ),
         "RoiAlign, 300 regions": (
-            "y = RoiAlign<output_height=7, output_width=7, sampling_ratio=2, spatial_scale=0.125>(x, r, i)",
+            "y = RoiAlign<output_height=7, output_width=7, sampling_ratio=2, spatial_scale=0.125>"
+            "(x, r, i)",
             features | {"r": boxes(300), "i": whole(1, 300)},
             {},
         ),

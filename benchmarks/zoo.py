@@ -20,7 +20,6 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import torch
-import torch.nn.functional as F
 import torchvision
 import transformers
 from torch import Tensor, nn
@@ -87,7 +86,7 @@ def _smooth_noise(batch: int, channels: int, height: int, width: int) -> Tensor:
     total = torch.zeros(batch, channels, height, width)
     for size in ((1, 1), (4, 4), (16, 16), (height, width)):
         noise = torch.randn(batch, channels, *size, generator=rng)
-        total += F.interpolate(noise, (height, width), mode="bilinear")
+        total += nn.functional.interpolate(noise, (height, width), mode="bilinear")
     return total / 2
 
 
@@ -173,7 +172,7 @@ class _SentenceEmbedder(_Adapter):
         hidden = self.model(ids, attention_mask=mask, token_type_ids=types)[0]
         weights = mask.unsqueeze(-1).expand(hidden.shape).to(hidden.dtype)
         mean = (hidden * weights).sum(1) / weights.sum(1).clamp(min=1e-9)
-        return (F.normalize(mean, dim=1),)
+        return (nn.functional.normalize(mean, dim=1),)
 
 
 class _PooledEncoder(_Adapter):

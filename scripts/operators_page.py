@@ -8,13 +8,13 @@ INTRODUCTION = """\
 Every operator here runs on the CPU and on the GPU. A model that needs any other is refused when it
 is loaded, with each such node listed. `python scripts/operators_page.py` writes this page.
 
-In a signature, `?` marks what is optional and `...` what repeats; `index` is int32 or int64, and `A`
-is any tensor or sequence. `U=@to|T` is the type that attribute `to` names, or else `T`, and `#` is
-the type of the node's attribute. An attribute marked `!` is required, and one that lists values
-takes only those. `none` is an input that must be left out.
+In a signature, `?` marks what is optional, `...` what repeats, and `none?` an input that must be
+left out; `index` is int32 or int64, and `A` is any tensor or sequence. `U=@to|T` is the type that
+attribute `to` names, or else `T`, and `#` is the type of the node's attribute. An attribute marked
+`!` is required, and one that lists values takes only those.
 
-*floats* are float16, bfloat16, float32 and float64; *signed* and *unsigned* are the integers of 8 to
-64 bits; *narrow* are the float8, float4, 4-bit and 2-bit types.
+*floats* are float16, bfloat16, float32 and float64; *signed* and *unsigned* are the integers of 8
+to 64 bits; *narrow* are the float8, float4, 4-bit and 2-bit types.
 
 | Operator | Opsets | Signature | Types | Attributes |
 |---|---|---|---|---|"""

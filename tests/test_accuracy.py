@@ -13,7 +13,8 @@ from test_operator_types import UNARY
 import onnxfuse
 from support.models import graph
 
-FUNCTIONS = "Exp Log Sqrt Reciprocal Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Erf Sigmoid Softplus Floor Ceil Round"
+FUNCTIONS = """Exp Log Sqrt Reciprocal Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh
+    Erf Sigmoid Softplus Floor Ceil Round"""
 
 
 def domain(dtype):

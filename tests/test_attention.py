@@ -14,8 +14,10 @@ SPELLINGS = {
     "bare": f"{PRODUCT} p = Softmax(s) {MIX}",
     "scaled_operands": f"""a = Mul(q, half) kt = Transpose<perm=[0,1,3,2]>(k) b = Mul(kt, half)
         s = MatMul(a, b) m = Where(mask, zero, nothing) t = Add(s, m) p = Softmax(t) {ZEROING}""",
-    "undefined_rows": f"{PRODUCT} m = Where(mask, zero, nothing) t = Add(m, s) p = Softmax(t) {MIX}",
-    "replaced_by_lowest": f"{PRODUCT} d = Div(s, four) t = Where(mask, d, lowest) p = Softmax(t) {MIX}",
+    "undefined_rows": f"""{PRODUCT} m = Where(mask, zero, nothing) t = Add(m, s)
+        p = Softmax(t) {MIX}""",
+    "replaced_by_lowest": f"""{PRODUCT} d = Div(s, four) t = Where(mask, d, lowest)
+        p = Softmax(t) {MIX}""",
     "masked_then_biased": f"""{PRODUCT} hidden = Not(mask) t = Where(hidden, nothing, s)
         u = Sub(t, slopes) w = Mul(u, half) p = Softmax(w) {ZEROING}""",
     "transposed_by_reshapes": f"""flat = Reshape(k, merged) swapped = Transpose<perm=[0,2,1]>(flat)

@@ -78,7 +78,8 @@ def test_recurrences_in_both_directions_with_lengths(device, node, gates, attrib
     feeds = {"x": noise((30, 3, 10)), "lengths": np.int32([30, 1, 17]), "first": noise((2, 3, 12))}
     shapes = {"w": (2, gates * 12, 10), "r": (2, gates * 12, 12), "b": (2, gates * 24)}
     weights = {name: noise(shape, seed=1) / 4 for name, shape in shapes.items()}
-    body = f'{node}<direction="bidirectional", hidden_size=12, {attributes}>(x, w, r, b, lengths, first)'
+    body = f"""{node}<direction="bidirectional", hidden_size=12, {attributes}>
+        (x, w, r, b, lengths, first)"""
     assert_matches_peer(device, graph(body, feeds, node.split("=")[0], opset=21, **weights), feeds)
 
 
@@ -163,7 +164,8 @@ def test_a_quantised_weight_stays_quantised(device):
 
 RANDOM = """u = RandomUniform<shape=[100000], low=2.0, high=4.0, seed=1.0>()
     n = RandomNormalLike<mean=1.0, scale=3.0, seed=2.0>(x) b = Bernoulli<seed=3.0>(x)
-    d, kept = Dropout<seed=4>(x, ratio, yes) m = Multinomial<sample_size=100000, seed=5.0>(logits)"""
+    d, kept = Dropout<seed=4>(x, ratio, yes)
+    m = Multinomial<sample_size=100000, seed=5.0>(logits)"""
 
 
 def random_model():

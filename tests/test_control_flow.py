@@ -45,7 +45,8 @@ def test_a_condition_on_shapes_is_a_guard_and_the_dead_branch_is_never_evaluated
 
 
 COUNTED = """g (int64 trips, float[3] x, float[3] step) => (last, all) {
-    last, all = Loop(trips, , x) <body = b (int64 i, bool go, float[3] s) => (go, next, float[3] seen) {
+    last, all = Loop(trips, , x)
+    <body = b (int64 i, bool go, float[3] s) => (go, next, float[3] seen) {
         f = Cast<to=1>(i)
         moved = Mul(step, f)
         next = Add(s, moved)
@@ -86,7 +87,8 @@ def test_a_scan_along_other_axes_and_backwards(device):
     model = parse("""g (float[2] start, float[2,n] x) => (total, sums) {
         total, sums = Scan(start, x) <num_scan_inputs = 1, scan_input_axes = [1],
             scan_input_directions = [1], scan_output_axes = [-1], scan_output_directions = [1],
-            body = b (float[2] s, float[2] item) => (next, copy) { next = Add(s, item) copy = Identity(next) }>
+            body = b (float[2] s, float[2] item) => (next, copy) {
+                next = Add(s, item) copy = Identity(next) }>
     }""")
     x = noise((2, 9))
     total, sums = device.run(model, {"start": np.zeros(2, np.float32), "x": x})
@@ -112,7 +114,8 @@ def test_sequences_and_optionals_come_and_go(device):
     session = device.session(
         parse("""g (seq(float[n]) items, optional(float[1]) extra) => (y) {
             has = OptionalHasElement(extra)
-            y = If(has) <then_branch = t () => (a) { e = OptionalGetElement(extra) a = SequenceInsert(items, e) },
+            y = If(has) <then_branch = t () => (a) {
+                e = OptionalGetElement(extra) a = SequenceInsert(items, e) },
                          else_branch = f () => (b) { b = SequenceErase(items) }>
         }""")
     )

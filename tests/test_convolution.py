@@ -59,7 +59,8 @@ def test_filters_fed_at_run_time_and_images_of_any_size(device, name):
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_a_residual_block_stays_channels_last_and_keeps_nan(device, dtype):
     body = """
-        a = Conv<pads=[1,1,1,1]>(x, w) n = BatchNormalization(a, gain, shift, shift, gain) r = Relu(n)
+        a = Conv<pads=[1,1,1,1]>(x, w) n = BatchNormalization(a, gain, shift, shift, gain)
+        r = Relu(n)
         b = Conv<pads=[1,1,1,1]>(r, w) m = BatchNormalization(b, gain, shift, shift, gain)
         s = Add(m, r) t = Relu(s) c = Conv(t, mix, shift) u = Relu(c) y = GlobalAveragePool(u)"""
     constants = {
@@ -122,7 +123,8 @@ def test_integer_products_are_exact_at_the_extremes(device, channels):
     x, w = np.full((1, channels, 3, 3), 255, np.uint8), np.full((2, channels, 3, 3), -128, np.int8)
     x[0, 0], w[1] = 254, noise(w.shape[1:], "int8")
     body = """c = ConvInteger(x, w, zero, high)
-        rows = Flatten(x) filters = Flatten(w) t = Transpose(filters) m = MatMulInteger(rows, t, zero, high)"""
+        rows = Flatten(x) filters = Flatten(w) t = Transpose(filters)
+        m = MatMulInteger(rows, t, zero, high)"""
     model = graph(body, {"x": x}, "c, m", w=w, zero=np.uint8(0), high=np.int8(127))
     expected = (x.astype(np.int64) * (w.astype(np.int64) - 127)).sum((1, 2, 3)).astype(np.int32)
     for y in device.session(model, precision="float16").run(None, {"x": x}):

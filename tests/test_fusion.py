@@ -13,7 +13,8 @@ ONE_KERNEL = {
         mm = Mul(m, m) v = Sub(r, mm) s = Sqrt(v) c = Sub(x, m) y = Div(c, s)""",
     "rms_norm": """q = Pow(x, two) v = ReduceMean(q, last) e = Add(v, tiny) s = Sqrt(e)
         r = Reciprocal(s) n = Mul(x, r) y = Mul(w, n)""",
-    "softmax": "m = ReduceMax(x, last) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, last) y = Div(e, s)",
+    "softmax": """m = ReduceMax(x, last) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, last)
+        y = Div(e, s)""",
     "softmax_then_argmax": "p = Softmax(x) y = ArgMax<axis=-1>(p)",
     "transposed_softmax": "t = Transpose<perm=[0, 2, 1]>(x) y = Softmax(t)",
     "group_norm": """g = Reshape(x, groups) m = ReduceMean(g, last) c = Sub(g, m) s = Shape(x)
@@ -68,7 +69,8 @@ def test_long_sums_stay_accurate(device):
         "x": np.tile(np.float32([0.3, 0.7]), (1_500_000, 1)),
         "h": np.full(200_000, 3, np.float16),
     }
-    body = "all = ReduceSum<keepdims=0>(x) columns = ReduceSum<keepdims=0>(x, first) mean = ReduceMean(h)"
+    body = """all = ReduceSum<keepdims=0>(x) columns = ReduceSum<keepdims=0>(x, first)
+        mean = ReduceMean(h)"""
     total, columns, mean = device.run(graph(body, feeds, "all, columns, mean", first=i64(0)), feeds)
     assert_close(total, feeds["x"].sum(dtype=np.float64), ulps=32)
     assert_close(columns, feeds["x"].sum(0, np.float64), ulps=32)

@@ -90,7 +90,9 @@ FUNCTION = '<domain: "local", opset_import: ["" : 23, "local" : 1]>'
 def test_local_functions(device):
     model = parse(f"""
         g (float[2,300] x) => (y) {{ a = local.Twice<slope=0.5>(x) y = local.Leak(a) }}
-        {FUNCTION} Leak <slope: float = 0.25> (p) => (q) {{ q = LeakyRelu<alpha: float = @slope>(p) }}
+        {FUNCTION} Leak <slope: float = 0.25> (p) => (q) {{
+            q = LeakyRelu<alpha: float = @slope>(p)
+        }}
         {FUNCTION} Twice <slope> (p) => (q) {{
             a = local.Leak<slope: float = @slope>(p)
             q = local.Leak<slope: float = @slope>(a)

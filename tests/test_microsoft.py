@@ -59,10 +59,12 @@ NODES = [
     "y, z = Attention<num_heads=4, unidirectional=1>(x, weights, biases, , both)",
     "y = MultiHeadAttention<num_heads=4>(x, other, other, biases)",
     "y = MultiHeadAttention<num_heads=4>(x, skip, x, , mask, scores)",
-    "y, z, w = MultiHeadAttention<num_heads=4, unidirectional=1>(x, skip, x, biases, , , past, past)",
+    "y, z, w = MultiHeadAttention<num_heads=4, unidirectional=1>"
+    "(x, skip, x, biases, , , past, past)",
     "y = MultiHeadAttention<num_heads=4>(x, past, past)",
     f"y, z, w = GroupQueryAttention<{HEADS}>(x, narrow, narrow, , , lasts, five)",
-    f"y, z, w = GroupQueryAttention<{HEADS}, local_window_size=2, softcap=0.5>(packed, , , , , lasts, five)",
+    f"y, z, w = GroupQueryAttention<{HEADS}, local_window_size=2, softcap=0.5>"
+    "(packed, , , , , lasts, five)",
     f"y, z, w = GroupQueryAttention<{HEADS}>(token, entry, entry, cache, cache, later, seven)",
     "y, z, w = GroupQueryAttention<num_heads=2, kv_num_heads=1, do_rotary=1>"
     "(x, narrow, narrow, , , lasts, five, wide_cos, wide_sin)",

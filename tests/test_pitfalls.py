@@ -72,7 +72,8 @@ def test_a_reduction_of_no_axes_keeps_its_other_steps(check, axes):
 
 @pytest.mark.parametrize("dynamic", [True, False])
 def test_an_empty_axis_gives_the_identity(check, dynamic):
-    body = "a = ReduceSum(x, rows) b = ReduceProd(x, rows) c = ReduceMax(x, rows) d = ReduceSum(x, last)"
+    body = """a = ReduceSum(x, rows) b = ReduceProd(x, rows) c = ReduceMax(x, rows)
+        d = ReduceSum(x, last)"""
     expected = {name: f32([x], [x]) for name, x in zip("abcd", [0, 1, -INF, 0], strict=True)}
     check(body, {"x": noise((2, 0))}, expected, dynamic=dynamic, rows=ROWS, last=i64(-1))
 
@@ -185,7 +186,8 @@ def test_an_input_and_a_constant_may_be_outputs(check):
 
 def test_an_initializer_that_is_an_input_is_only_a_default(device):
     model = parse("""g (float[2] x, float[2] fed, float[2] unfed) => (y)
-        <float[2] fed = {1, 1}, float[2] unfed = {100, 200}> { s = Add(fed, unfed) y = Mul(x, s) }""")
+        <float[2] fed = {1, 1}, float[2] unfed = {100, 200}>
+        { s = Add(fed, unfed) y = Mul(x, s) }""")
     session = device.session(model)
     for more, expected in [({}, f32(202, 603)), ({"fed": f32(5, -5)}, f32(210, 585))] * 2:
         assert_close(session.run(None, {"x": f32(2, 3)} | more)[0], expected, ulps=0)

@@ -128,7 +128,10 @@ def test_our_errors_arrive_whole_and_the_session_survives(place):
     session = provider.open_session(
         graph("y = Gather(x, i)", feeds, "float[2,3] y", opset=21), place
     )
-    message = 'node "y" (Gather): index 8 is out of range for an axis of size 8; use an index from -8 to 7'
+    message = (
+        'node "y" (Gather): index 8 is out of range for an axis of size 8; '
+        "use an index from -8 to 7"
+    )
     with pytest.raises(Exception, match=re.escape(message)):
         session.run(None, feeds)
     assert_close(session.run(None, X | {"i": i64(1, 7)})[0], X["x"][[1, 7]], ulps=0)

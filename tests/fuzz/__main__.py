@@ -15,7 +15,7 @@ def check(arguments, seed):
     device = arguments.device
     if arguments.verbose:
         print(f"seed {seed}", flush=True)
-fails = partial(find_fault, open_session=lambda model: onnxfuse.Session(model, device, 2))
+    fails = partial(find_fault, open_session=lambda model: onnxfuse.Session(model, device, 2))
     trial = make_trial(seed)
     try:
         if not fails(trial):

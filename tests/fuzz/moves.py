@@ -279,11 +279,11 @@ def expansion(g):
 @move(3)
 def concatenation(g):
     x, axis = pick_axis(g)
-    fits = lambda y: (
-        y.dtype == x.dtype
-        and y.rank == x.rank
-        and with_size(y.shape, axis, 0) == with_size(x.shape, axis, 0)
-    )
+
+    def fits(y):
+        is_alike = (y.dtype, y.rank) == (x.dtype, x.rank)
+        return is_alike and with_size(y.shape, axis, 0) == with_size(x.shape, axis, 0)
+
     return joined(g, [x, *(g.pick(fits) for _ in range(g.random.choice([1, 1, 2, 5])))], axis)
 
 
