@@ -4,6 +4,7 @@ project(onnxfuse VERSION 0.1.0 LANGUAGES CXX)
 option(ONNXFUSE_TESTS "Build the C++ tests and benchmarks" OFF)
 option(ONNXFUSE_PYTHON "Build the Python package" OFF)
 option(ONNXFUSE_WERROR "Treat warnings as errors" OFF)
+set(ONNXFUSE_SANITIZE "" CACHE STRING "What to pass to -fsanitize")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -16,6 +17,18 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# With paths made relative, a build for pip, or in another checkout, finds what this one compiled.
+find_program(CCACHE ccache)
+if(CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+endif()
+
+if(ONNXFUSE_SANITIZE)
+  add_compile_options(-fsanitize=${ONNXFUSE_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=${ONNXFUSE_SANITIZE})
+  set(CMAKE_CXX_FLAGS_RELEASE "")
+endif()
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)

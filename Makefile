@@ -23,7 +23,7 @@ setup: .venv/ready
 
 build: setup
 	cmake -B $(BUILD) -G Ninja --log-level=NOTICE -DPython_EXECUTABLE=$(BIN)/python \
-	  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DONNXFUSE_PYTHON=ON -DONNXFUSE_TESTS=ON
+	  -DONNXFUSE_PYTHON=ON -DONNXFUSE_TESTS=ON
 	cmake --build $(BUILD) --parallel $(shell nproc)
 
 test: build
