@@ -99,6 +99,14 @@ def test_any_lengths_with_no_new_compilation(device, dtype, depth, width):
     assert len(sources) <= 1
 
 
+@pytest.mark.parametrize(("dtype", "queries"), [("float16", 65), ("bfloat16", 197)])
+def test_a_batch_that_fills_a_gpu(device, dtype, queries):
+    lengths = {"q": queries, "k": 70, "v": 70}
+    feeds = {name: noise((45, 6, n, 64), dtype, ord(name)) for name, n in lengths.items()}
+    (y,) = device.run(graph("y = Attention(q, k, v)", feeds), feeds)
+    assert_close(y, attention_in_numpy(*feeds.values(), np.zeros(1)), atol=tolerance(dtype))
+
+
 def test_the_scores_are_never_stored(device):
     feeds = {name: noise((1, 2, 600, 8), seed=seed) for seed, name in enumerate("qkv")}
     (stage,) = device.session(graph("y = Attention(q, k, v)", feeds)).explain(feeds).stages

@@ -1,5 +1,7 @@
 #include "backend/binding.h"
 
+#include <map>
+
 #include "backend/loop.h"
 #include "core/fail.h"
 #include "core/limits.h"
@@ -44,11 +46,15 @@ LaunchPtr bind_step(Backend& backend, const compiler::Step& step, const Binder& 
 }  // namespace
 
 Executable::Executable(std::shared_ptr<const compiler::Plan> plan)
-    : plan_(std::move(plan)),
-      arena_(*plan_),
-      steps_(map_to_vector(plan_->steps, [](const compiler::Step& step) {
-        return StepState{step.dynamic_dims(), step.buffers()};
-      })) {}
+    : plan_(std::move(plan)), arena_(*plan_) {
+  std::map<std::vector<int64_t>, int> firsts;
+  for (const compiler::Step& step : plan_->steps) {
+    int twin = length(steps_);
+    if (const auto* kernel = std::get_if<Kernel>(&step.work))
+      twin = firsts.try_emplace(fingerprint(*kernel), twin).first->second;
+    steps_.push_back({step.dynamic_dims(), step.buffers(), twin});
+  }
+}
 
 Binding::Binding(Backend& backend, std::shared_ptr<Executable> executable, const ir::Sizes& sizes,
                  std::span<const int> alignments)
@@ -58,36 +64,46 @@ Binding::Binding(Backend& backend, std::shared_ptr<Executable> executable, const
   intermediate_bytes_ = bytes;
 
   const std::scoped_lock lock(executable_->mutex_);
-  std::vector<LaunchPtr> fresh;
-  std::vector<std::pair<size_t, Shape>> fresh_keys;
-  for (size_t index = 0; index < plan().steps.size(); ++index) {
-    const compiler::Step& step = plan().steps[index];
-    Executable::StepState& state = executable_->steps_[index];
-    const Binder binder(plan(), sizes, alignments, state.used_buffers, state.memo);
-    Shape key = sizes(state.dims);
-    for (const int buffer : state.buffers) key.push_back(binder.alignment({buffer}));
-    if (state.key != key) {
-      state.key.reset();
-      state.used_buffers.clear();
-      state.launch = fresh.emplace_back(bind_step(backend, step, binder));
-      fresh_keys.emplace_back(index, std::move(key));
-    }
+  bind_steps(backend, sizes, alignments);
+  for (const Executable::StepState& state : executable_->steps_) {
     launches_.push_back(state.launch);
-    for (const int buffer : state.used_buffers) {
+    is_borrowed_.push_back(state.is_borrowed);
+    if (!state.launch) continue;
+    for (const int buffer : state.is_borrowed ? state.buffers : state.used_buffers) {
       const WeightPtr& weight = plan().buffers[buffer].weight;
       if (!weight || weight_addresses_[buffer].pointer != nullptr) continue;
       weight_addresses_[buffer] = {
           static_cast<std::byte*>(weights_.emplace_back(backend.resident(weight)).data())};
     }
+    scratch_bytes_ = std::max(scratch_bytes_, round_up(state.launch->scratch_bytes(),
+                                                       compiler::ArenaPlanner::kAlignment));
+    launch_count_ += state.launch->launch_count();
+  }
+}
+
+// A step has a key only once its launch is prepared, so a failure leaves nothing half made.
+void Binding::bind_steps(Backend& backend, const ir::Sizes& sizes,
+                         std::span<const int> alignments) {
+  std::vector<Executable::StepState>& states = executable_->steps_;
+  std::vector<LaunchPtr> fresh;
+  std::vector<Shape> keys(states.size());
+  for (int index = 0; index < length(states); ++index) {
+    Executable::StepState& state = states[index];
+    const Binder binder(plan(), sizes, alignments, state.used_buffers, state.memo);
+    Shape& key = keys[index];
+    key.reserve(state.dims.size() + state.buffers.size());
+    for (const ir::Dim dim : state.dims) key.push_back(sizes(dim));
+    for (const int buffer : state.buffers) key.push_back(binder.alignment({buffer}));
+    if (state.key == key) continue;
+    state.key.reset();
+    state.used_buffers.clear();
+    state.is_borrowed = state.twin != index && keys[state.twin] == key;
+    state.launch = state.is_borrowed
+                       ? states[state.twin].launch
+                       : fresh.emplace_back(bind_step(backend, plan().steps[index], binder));
   }
   backend.prepare(fresh);
-  for (auto& [index, key] : fresh_keys) executable_->steps_[index].key = std::move(key);
-  for (const LaunchPtr& launch : launches_) {
-    if (!launch) continue;
-    scratch_bytes_ = std::max(
-        scratch_bytes_, round_up(launch->scratch_bytes(), compiler::ArenaPlanner::kAlignment));
-    launch_count_ += launch->launch_count();
-  }
+  for (size_t index = 0; index < states.size(); ++index) states[index].key = std::move(keys[index]);
 }
 
 void Binding::run(std::span<const Address> externals, Address arena, Queue& queue,
@@ -99,9 +115,15 @@ void Binding::run(std::span<const Address> externals, Address arena, Queue& queu
     if (buffer.home == Home::Input) addresses[index] = externals[buffer.index];
     if (buffer.home == Home::Output) addresses[index] = externals[plan().inputs + buffer.index];
   }
-  const Frame frame{addresses, arena + intermediate_bytes_, queue};
-  for (const LaunchPtr& launch : launches_) {
-    if (launch) launch->run(frame);
+  std::vector<Address> renamed(contains(is_borrowed_, true) ? addresses.size() : 0);
+  const std::vector<Executable::StepState>& states = executable_->steps_;
+  for (size_t index = 0; index < launches_.size(); ++index) {
+    const std::vector<int>& own = states[index].buffers;
+    for (size_t i = 0; is_borrowed_[index] && i < own.size(); ++i)
+      renamed[states[states[index].twin].buffers[i]] = addresses[own[i]];
+    if (launches_[index])
+      launches_[index]->run(
+          {is_borrowed_[index] ? renamed : addresses, arena + intermediate_bytes_, queue});
     if (is_outermost) queue.end_step();
   }
 }

@@ -18,13 +18,15 @@ class Executable {
   friend class Binding;
 
   /// A new binding keeps the last launch of each step whose own sizes have not changed, which in
-  /// decoding is most of them.
+  /// decoding is most of them. Of the rest, the kernels that each layer repeats are bound once.
   struct StepState {
     ir::Dims dims;
     std::vector<int> buffers;
+    int twin;  // The first step that differs from this one only in its buffers.
     std::any memo;
     std::optional<Shape> key;  // The values of `dims`, and the alignments of its buffers.
     LaunchPtr launch;
+    bool is_borrowed = false;  // Whether the launch is the twin's, and names the twin's buffers.
     std::vector<int> used_buffers;
   };
 
@@ -55,8 +57,11 @@ class Binding {
            bool is_outermost = true) const;
 
  private:
+  void bind_steps(Backend& backend, const ir::Sizes& sizes, std::span<const int> alignments);
+
   std::shared_ptr<Executable> executable_;
   std::vector<LaunchPtr> launches_;
+  std::vector<bool> is_borrowed_;
   std::vector<int64_t> offsets_;
   std::vector<Address> weight_addresses_;  // For each buffer.
   std::vector<Tensor> weights_;

@@ -72,6 +72,27 @@ Passes::Passes(const Kernel& kernel) : round(kernel.code.size()), sweeps(kernel.
   }
 }
 
+std::vector<int64_t> fingerprint(const Kernel& kernel) {
+  std::vector<int64_t> words{length(kernel.axes), length(kernel.accesses)};
+  const auto add = [&](Dim dim, auto... fields) {
+    words.insert(words.end(),
+                 {dim.identity().first, dim.identity().second, static_cast<int64_t>(fields)...});
+  };
+  for (const Kernel::Axis& axis : kernel.axes) add(axis.extent, axis.is_reduced);
+  for (const Access& access : kernel.accesses) {
+    const auto first_use = std::ranges::find(kernel.accesses, access.buffer, &Access::buffer);
+    add(access.offset, access.type,
+        access.buffer < 0 ? access.buffer : first_use - kernel.accesses.begin());
+    for (const Dim stride : access.strides) add(stride);
+  }
+  for (const auto& [kind, type, operands, op, reducer, stored, access, value, is_approximate,
+                    origin] : kernel.code) {
+    add(value, kind, type, operands[0], operands[1], operands[2], op, reducer, stored, access,
+        is_approximate, origin);
+  }
+  return words;
+}
+
 void tidy(Kernel& kernel) {
   remove_dead_code(kernel);
   for (int axis = length(kernel.axes) - 1; axis >= 0; --axis) {

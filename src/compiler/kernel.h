@@ -105,6 +105,9 @@ struct Passes {
   int count() const { return static_cast<int>(roots.size()); }
 };
 
+/// Equal for kernels of one plan that differ at most in which buffers they use.
+std::vector<int64_t> fingerprint(const Kernel& kernel);
+
 /// Drops dead instructions, unused accesses and axes of size 1, and merges the axes that every
 /// access walks as one.
 void tidy(Kernel& kernel);

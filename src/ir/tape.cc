@@ -290,6 +290,13 @@ void Tape::learn_equal(Dim a, Dim b) {
   if (!newer.alias) newer.alias = b;
   // Conditions are no factors of sizes, so their aliases need not slow down every comparison.
   has_aliases_ |= newer.kind != Kind::Less && newer.kind != Kind::Equal;
+
+  // One row means one batch and one token.
+  const auto& terms = newer.sum.terms();
+  const auto is_size = [&](int factor) { return nodes_[factor].range.lowest >= 0; };
+  if (b.known() == 1 && terms.size() == 1 && std::ranges::all_of(terms[0].factors, is_size)) {
+    for (const int factor : terms[0].factors) learn_equal({values_[factor], &nodes_[factor]}, 1);
+  }
 }
 
 void Tape::narrow(Dim dim, Range range) {

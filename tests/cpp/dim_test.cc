@@ -56,6 +56,15 @@ TEST_F(DimTest, GuardedEqualityIsKnownAfterwards) {
   EXPECT_FALSE(holds_at(2, 513));
 }
 
+TEST(Dim, AProductOfOnePinsItsFactors) {
+  Tape tape;
+  const Dim batch = tape.symbol(1, {0, 1000});
+  const Dim length = tape.symbol(1, {0, 1000});
+  EXPECT_TRUE(batch * length == 1);
+  EXPECT_EQ(length.known(), 1);
+  EXPECT_EQ(tape.guard_count(), 1);
+}
+
 TEST_F(DimTest, TheTapeNeverTraps) {
   const Dim quotient = (length + 1) / batch;
   const Dim huge = length * length * length;

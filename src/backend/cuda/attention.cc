@@ -11,37 +11,52 @@
 namespace onnxfuse::backend::cuda {
 namespace {
 
-// These mirror their namesakes in device/attention.cuh.
+// As in device/attention.cuh.
 constexpr int kThreads = 128;
-constexpr int64_t kRows = 64;
+constexpr int64_t kRowsPerBand = kThreads / 2;
 
 // Merging the shares takes about as long as this many tiles of keys.
 constexpr int64_t kLeastShareTiles = 3;
 
+// A second band of queries in each warp halves the reads of shared memory, which bound the tensor
+// cores. It needs registers to spare, blocks enough for the chip, and a length that cannot change.
+int64_t choose_bands(const Call& call, const BoundAttention& at, const GpuTraits& gpu) {
+  const bool has_room =
+      is_half(at.q.type) && std::max(at.depth, at.width) <= 64 && !at.bias && !at.keep;
+  const int64_t blocks = at.batches * at.key_heads * ceil_div(at.rows(), 2 * kRowsPerBand);
+  const bool is_long = call.inputs[0].shape.end()[-2].is_static() && at.rows() > kRowsPerBand;
+  return has_room && is_long && blocks >= 2 * gpu.multiprocessors ? 2 : 1;
+}
+
 struct TileShape {
+  int64_t bands;
   int64_t depth;
   int64_t width;
   int64_t keys;
   int shared_bytes;
 
-  explicit TileShape(const BoundAttention& at)
-      : depth(round_up(at.depth, 16)), width(round_up(at.width, 16)) {
+  int64_t rows() const { return bands * kRowsPerBand; }
+  auto operator<=>(const TileShape&) const = default;
+
+  TileShape(const BoundAttention& at, int64_t bands)
+      : bands(bands), depth(round_up(at.depth, 16)), width(round_up(at.width, 16)) {
     const auto element = static_cast<int64_t>(size_of(at.q.type));
     // Few enough that several blocks fit on a multiprocessor.
     keys = std::clamp<int64_t>(std::bit_floor<uint64_t>(8192 / (std::max(depth, width) * element)),
                                16, 64);
-    shared_bytes = static_cast<int>((kRows + 2 * keys) * (depth * element + 16) +
+    shared_bytes = static_cast<int>((rows() + 2 * keys) * (depth * element + 16) +
                                     2 * keys * (width * element + 16));
   }
 };
 
 std::string source_for(const BoundAttention& at, const TileShape& tile) {
   return fmt::format(
-      "using T = {};\nusing Bias = {};\nconstexpr int kDepth = {}, kWidth = {}, kKeys = {};\n"
+      "using T = {};\nusing Bias = {};\nconstexpr int kDepth = {}, kWidth = {}, kKeys = {}, kBands "
+      "= {};\n"
       "constexpr bool kHasBias = {}, kHasKeep = {}, kZeroesUndefinedRows = {};\n{}{}",
       device_type(at.q.type), device_type(at.bias ? at.bias->type : DType::Float32), tile.depth,
-      tile.width, tile.keys, at.bias.has_value(), at.keep.has_value(), at.how.zeroes_undefined_rows,
-      device_code::attention_products, device_code::attention);
+      tile.width, tile.keys, tile.bands, at.bias.has_value(), at.keep.has_value(),
+      at.how.zeroes_undefined_rows, device_code::attention_products, device_code::attention);
 }
 
 // Whether every row starts on a multiple of `elements`.
@@ -57,13 +72,12 @@ LaunchPtr bind_attention(const Call& call, const Binder& binder, const Setting& 
   if (std::max(at.rows(), at.keys) >= 1 << 30) {
     fail<InputError>("attention on the GPU takes fewer than 2^30 queries and keys");
   }
-  const TileShape tile(at);
-  FunctionPtr& function =
-      binder.memo<std::map<std::pair<int64_t, int64_t>, FunctionPtr>>()[{tile.depth, tile.width}];
+  const TileShape tile(at, choose_bands(call, at, setting.gpu));
+  FunctionPtr& function = binder.memo<std::map<TileShape, FunctionPtr>>()[tile];
   if (!function) function = setting.functions.get(source_for(at, tile), tile.shared_bytes);
 
   // With too few queries to fill the chip, as in decoding, blocks share out the keys.
-  const int64_t tasks = at.batches * at.key_heads * ceil_div(at.rows(), kRows);
+  const int64_t tasks = at.batches * at.key_heads * ceil_div(at.rows(), tile.rows());
   const int64_t tiles = ceil_div(at.keys, tile.keys);
   const int64_t wanted = std::clamp<int64_t>(
       std::min(2 * setting.gpu.multiprocessors / tasks, tiles / kLeastShareTiles), 1, 32);
@@ -90,7 +104,8 @@ LaunchPtr bind_attention(const Call& call, const Binder& binder, const Setting& 
   arguments.add_all(at.key_heads, at.group, at.queries, at.keys, at.depth, at.width, shares,
                     share_keys, static_cast<float>(at.how.scale), is_aligned, is_paired);
 
-  const int64_t partial_bytes = kThreads * (tile.width / 2 + 4) * int64_t{sizeof(float)};
+  const int64_t partial_bytes =
+      kThreads * tile.bands * (tile.width / 2 + 4) * int64_t{sizeof(float)};
   return std::make_shared<KernelSequence>(
       std::vector<KernelCall>{{function, {tasks * shares, kThreads}, std::move(arguments)}},
       shares > 1 ? tasks * shares * partial_bytes : 0, [at, shares] {

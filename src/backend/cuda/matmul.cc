@@ -1,9 +1,10 @@
 #include <cublasLt.h>
 
+#include <bit>
+
 #include "backend/cuda/launches.h"
 #include "backend/cuda/product_launch.h"
 #include "core/fail.h"
-
 #include "core/util.h"
 
 namespace onnxfuse::backend::cuda {
@@ -24,6 +25,7 @@ struct Cublas {
   ONNXFUSE_IMPORT(cublasLtMatmulPreferenceInit_internal);
   ONNXFUSE_IMPORT(cublasLtMatmulPreferenceSetAttribute);
   ONNXFUSE_IMPORT(cublasLtMatmulAlgoGetHeuristic);
+  ONNXFUSE_IMPORT(cublasLtMatmulAlgoCheck);
   ONNXFUSE_IMPORT(cublasLtMatmul);
 };
 
@@ -88,6 +90,17 @@ struct Problem {
   auto operator<=>(const Problem&) const = default;
 };
 
+// Choosing an algorithm takes longer than a small product does, and every new batch or length
+// brings new numbers of rows. Those that are nearly the same share one choice.
+Problem with_round_rows(Problem problem) {
+  if (problem.batches > 1 || problem.left.is_transposed) return problem;
+  const int64_t rows = problem.result.columns;
+  const auto step = std::max<int64_t>(static_cast<int64_t>(std::bit_floor<uint64_t>(rows)) / 32, 8);
+  problem.left.columns = problem.result.columns = round_up(rows, step);
+  problem.result.batch_stride = 0;
+  return problem;
+}
+
 /// A problem's descriptors and algorithm.
 class Algorithm {
  public:
@@ -110,7 +123,11 @@ class Algorithm {
     describe(problem.right, right_);
     describe(problem.left, left_);
     describe(problem.result, result_);
-    choose();
+    // The choice depends on how the bias is aligned; nothing is read.
+    if (problem.fused.bias)
+      set(operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER, uintptr_t{256} + problem.result.alignment);
+    const Problem typical = with_round_rows(problem);
+    if (typical == problem || !adopt(*algorithm_for<Algorithm>(gpu, typical))) choose();
   }
 
   int64_t scratch_bytes() const { return static_cast<int64_t>(choice_.workspaceSize); }
@@ -153,6 +170,15 @@ class Algorithm {
                                                 &matrix.batch_stride, sizeof matrix.batch_stride));
   }
 
+  bool adopt(const Algorithm& other) {
+    choice_ = other.choice_;
+    cublasLtMatmulHeuristicResult_t needs{};
+    const cublasStatus_t status = api_.cublasLtMatmulAlgoCheck(
+        handle_, &operation_, &right_, &left_, &result_, &result_, &choice_.algo, &needs);
+    choice_.workspaceSize = std::max(choice_.workspaceSize, needs.workspaceSize);
+    return status == CUBLAS_STATUS_SUCCESS;
+  }
+
   void choose() {
     cublasLtMatmulPreferenceOpaque_t preference{};
     check(api_.cublasLtMatmulPreferenceInit_internal(&preference, sizeof preference));
@@ -168,10 +194,6 @@ class Algorithm {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem_.left.alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem_.result.alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem_.result.alignment);
-    // The choice depends on how the bias is aligned; nothing is read.
-    if (problem_.fused.bias)
-      set(operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
-          uintptr_t{256} + problem_.result.alignment);
     int found = 0;
     check(api_.cublasLtMatmulAlgoGetHeuristic(handle_, &operation_, &right_, &left_, &result_,
                                               &result_, &preference, 1, &choice_, &found));

@@ -40,7 +40,21 @@ struct ProductOperands {
   int result_alignment = Binder::kAlignment;  // Of the bias and the residual too.
 };
 
-/// An `Algorithm` is made from a GPU and a `Problem`, and has `scratch_bytes` and `issue`.
+/// The layers of a model pose the same few problems. An `Algorithm` is made from a GPU and a
+/// `Problem`, and may ask for another meanwhile.
+template <typename Algorithm, typename Problem>
+std::shared_ptr<const Algorithm> algorithm_for(const Gpu& gpu, const Problem& problem) {
+  using Key = std::pair<int, Problem>;
+  static std::recursive_mutex mutex;
+  // Never destroyed, for the library may be gone by then.
+  static auto& known = *new LruCache<Key, std::shared_ptr<const Algorithm>>(1024);
+  const Key key{gpu.index(), problem};
+  const std::scoped_lock lock(mutex);
+  const auto* found = known.find(key);
+  return found != nullptr ? *found : known.insert(key, std::make_shared<Algorithm>(gpu, problem));
+}
+
+/// The `Algorithm` has `scratch_bytes` and `issue`.
 template <typename Problem, typename Algorithm>
 class ProductLaunch : public GpuLaunch, LibraryCall {
  public:
@@ -50,18 +64,7 @@ class ProductLaunch : public GpuLaunch, LibraryCall {
         problem_(std::move(problem)),
         schedule_(std::move(schedule)) {}
 
-  // The layers of a model pose the same few problems.
-  void prepare(const Gpu& gpu) override {
-    using Key = std::pair<int, Problem>;
-    static std::mutex mutex;
-    // Never destroyed, for the library may be gone by then.
-    static auto& known = *new LruCache<Key, std::shared_ptr<const Algorithm>>(1024);
-    const Key key{gpu.index(), problem_};
-    const std::scoped_lock lock(mutex);
-    const auto* found = known.find(key);
-    algorithm_ =
-        found != nullptr ? *found : known.insert(key, std::make_shared<Algorithm>(gpu, problem_));
-  }
+  void prepare(const Gpu& gpu) override { algorithm_ = algorithm_for<Algorithm>(gpu, problem_); }
 
   int64_t scratch_bytes() const override { return algorithm_ ? algorithm_->scratch_bytes() : 0; }
 

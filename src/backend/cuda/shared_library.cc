@@ -25,7 +25,7 @@ std::vector<fs::path> folders_for(const std::string& file) {
   Dl_info self{};
   dladdr(reinterpret_cast<const void*>(&folders_for), &self);
   const fs::path wheels = fs::path(self.dli_fname).parent_path() / "../nvidia";
-  return {"", wheels / "cu13/lib", wheels / "cudnn/lib", "/usr/local/cuda/lib64"};
+  return {wheels / "cu13/lib", wheels / "cudnn/lib", "", "/usr/local/cuda/lib64"};
 }
 
 }  // namespace

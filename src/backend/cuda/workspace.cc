@@ -48,12 +48,17 @@ Replay* Workspace::replay_of(const std::shared_ptr<const Binding>& binding,
                              std::span<const Address> externals) {
   const auto found = recordings_.find(binding.get());
   if (found == recordings_.end() || found->second.binding.expired()) {
-    std::erase_if(recordings_, [](const auto& entry) { return entry.second.binding.expired(); });
+    // Destroying a graph is slow, so that is left to a run that makes another.
+    std::erase_if(recordings_, [](const auto& entry) {
+      return entry.second.binding.expired() && !entry.second.replay;
+    });
+    recordings_.erase(binding.get());
     recordings_[binding.get()].binding = binding;
     return nullptr;
   }
   std::optional<Replay>& replay = found->second.replay;
   if (!replay) {
+    std::erase_if(recordings_, [](const auto& entry) { return entry.second.binding.expired(); });
     if (!recording_stream_) recording_stream_ = make_stream(gpu_);
     replay.emplace(gpu_, recording_stream_.get(), control_.data, *binding, externals,
                    Address{arena_.data});

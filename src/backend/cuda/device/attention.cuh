@@ -1,11 +1,11 @@
-// Attention with a running softmax, a tile of keys at a time. A block takes 64 of the queries that
-// share one head of keys, and all of those keys or a share of them.
+// Attention with a running softmax, a tile of keys at a time. A block takes some of the queries
+// that share one head of keys, and all of those keys or a share of them.
 //
 // Given, besides what attention_products.cuh takes: `Bias`, `kHasBias`, `kHasKeep` and
 // `kZeroesUndefinedRows`. No length is given, so a new one compiles nothing.
 
 constexpr int kThreads = 128;
-constexpr int kRows = kThreads / 2;
+constexpr int kRows = kThreads / 32 * kWarpRows;
 constexpr f32 kLog2E = 1.442695041F;
 
 struct Shared {
@@ -72,11 +72,17 @@ DEVICE f32 weight_of(f32 score, f32 base) {
   return power_of_two((score - base) * (kHasBias ? kLog2E : 1));
 }
 
-// A thread's part of two rows' results, over the keys so far.
+// A thread's part of its rows' results, over the keys so far.
 struct Running {
-  Fragment<kWidth> mixed = {};
-  f32 highest[2] = {-1 / 0.F, -1 / 0.F};
-  f32 total[2] = {};
+  Fragment<kWidth> mixed;
+  f32 highest[kOwnRows];
+  f32 total[kOwnRows];
+
+  static DEVICE Running empty() {
+    Running running = {};
+    EACH(row, kOwnRows) running.highest[row] = -1 / 0.F;
+    return running;
+  }
 
   // Rescales a row for a higher score, and gives what weights are now relative to.
   DEVICE f32 raise(int row, f32 score) {
@@ -90,7 +96,7 @@ struct Running {
   }
 
   DEVICE void turn_into_weights(Fragment<kKeys>& scores) {
-    EACH(row, 2) {
+    EACH(row, kOwnRows) {
       f32 best = highest[row];
       EACH(j, kKeys / 8) EACH(i, 2) best = fmaxf(best, scores.at[j][row][i]);
       EACH(i, 2) best = fmaxf(best, __shfl_xor_sync(~0U, best, 1 << i));
@@ -102,7 +108,7 @@ struct Running {
   }
 
   DEVICE void merge(const Running& other) {
-    EACH(row, 2) {
+    EACH(row, kOwnRows) {
       const f32 factor = weight_of(other.highest[row], raise(row, other.highest[row]));
       total[row] += other.total[row] * factor;
       EACH(j, kWidth / 8) EACH(i, 2) mixed.at[j][row][i] += other.mixed.at[j][row][i] * factor;
@@ -140,7 +146,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   const u32 key_head = task / row_blocks % key_heads, batch = task / row_blocks / key_heads;
   const int rows = Min<u32>(group * queries - first_row, kRows);
   const int begin = blockIdx.x % shares * share_keys, end = Min(begin + share_keys, keys);
-  const int warp_row = threadIdx.x / 32 * 16, own_row = warp_row + threadIdx.x % 32 / 4;
+  const int warp_row = threadIdx.x / 32 * kWarpRows, own_row = warp_row + threadIdx.x % 32 / 4;
   const auto head_of = [&](int row) {
     return key_head * group + (group == 1 ? 0 : (first_row + row) / queries);
   };
@@ -154,9 +160,9 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     fetch(shared->values[slot], end - first, width, is_aligned,
           [&](int row) { return first_v + row * v_row; });
   };
-  const Bias* bias_rows[2];
-  const u8* keep_rows[2];
-  EACH(row, 2) {
+  const Bias* bias_rows[kOwnRows];
+  const u8* keep_rows[kOwnRows];
+  EACH(row, kOwnRows) {
     const int existing = Min(own_row + 8 * row, rows - 1);
     bias_rows[row] = ROW(bias, head_of(existing), query_of(existing));
     keep_rows[row] = ROW(keep, head_of(existing), query_of(existing));
@@ -167,12 +173,12 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   fetch(shared->queries, rows, depth, is_aligned,
         [&](int row) { return ROW(q, head_of(row), query_of(row)); });
   fetch_keys(0, begin);
-  Running running;
+  Running running = Running::empty();
 #pragma unroll 1
   for (int first = begin, slot = 0; first < end; first += kKeys, slot ^= 1) {
-    Pack<Bias, 2> biases[2][kKeys / 8];
-    Pack<u8, 2> keeps[2][kKeys / 8];
-    EACH(row, 2) {
+    Pack<Bias, 2> biases[kOwnRows][kKeys / 8];
+    Pack<u8, 2> keeps[kOwnRows][kKeys / 8];
+    EACH(row, kOwnRows) {
       if (kHasBias) load_pairs(biases[row], bias_rows[row] + first, end - first, is_paired);
       if (kHasKeep) load_pairs(keeps[row], keep_rows[row] + first, end - first, is_paired);
     }
@@ -180,15 +186,16 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     if (first + kKeys < end) fetch_keys(slot ^ 1, first + kKeys);
     if (warp_row >= rows) continue;
 
-    auto scores = times_keys(reinterpret_cast<Tile<16, kDepth>&>(shared->queries.at[warp_row]),
-                             shared->keys[slot]);
-    EACH(j, kKeys / 8) EACH(row, 2) EACH(i, 2) {
+    auto scores =
+        times_keys(reinterpret_cast<Tile<kWarpRows, kDepth>&>(shared->queries.at[warp_row]),
+                   shared->keys[slot]);
+    EACH(j, kKeys / 8) EACH(row, kOwnRows) EACH(i, 2) {
       f32& score = scores.at[j][row][i];
       score = !kHasKeep || keeps[row][j].at[i] != 0 ? score * scale : 0;
       if (kHasBias) score = widen(narrow<Bias>(score + widen(biases[row][j].at[i])));
     }
     if (first + kKeys > end) {
-      EACH(j, kKeys / 8) EACH(row, 2) EACH(i, 2) {
+      EACH(j, kKeys / 8) EACH(row, kOwnRows) EACH(i, 2) {
         if (first + 8 * j + threadIdx.x % 4 * 2 + i >= end) scores.at[j][row][i] = -1 / 0.F;
       }
     }
@@ -200,12 +207,12 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     partials += task * shares * kThreads + threadIdx.x;
     if (own_row < rows) partials[blockIdx.x % shares * kThreads] = running;
     if (!is_last_to_arrive(control->tickets + task, shares)) return;
-    running = {};
+    running = Running::empty();
     for (u32 share = 0; share < shares && own_row < rows; ++share) {
       running.merge(read_posted(partials + share * kThreads));
     }
   }
-  EACH(row, 2) {
+  EACH(row, kOwnRows) {
     const int at = own_row + 8 * row;
     running.finish(row, at < rows ? ROW(out, head_of(at), query_of(at)) : nullptr, width,
                    is_aligned);

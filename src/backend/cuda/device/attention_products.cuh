@@ -1,14 +1,17 @@
-// The two matrix products of attention, for the 16 queries of one warp.
+// The two matrix products of attention, for the queries of one warp.
 //
-// Given: `T`; `kDepth` and `kWidth`, the sizes of a key and a value, padded to multiples of 16; and
-// `kKeys`, the keys in a tile. Half types use the tensor cores. Others compute the same fragments
-// with plain arithmetic.
+// Given: `T`; `kDepth` and `kWidth`, the sizes of a key and a value, padded to multiples of 16;
+// `kKeys`, the keys in a tile; and `kBands`, of 16 queries each. Half types use the tensor cores.
+// Others compute the same fragments with plain arithmetic.
 
-// Of a matrix of 16 rows, a thread holds rows `lane / 4` and 8 below it, and in each 8 columns the
+constexpr int kWarpRows = 16 * kBands;
+constexpr int kOwnRows = 2 * kBands;
+
+// Of a warp's matrix, a thread holds every eighth row from `lane / 4` on, and in each 8 columns the
 // pair at `lane % 4 * 2`.
 template <int kColumns>
 struct Fragment {
-  f32 at[kColumns / 8][2][2];
+  f32 at[kColumns / 8][kOwnRows][2];
 };
 
 // Rows in shared memory. The padding spreads each column over all the banks.
@@ -36,17 +39,19 @@ DEVICE Pack<u32, 4> load_matrices(const T* row) {
   return words;
 }
 
-// Adds a 16 x 16 matrix times a 16 x 16 one to two neighbouring groups of 8 columns.
+// Adds each band's 16 x 16 matrix, times another, to two neighbouring groups of 8 columns.
 template <typename Half>
-DEVICE void multiply_add(f32 (*totals)[2][2], Pack<u32, 4> a, Pack<u32, 4> b) {
-#define MULTIPLY_ADD(type)                                                                         \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                       \
-      ".f32 "                                                                                      \
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                            \
-      : "+f"(totals[i][0][0]), "+f"(totals[i][0][1]), "+f"(totals[i][1][0]), "+f"(totals[i][1][1]) \
-      : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b.at[2 * i]),                  \
-        "r"(b.at[2 * i + 1]))
-  EACH(i, 2) {
+DEVICE void multiply_add(f32 (*totals)[kOwnRows][2], const Pack<u32, 4> (&bands)[kBands],
+                         Pack<u32, 4> b) {
+#define MULTIPLY_ADD(type)                                              \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type            \
+      ".f32 "                                                           \
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])  \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b.at[2 * i]), "r"(b.at[2 * i + 1]))
+  EACH(band, kBands) EACH(i, 2) {
+    const u32* a = bands[band].at;
+    f32 *upper = totals[i][2 * band], *lower = totals[i][2 * band + 1];
     if constexpr (kSame<Half, f16>) {
       MULTIPLY_ADD("f16");
     } else {
@@ -65,13 +70,17 @@ DEVICE Pack<f32, kCount> read_shared(const T* from) {
 }
 
 template <typename Stored = T>
-DEVICE Fragment<kKeys> times_keys(const Tile<16, kDepth>& queries,
+DEVICE Fragment<kKeys> times_keys(const Tile<kWarpRows, kDepth>& queries,
                                   const Tile<kKeys, kDepth>& keys) {
   const int lane = threadIdx.x % 32;
   Fragment<kKeys> products = {};
   if constexpr (kUsesTensorCores && kIsHalf<Stored>) {
     EACH(step, kDepth / 16) {
-      const auto a = load_matrices<false>(&queries.at[lane % 16][16 * step + lane / 16 * 8]);
+      Pack<u32, 4> a[kBands];
+      EACH(band, kBands) {
+        a[band] =
+            load_matrices<false>(&queries.at[16 * band + lane % 16][16 * step + lane / 16 * 8]);
+      }
       EACH(j, kKeys / 16) {
         const T* row = &keys.at[16 * j + lane % 8 + lane / 16 * 8][16 * step + lane / 8 % 2 * 8];
         multiply_add<Stored>(products.at + 2 * j, a, load_matrices<false>(row));
@@ -80,11 +89,11 @@ DEVICE Fragment<kKeys> times_keys(const Tile<16, kDepth>& queries,
   } else {
 #pragma unroll 2
     for (int step = 0; step < kDepth; step += 4) {
-      const Pack<f32, 4> a[] = {read_shared<4>(&queries.at[lane / 4][step]),
-                                read_shared<4>(&queries.at[lane / 4 + 8][step])};
+      Pack<f32, 4> a[kOwnRows];
+      EACH(row, kOwnRows) a[row] = read_shared<4>(&queries.at[lane / 4 + 8 * row][step]);
       EACH(j, kKeys / 8) EACH(column, 2) {
         const auto b = read_shared<4>(&keys.at[8 * j + lane % 4 * 2 + column][step]);
-        EACH(row, 2) EACH(i, 4) {
+        EACH(row, kOwnRows) EACH(i, 4) {
           products.at[j][row][column] = fmaf(a[row].at[i], b.at[i], products.at[j][row][column]);
         }
       }
@@ -99,10 +108,10 @@ DEVICE void add_weighted(Fragment<kWidth>& totals, const Fragment<kKeys>& weight
   const int lane = threadIdx.x % 32;
   if constexpr (kUsesTensorCores && kIsHalf<Stored>) {
     EACH(step, kKeys / 16) {
-      Pack<u32, 4> a;
-      EACH(i, 4) {
-        const auto& pair = weights.at[2 * step + i / 2][i % 2];
-        a.at[i] = narrow_pair<Stored>(pair[0], pair[1]);
+      Pack<u32, 4> a[kBands];
+      EACH(band, kBands) EACH(i, 4) {
+        const auto& pair = weights.at[2 * step + i / 2][2 * band + i % 2];
+        a[band].at[i] = narrow_pair<Stored>(pair[0], pair[1]);
       }
       EACH(j, kWidth / 16) {
         const T* row = &values.at[16 * step + lane % 16][16 * j + lane / 16 * 8];
@@ -114,12 +123,12 @@ DEVICE void add_weighted(Fragment<kWidth>& totals, const Fragment<kKeys>& weight
 #pragma unroll 1
       for (int holder = 0; holder < 4; ++holder) {
         EACH(key, 2) {
-          f32 a[2];
-          EACH(row, 2) a[row] = __shfl_sync(~0U, weights.at[step][row][key], holder, 4);
+          f32 a[kOwnRows];
+          EACH(row, kOwnRows) a[row] = __shfl_sync(~0U, weights.at[step][row][key], holder, 4);
           EACH(j, kWidth / 8) {
             const auto b =
                 read_shared<2>(&values.at[8 * step + 2 * holder + key][8 * j + lane % 4 * 2]);
-            EACH(row, 2)
+            EACH(row, kOwnRows)
             EACH(i, 2) totals.at[j][row][i] = fmaf(a[row], b.at[i], totals.at[j][row][i]);
           }
         }
