@@ -8,6 +8,7 @@ namespace {
 
 using ir::Op;
 using Kind = Instruction::Kind;
+using Activation = SimpleEpilogue::Activation;
 constexpr int kNone = Instruction::kNone;
 
 std::pair<Dim, Dim> matrix_shape(const Region& result) {
@@ -82,6 +83,35 @@ bool collect_terms(const Kernel& kernel, int value, SimpleEpilogue& simple, bool
   return role != nullptr && std::exchange(*role, &access) == nullptr;
 }
 
+// The first operand of `value`, if that is `op` and its other operands are these constants.
+int operand_beside(const Kernel& kernel, int value, Op op,
+                   std::initializer_list<double> constants) {
+  if (value == kNone || !kernel.code[value].is(op)) return kNone;
+  const Instruction& map = kernel.code[value];
+  for (int position = 1; const double constant : constants) {
+    const Instruction& operand = kernel.code[map.operands[position++]];
+    if (operand.kind != Kind::Constant ||
+        !known_equal(operand.value, ir::scalar_from_real(map.type, constant)))
+      return kNone;
+  }
+  return map.operands[0];
+}
+
+// With the value that it is applied to.
+std::pair<Activation, int> find_activation(const Kernel& kernel, int value) {
+  if (const int x = operand_beside(kernel, value, Op::Max, {0}); x != kNone) {
+    // Rounding commutes with the maximum, and the store does it anyway.
+    return {Activation::Relu, kernel.code[x].kind == Kind::Narrow ? kernel.code[x].operands[0] : x};
+  }
+  const Instruction& last = kernel.code[value];
+  const int raised =
+      last.is(Op::Mul) ? operand_beside(kernel, last.operands[1], Op::Min, {1}) : kNone;
+  const int x = operand_beside(kernel, operand_beside(kernel, raised, Op::Max, {0}), Op::MulAdd,
+                               {1.0 / 6, 0.5});
+  return x != kNone && x == last.operands[0] ? std::pair(Activation::HardSwish, x)
+                                             : std::pair(Activation::None, value);
+}
+
 // cuDNN has fused engines ready only for what suits its tensor cores.
 bool library_takes(const Call& call, const Kernel& epilogue) {
   const auto* conv = std::get_if<ir::Conv>(&call.primitive);
@@ -89,7 +119,8 @@ bool library_takes(const Call& call, const Kernel& epilogue) {
   const bool has_engines =
       conv == nullptr || (is_half(result.type) && conv->groups == 1 && conv->before.size() <= 2 &&
                           result.shape.back().known_factor() % 8 == 0);
-  return has_engines && as_simple_epilogue(epilogue);
+  const std::optional<SimpleEpilogue> simple = as_simple_epilogue(epilogue);
+  return has_engines && simple && simple->activation != Activation::HardSwish;
 }
 
 }  // namespace
@@ -101,15 +132,8 @@ std::optional<SimpleEpilogue> as_simple_epilogue(const Kernel& epilogue) {
       !is_dense_matrix(epilogue, *simple.result)) {
     return std::nullopt;
   }
-  int value = epilogue.code[store].operands[0];
-  if (const Instruction& last = epilogue.code[value]; last.is(Op::Max)) {
-    const Instruction& bound = epilogue.code[last.operands[1]];
-    if (bound.kind != Kind::Constant || !known_equal(bound.value, 0)) return std::nullopt;
-    simple.has_relu = true;
-    // Rounding commutes with the maximum, and the store does it anyway.
-    value = last.operands[0];
-    if (epilogue.code[value].kind == Kind::Narrow) value = epilogue.code[value].operands[0];
-  }
+  const auto [activation, value] = find_activation(epilogue, epilogue.code[store].operands[0]);
+  simple.activation = activation;
   bool has_product = false;
   return collect_terms(epilogue, value, simple, has_product) ? std::optional(simple) : std::nullopt;
 }

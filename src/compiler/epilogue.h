@@ -5,12 +5,14 @@
 
 namespace onnxfuse::compiler {
 
-/// What vendors' libraries can do to a product: relu(product + bias + residual), each part
-/// optional. The residual and the result are dense matrices, and the bias a dense row.
+/// What most layers do to a product: activation(product + bias + residual), each part optional.
+/// The residual and the result are dense matrices, and the bias a dense row.
 struct SimpleEpilogue {
+  enum class Activation : uint8_t { None, Relu, HardSwish };
+
   const Access* bias = nullptr;
   const Access* residual = nullptr;
-  bool has_relu = false;
+  Activation activation = Activation::None;
   const Access* result = nullptr;
 };
 

@@ -1,5 +1,6 @@
 // A convolution with one filter for each channel, in which there is no product of matrices.
 
+#include "backend/cpu/finisher.h"
 #include "backend/cpu/launches.h"
 #include "backend/cpu/taps.h"
 #include "backend/cpu/tile_runner.h"
@@ -81,6 +82,7 @@ class DepthwiseLaunch : public Launch {
         epilogue_(*call.epilogue,
                   Tiling::for_blocks(Space(*call.epilogue, binder.sizes()), block_rows_, channels_),
                   binder, channels_),
+        finisher_(Finisher::of(*call.epilogue, binder)),
         pool_(pool) {}
 
   void run(const Frame& frame) const override {
@@ -99,7 +101,8 @@ class DepthwiseLaunch : public Launch {
             HWY_DYNAMIC_DISPATCH(filter_block)(pointers, taps_.count(), rows,
                                                frame[filters_.place].as<float>(), channels_,
                                                reinterpret_cast<float*>(out));
-            epilogue.run_block(out, first, rows, 0, channels_);
+            finisher_ ? finisher_->run(frame, out, channels_, first, rows, 0, channels_)
+                      : epilogue.run_block(out, first, rows, 0, channels_);
           }
         });
   }
@@ -119,6 +122,7 @@ class DepthwiseLaunch : public Launch {
   int64_t channels_;
   int64_t block_rows_;
   TileProgram epilogue_;
+  std::optional<Finisher> finisher_;  // Which then takes its place.
   ThreadPool& pool_;
 };
 

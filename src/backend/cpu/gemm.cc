@@ -28,13 +28,14 @@ constexpr int64_t kCacheLine = 64;
 }  // namespace
 
 void multiply_panel(Rows rows, const Panels& panels, int64_t panel, const std::byte* panel_data,
-                    std::byte* out, int64_t out_stride) {
+                    std::byte* out, int64_t out_stride, const RowsDone& done) {
   const auto [pointers, count, segments] = rows;
   const DType type = panels.layout().type;
   const int64_t columns = panels.columns(panel);
   const int64_t out_row_bytes = out_stride * static_cast<int64_t>(size_of(compute_type(type)));
   const int64_t depth = panels.layout().depth() / segments;
   if (depth == 0) std::memset(out, 0, count * out_row_bytes);
+  if (depth == 0 && done) done(0, count);
 
   // A chunk is several whole segments, or an even part of one.
   const int64_t chunk_segments = std::max<int64_t>(kMostDepth / std::max<int64_t>(depth, 1), 1);
@@ -51,6 +52,8 @@ void multiply_panel(Rows rows, const Panels& panels, int64_t panel, const std::b
       product.depth = std::min(chunk_depth, depth - product.skipped);
       const int64_t steps = product.segments * product.depth;
       const std::byte* next = product.panel + steps * product.panel_stride * size_of(type);
+      const bool is_final =
+          segment + product.segments == segments && product.skipped + product.depth == depth;
       for (int64_t row = 0; row < count; row += kMicroRows) {
         product.rows = pointers + segment * count + row;
         product.out = out + row * out_row_bytes;
@@ -59,6 +62,7 @@ void multiply_panel(Rows rows, const Panels& panels, int64_t panel, const std::b
         const int64_t part = (next - product.panel) - (passes_left + 1) * steps * kCacheLine;
         product.prefetch = part >= 0 ? next + part : product.panel;
         (passes_left > 0 ? full : last)(product);
+        if (is_final && done) done(row, std::min(kMicroRows, count - row));
       }
       product.panel = next;
       product.accumulates = true;
@@ -92,6 +96,8 @@ Gemm::Gemm(const Call& call, const Binder& binder, Problem problem, bool shares_
   block_rows_ = std::min(round_up(ceil_div(problem_.rows, blocks), kMicroRows), problem_.rows);
 
   const Kernel& kernel = *call.epilogue;
+  finisher_ = Finisher::of(kernel, binder);
+  if (finisher_) return;
   epilogue_.emplace(kernel, Tiling::for_blocks(Space(kernel, binder.sizes()), block_rows_, width_),
                     binder, width_);
 }
@@ -111,7 +117,8 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
         thread_scratch(ScratchUse::Products, out_bytes + panel_bytes + pointers * 8);
     std::byte* const own_panel = out + out_bytes;
     auto* const rows = reinterpret_cast<const std::byte**>(own_panel + panel_bytes);
-    TileRunner epilogue(*epilogue_, frame);
+    std::optional<TileRunner> epilogue;
+    if (epilogue_) epilogue.emplace(*epilogue_, frame);
     for (int64_t task = begin; task < end; ++task) {
       const auto [strip, panel] = std::div(task, panels_.count());
       const int64_t first_row = strip % blocks * block_rows_;
@@ -119,12 +126,17 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
                         std::min(block_rows_, problem_.rows - first_row)};
       if (task == begin || panel == 0) find_rows(block, rows);
       if (!packed_) panels_.pack(find_right(block.batch), block.group, panel, own_panel);
+      const int64_t row = block.batch * problem_.rows + first_row;
+      const int64_t column = block.group * problem_.right.columns + panels_.first_column(panel);
+      const int64_t columns = panels_.columns(panel);
+      const auto finish = [&](int64_t first, int64_t count) {
+        finisher_->run(frame, out + first * width_ * sizeof(float), width_, row + first, count,
+                       column, columns);
+      };
       multiply_panel({rows, block.rows, problem_.segments}, panels_, panel,
                      packed_ ? packed_.get() + panels_.offset(block.group, panel) : own_panel, out,
-                     width_);
-      epilogue.run_block(out, block.batch * problem_.rows + first_row, block.rows,
-                         block.group * problem_.right.columns + panels_.first_column(panel),
-                         panels_.columns(panel));
+                     width_, finisher_ ? RowsDone(std::cref(finish)) : RowsDone());
+      if (epilogue) epilogue->run_block(out, row, block.rows, column, columns);
     }
   });
 }

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "backend/cpu/finisher.h"
 #include "backend/cpu/packed_matrix.h"
 #include "backend/cpu/tile_program.h"
 
@@ -14,9 +15,12 @@ struct Rows {
   int64_t segments;
 };
 
+/// Told the first and the number of some rows, as soon as their products are complete.
+using RowsDone = std::function<void(int64_t, int64_t)>;
+
 /// Writes whole vectors to `out`, whose rows are `out_stride` elements apart.
 void multiply_panel(Rows rows, const Panels& panels, int64_t panel, const std::byte* panel_data,
-                    std::byte* out, int64_t out_stride);
+                    std::byte* out, int64_t out_stride, const RowsDone& done = {});
 
 /// The part that matmuls and convolutions share: rows times panels, block by block, each block
 /// finished by the epilogue while it is in the cache.
@@ -61,7 +65,8 @@ class Gemm {
   ThreadPool& pool_;
   int64_t width_;  // Of a full panel.
   int64_t block_rows_;
-  std::optional<TileProgram> epilogue_;
+  std::optional<Finisher> finisher_;
+  std::optional<TileProgram> epilogue_;  // If there is no finisher.
 };
 
 }  // namespace onnxfuse::backend::cpu

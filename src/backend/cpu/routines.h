@@ -64,6 +64,10 @@ using TransferRoutine = void (*)(const Transfer&);
 TransferRoutine find_gather(size_t element_bytes);
 TransferRoutine find_scatter(size_t element_bytes);
 
+/// False unless they fill a vector and all are from 0 to `extent - 1`; then they need a closer
+/// look.
+bool copy_plain_indices(const int64_t* indices, int64_t count, int64_t extent, int64_t* to);
+
 /// Reduces each row of a tile, or each column. Rows that are shorter than a vector are in a
 /// register.
 struct Reduction {

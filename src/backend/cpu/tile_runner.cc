@@ -309,19 +309,18 @@ void TileRunner::check_indices(const TileOp& op) const {
   const Strip conditions = strip_of(op.in[2], span);
   const int64_t extent = element<int64_t>({data_[op.in[1]]}, 0, 0);
   auto* out = reinterpret_cast<int64_t*>(data_[op.out]);
-  for (int64_t row = 0; row < rows; ++row) {
+  for (int64_t row = 0; row < rows; ++row, out += columns) {
+    if (!indices.is_splat &&
+        copy_plain_indices(&element<int64_t>(indices, row, 0), columns, extent, out))
+      continue;
     for (int64_t column = 0; column < columns; ++column) {
       const int64_t index = element<int64_t>(indices, row, column);
-      if (static_cast<uint64_t>(index) < static_cast<uint64_t>(extent)) [[likely]] {
-        *out++ = index;
-        continue;
-      }
-      const bool is_valid = index < 0 && index >= -extent;
+      const bool is_valid = index < extent && index >= -extent;
       if (!is_valid &&
           (conditions.data == nullptr || element<int32_t>(conditions, row, column) != 0)) {
         throw ir::IndexFault{op.origin, index, extent};
       }
-      *out++ = is_valid ? index + extent : 0;
+      out[column] = !is_valid ? 0 : index < 0 ? index + extent : index;
     }
   }
 }

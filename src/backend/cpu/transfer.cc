@@ -75,33 +75,62 @@ HWY_INLINE void fill_row(T value, int64_t count, T* to) {
 template <typename T>
 HWY_INLINE void copy_strided(const T* from, int64_t step, int64_t count, T* to) {
   const Tag<T> d;
-  int64_t i = 0;
-  // The second vector of a pair ends one element past the last that is wanted.
-  for (; step == 2 && i + kLanes<T> < count; i += kLanes<T>) {
+  if (step == 1) return copy_row(from, count, to);
+  if (step != 2 || count <= kLanes<T>) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) to[i] = from[i * step];
+    return;
+  }
+  const int64_t last = count - kLanes<T>;
+  for (int64_t i = 0; i < last; i += kLanes<T>) {
     const auto low = hn::LoadU(d, from + 2 * i);
     hn::StoreU(hn::ConcatEven(d, hn::LoadU(d, from + 2 * i + kLanes<T>), low), d, to + i);
   }
-#pragma GCC unroll 4
-  for (; i < count; ++i) to[i] = from[i * step];
+  // The last pair starts one element early, so that it ends with the last that is wanted.
+  const T* early = from + 2 * last - 1;
+  hn::StoreU(hn::ConcatOdd(d, hn::LoadU(d, early + kLanes<T>), hn::LoadU(d, early)), d, to + last);
 }
 
-// Padding fails its conditions only at the ends of a row, so most vectors are copied whole.
+HWY_INLINE bool all_hold(const int32_t* condition, int64_t count) {
+  const Tag<int32_t> d;
+  auto fails = hn::FirstN(d, 0);
+  for (int64_t i = 0; i < count; i += kLanes<int32_t>) {
+    const int64_t at = std::min(i, count - kLanes<int32_t>);
+    fails = hn::Or(fails, hn::LoadU(d, condition + at) == hn::Zero(d));
+  }
+  return hn::AllFalse(d, fails);
+}
+
+// Padding fails its conditions only at the ends of a row, so the rest is one plain copy.
 template <typename T>
 HWY_INLINE void copy_where(const int32_t* condition, const T* from, int64_t step,
                            const int64_t* offset, int64_t count, T* to) {
-  const Tag<int32_t> d;
-  const hn::CappedTag<T, kLanes<int32_t>> elements;
-  constexpr int64_t kCount = kLanes<int32_t>;
-  for (int64_t first = 0; first < count; first += kCount) {
-    if (step == 1 && offset == nullptr && first + kCount <= count &&
-        hn::AllFalse(d, hn::LoadU(d, condition + first) == hn::Zero(d))) {
-      for (int64_t i = first; i < first + kCount; i += hn::MaxLanes(elements)) {
-        hn::StoreU(hn::LoadU(elements, from + i), elements, to + i);
-      }
-      continue;
-    }
-    for (int64_t i = first; i < std::min(first + kCount, count); ++i) {
-      to[i] = condition[i] == 0 ? 0 : from[i * step + (offset != nullptr ? offset[i] : 0)];
+  int64_t begin = 0;
+  int64_t end = count;
+  while (begin < end && condition[begin] == 0) to[begin++] = 0;
+  while (begin < end && condition[end - 1] == 0) to[--end] = 0;
+  if (offset == nullptr && end - begin >= kLanes<int32_t> &&
+      all_hold(condition + begin, end - begin)) {
+    return copy_strided(from + begin * step, step, end - begin, to + begin);
+  }
+  for (int64_t i = begin; i < end; ++i) {
+    to[i] = condition[i] == 0 ? 0 : from[i * step + (offset != nullptr ? offset[i] : 0)];
+  }
+}
+
+// A column at a time, for starting a row would cost more than its few elements.
+template <typename T>
+void gather_few_columns(const Transfer& transfer) {
+  const auto [rows, columns, dense, memory, row_bytes, column_bytes, offsets, conditions] =
+      transfer;
+  for (int64_t column = 0; column < columns; ++column) {
+    const std::byte* from = memory + column * column_bytes;
+    T* to = reinterpret_cast<T*>(dense) + column;
+    const int64_t own = conditions.is_splat ? 0 : column;
+    for (int64_t row = 0; row < rows; ++row, from += row_bytes, to += columns) {
+      const bool holds =
+          conditions.data == nullptr || row_of<const int32_t>(conditions, row)[own] != 0;
+      *to = holds ? *reinterpret_cast<const T*>(from) : 0;
     }
   }
 }
@@ -118,6 +147,7 @@ void gather(const Transfer& transfer) {
   if (step == 1 && row_bytes == columns * column_bytes && !offsets.data && !conditions.data) {
     return copy_row(reinterpret_cast<const T*>(memory), rows * columns, to);
   }
+  if (columns <= 4 && !offsets.data) return gather_few_columns<T>(transfer);
   for (int64_t row = 0; row < rows; ++row, to += columns) {
     const auto* from = reinterpret_cast<const T*>(memory + row * row_bytes);
     const auto* offset = row_of<const int64_t>(offsets, row);
@@ -132,8 +162,6 @@ void gather(const Transfer& transfer) {
       for (int64_t i = 0; i < columns; ++i) to[i] = from[i * step + offset[i]];
     } else if (step == 0) {
       fill_row(*from, columns, to);
-    } else if (step == 1) {
-      copy_row(from, columns, to);
     } else {
       copy_strided(from, step, columns, to);
     }
@@ -166,6 +194,20 @@ TransferRoutine mover(bool is_gather) {
 
 }  // namespace
 
+bool copy_if_below(const int64_t* indices, int64_t count, int64_t bound, int64_t* to) {
+  const Tag<int64_t> d;
+  if (count < kLanes<int64_t>) return false;
+  // A sign bit comes from an index that is negative, or from its distance to the last.
+  auto signs = hn::Zero(d);
+  for (int64_t i = 0; i < count; i += kLanes<int64_t>) {
+    const int64_t at = std::min(i, count - kLanes<int64_t>);
+    const auto index = hn::LoadU(d, indices + at);
+    signs = hn::Or(signs, hn::Or(index, hn::Set(d, bound - 1) - index));
+    hn::StoreU(index, d, to + at);
+  }
+  return hn::AllFalse(d, signs < hn::Zero(d));
+}
+
 TransferRoutine find_mover(size_t bytes, bool is_gather) {
   if (bytes == 1) return mover<uint8_t>(is_gather);
   if (bytes == 2) return mover<uint16_t>(is_gather);
@@ -179,6 +221,11 @@ HWY_AFTER_NAMESPACE();
 namespace onnxfuse::backend::cpu {
 
 HWY_EXPORT(find_mover);
+HWY_EXPORT(copy_if_below);
+
+bool copy_plain_indices(const int64_t* indices, int64_t count, int64_t extent, int64_t* to) {
+  return HWY_DYNAMIC_DISPATCH(copy_if_below)(indices, count, extent, to);
+}
 
 TransferRoutine find_gather(size_t element_bytes) {
   return HWY_DYNAMIC_DISPATCH(find_mover)(element_bytes, true);

@@ -26,7 +26,8 @@ struct ProductOperands {
         right(binder.array(call.inputs[1])),
         places{left.place, right.place} {
     const compiler::SimpleEpilogue epilogue = *as_simple_epilogue(*call.epilogue);
-    fused = {epilogue.bias != nullptr, epilogue.residual != nullptr, epilogue.has_relu};
+    fused = {epilogue.bias != nullptr, epilogue.residual != nullptr,
+             epilogue.activation == compiler::SimpleEpilogue::Activation::Relu};
     for (const Access* access : {epilogue.result, epilogue.bias, epilogue.residual}) {
       places.push_back(binder.place(access != nullptr ? *access : *epilogue.result));
       result_alignment = std::min(result_alignment, binder.alignment(places.back()));
