@@ -55,13 +55,21 @@ ENGINES: dict[str, Callable[[Source, int], Run]] = {
 }
 
 
+def seconds_in_turns(calls: dict[str, Callable[[], object]], budget: float) -> dict[str, float]:
+    """Each call's best of three turns, for a shared machine's speed drifts."""
+    turns = [[seconds_per_call(call, budget / 3) for call in calls.values()] for _ in range(3)]
+    return dict(zip(calls, np.min(turns, 0).tolist(), strict=True))
+
+
 def seconds_per_call(call: Callable[[], object], budget: float = 0.4) -> float:
-    """The median of five batches, which together take about `budget` seconds."""
+    """The median of five batches that fill `budget` seconds, or one call if that fills it."""
     time.sleep(0.1)  # The last engine's threads may still be spinning.
-    call()
-    start = time.perf_counter()
-    call()
-    count = max(1, int(budget / 5 / (time.perf_counter() - start)))
+    for _ in range(2):
+        start = time.perf_counter()
+        call()
+        if (once := time.perf_counter() - start) > budget:
+            return once
+    count = max(1, int(budget / 5 / once))
     batches = []
     for _ in range(5):
         start = time.perf_counter()

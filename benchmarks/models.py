@@ -105,15 +105,17 @@ def main() -> None:
                 else cpu_calls(path, module, inputs, arguments.threads)
             )
             key = f"{name}, batch {batch}"
+            calls = {}
             for engine in arguments.engines or makers:
                 start = time.perf_counter()
-                call = makers[engine]()
-                check(engine, call(), expected, arguments.half)
+                calls[engine] = makers[engine]()
+                check(engine, calls[engine](), expected, arguments.half)
                 first_results.setdefault(key, {})[engine] = time.perf_counter() - start
-                seconds = (
-                    seconds_with_wait(call) if on_gpu else cpu_engines.seconds_per_call(call, 2)
-                )
-                times.setdefault(key, {})[engine] = seconds
+            times[key] = (
+                {engine: seconds_with_wait(call) for engine, call in calls.items()}
+                if on_gpu
+                else cpu_engines.seconds_in_turns(calls, 1)
+            )
             print(key, times[key], file=sys.stderr)
 
     print("\nA call, with the wait for its results:\n")

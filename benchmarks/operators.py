@@ -13,7 +13,7 @@ import onnx
 
 import onnxfuse
 from benchmarks import report
-from benchmarks.cpu_engines import Feeds, open_onnxruntime, seconds_per_call
+from benchmarks.cpu_engines import Feeds, open_onnxruntime, seconds_in_turns
 
 RNG = np.random.default_rng(0)
 
@@ -176,7 +176,7 @@ def main() -> None:
         ours, theirs = (np.asarray(call()[0]).astype(np.float64) for call in calls.values())
         tolerance = 2e-3 * np.abs(theirs).max() if "Suppression" not in name else 0
         np.testing.assert_allclose(ours, theirs, 0, tolerance, err_msg=name)
-        times[name] = {engine: seconds_per_call(call, 0.2) for engine, call in calls.items()}
+        times[name] = seconds_in_turns(calls, 0.3)
     report.print_times(times, "ms")
 
 

@@ -92,6 +92,7 @@ def main() -> None:
     arguments = parser.parse_args()
     names = [info.name for info in onnxfuse.Session(arguments.model, "cpu").get_inputs()]
 
+    os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC would else use the driver's cache.
     with tempfile.TemporaryDirectory() as folder:
         os.environ["ONNXFUSE_CACHE_DIR"] = f"{folder}/start"
         start_up(arguments.model, arguments.device, arguments.threads, token_feeds(names, 1, 128))

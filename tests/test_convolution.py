@@ -19,6 +19,11 @@ CONVOLUTIONS = {
     "dilated": ((1, 16, 12, 12), (8, 16, 3, 3), "dilations=[2,3], pads=[2,3,2,3]"),
     "grouped": ((2, 12, 6, 6), (9, 4, 3, 3), "group=3, pads=[1,1,1,1]"),
     "depthwise": ((2, 40, 9, 10), (40, 1, 5, 5), "group=40, pads=[2,2,2,2], strides=[2,1]"),
+    "depthwise_3": ((2, 17, 4, 19), (17, 1, 3, 3), "group=17, pads=[1,1,1,1]"),
+    "depthwise_3_by_2": ((2, 32, 5, 31), (32, 1, 2, 3), "group=32, pads=[0,1,0,0], strides=[1,2]"),
+    "depthwise_5_by_2": ((1, 24, 45), (24, 1, 5), "group=24, pads=[2,2], strides=[2]"),
+    "depthwise_7": ((1, 20, 8, 16), (20, 1, 7, 7), "group=20, pads=[3,3,3,3]"),
+    "dilated_depthwise": ((1, 20, 6, 20), (20, 1, 3, 3), "group=20, dilations=[1,2]"),
     "few_depthwise": ((1, 3, 7, 7), (3, 1, 3, 3), "group=3"),
     "multiplied_depthwise": ((1, 6, 7, 7), (12, 1, 3, 3), "group=6"),
     "line": ((2, 24, 50), (16, 24, 3), "pads=[1,1], strides=[2]"),
@@ -43,6 +48,21 @@ def test_convolution(device, name, dtype):
     (expected,) = open_peer(graph(body, {"x": x}, w=w, b=b)).run(None, {"x": x})
     # A half-precision product is rounded before its bias is added.
     assert_close(y, expected, atol={"float16": 4e-3, "bfloat16": 3e-2}.get(dtype.name, 1e-5))
+
+
+@pytest.mark.parametrize("channels", [3, 16, 23, 70])
+@pytest.mark.parametrize("activation", ["Identity", "Relu", "HardSwish"])
+@pytest.mark.parametrize("is_depthwise", [False, True])
+def test_a_bias_a_residual_and_an_activation(device, channels, activation, is_depthwise):
+    groups = channels if is_depthwise else 1
+    conv = f"Conv<group={groups}, pads=[1,1]>"
+    body = (
+        f"a = {conv}(x, w) c = {conv}(a, w, b) s = Add(c, a) t = {activation}(s) y = {conv}(t, w)"
+    )
+    w = noise((channels, channels // groups, 3), seed=1) / np.float32((channels // groups) ** 0.5)
+    feeds = {"x": noise((2, channels, 29))}
+    model = graph(body, feeds, w=w, b=noise(channels, seed=2))
+    assert_close(device.run(model, feeds)[0], open_peer(model).run(None, feeds)[0], atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["plain", "few_channels", "depthwise", "same"])

@@ -46,8 +46,8 @@ std::optional<Dims> even_steps(const Node& literal) {
 /// Turns tensors into scalar code, by asking each for the element that its consumer wants.
 class KernelBuilder {
  public:
-  KernelBuilder(std::vector<Kernel::Axis> axes, const KernelSources& sources)
-      : writer_(std::move(axes)), sources_(sources) {}
+  KernelBuilder(const std::vector<Kernel::Axis>& axes, const KernelSources& sources)
+      : axes_(axes), writer_(axes), sources_(sources) {}
 
   std::optional<BuiltKernel> build(std::span<const Member> members) && {
     for (const auto& [node, is_kept, destination] : members) {
@@ -156,6 +156,19 @@ class KernelBuilder {
     return writer_.computed(element(node, at));
   }
 
+  // Of an index into an axis of `size`, wherever it is used. Most taps of a window miss the
+  // padding.
+  std::pair<Dim, Dim> bounds_of(const Affine& index, Dim size) const {
+    const auto is_rising = [](Dim stride) { return stride.lowest() >= 0; };
+    if (index.extra != kNone || !std::ranges::all_of(index.strides, is_rising))
+      return {0, size - 1};
+    Dim last = index.offset;
+    for (size_t axis = 0; axis < axes_.size(); ++axis)
+      last += index.strides[axis] * (axes_[axis].extent - 1);
+    return {index.offset.lowest() >= 0 ? index.offset : 0,
+            known_less(last, size) ? last : size - 1};
+  }
+
   int is_below(const Affine& index, Dim bound) {
     return writer_.map(Op::Less, writer_.value_of(index), writer_.constant(DType::Int64, bound));
   }
@@ -219,10 +232,11 @@ class KernelBuilder {
     int inside = kNone;
     for (int axis = 0; axis < node.rank(); ++axis) {
       const Dim end = pad.before[axis] + source.shape[axis];
-      if (pad.before[axis].highest() > 0) {
+      const auto [lowest, highest] = bounds_of(at.axes[axis], node.shape[axis]);
+      if ((pad.before[axis] - lowest).highest() > 0) {
         inside = writer_.both(inside, is_at_least(at.axes[axis], pad.before[axis]));
       }
-      if ((node.shape[axis] - end).highest() > 0) {
+      if ((highest - end).highest() >= 0) {
         inside = writer_.both(inside, is_below(at.axes[axis], end));
       }
       from.axes[axis].offset += -pad.before[axis];
@@ -269,6 +283,7 @@ class KernelBuilder {
     internal_error("a kernel needs a value that is neither stored nor computable");
   }
 
+  const std::vector<Kernel::Axis>& axes_;
   KernelWriter writer_;
   const KernelSources& sources_;
   std::map<const Node*, int> members_;

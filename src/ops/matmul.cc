@@ -38,21 +38,28 @@ Value determinant(Call& op) {
   const Value x = widen(op.input_of_rank_at_least(0, 2));
   const Dim size = x.size(-1);
   if (x.size(-2) != size) op.reject("{}, must hold square matrices", op.describe(0));
-  const Value matrices = merge_axes(x, 0, x.rank() - 2);
-  Value result = full(op.builder(), x.type(), {matrices.size(0), 1, 1}, 1);
-  const Value row = along_axis(op.builder().iota(size), 1, 3);
+  // Many small matrices lie side by side, so that vectors run across them.
+  const Value stacked = merge_axes(x, 0, x.rank() - 2);
+  const bool are_many = stacked.size(0).estimate() > size.estimate();
+  const Value matrices = are_many ? move_axis(stacked, 0, 2) : stacked;
+  const int down = are_many ? 0 : 1;
+  const int across = down + 1;
+
+  Value result = unsqueeze(full(op.builder(), x.type(), {stacked.size(0)}, 1), {down, across});
+  const Value row = along_axis(op.builder().iota(size), down, 3);
+  Dims one_row = matrices.shape();
+  one_row[down] = 1;
   const auto eliminate = [&](Value step, const Values& states) {
-    const auto column_of = [&](Value rows) { return unsqueeze(take(rows, step, 2), {2}); };
+    const auto line = [&](Value rows, int axis) {
+      return unsqueeze(take(rows, step, axis), {axis});
+    };
     const Value best =
-        reduce(Reducer::ArgMax, where(row >= step, abs(column_of(states[0])), -1), {1});
-    const Value leading = take_along(states[0], broadcast_to(best, {matrices.size(0), 1, size}), 1);
-    const Value pivot = column_of(leading);
-    const Value displaced = unsqueeze(take(states[0], step, 1), {1});
-    const Value factors =
-        where(equal(row, best), column_of(displaced), column_of(states[0])) / pivot;
-    return Values{where(equal(row, best), displaced, states[0]) -
-                      where(equal(pivot, 0), 0, factors) * leading,
-                  states[1] * where(equal(best, step), pivot, -pivot)};
+        reduce(Reducer::ArgMax, where(row >= step, abs(line(states[0], across)), -1), {down});
+    const Value leading = compact(take_along(states[0], broadcast_to(best, one_row), down));
+    const Value pivot = line(leading, across);
+    const Value swapped = where(compact(equal(row, best)), line(states[0], down), states[0]);
+    const Value factors = compact(where(equal(pivot, 0), 0, line(swapped, across) / pivot));
+    return Values{swapped - factors * leading, states[1] * where(equal(best, step), pivot, -pivot)};
   };
   if (size > 0) result = loop(op.builder(), size, {matrices, result}, eliminate)[1];
   return reshape(result, ir::sizes_of(x.shape(), 0, x.rank() - 2));

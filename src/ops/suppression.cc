@@ -33,20 +33,21 @@ Boxes corners_of(Call& op) {
           max(field(1), field(3))};
 }
 
-Value overlap(const Boxes& a, const Boxes& b) {
+Value overlap(const Boxes& a, Value area_of_a, const Boxes& b) {
   const Value shared = max(min(a.bottom, b.bottom) - max(a.top, b.top), 0) *
                        max(min(a.right, b.right) - max(a.left, b.left), 0);
-  return shared / (a.area() + b.area() - shared);
+  return shared / (area_of_a + b.area() - shared);
 }
 
 /// Makes `count` picks from the candidates, which come best first and are 1 in `remaining`. Gives
 /// what then remains, and the picks [count, list, 1], which are -1 for a list that has run out.
 Values pick_boxes(Call& op, const Boxes& boxes, Value remaining, Value threshold, Dim count) {
+  const Value areas = compact(boxes.area());
   return loop(op.builder(), count, {remaining}, [&](Value /*trip*/, const Values& states) {
     const Value first = reduce(Reducer::ArgMax, states[0], {1});
     const auto at_first = [&](Value x) { return take_along(x, first, 1); };
     const Value is_other = !equal(coordinate(remaining.builder(), remaining.shape(), 1), first);
-    const Value survives = is_other & !(overlap(boxes, boxes.each(at_first)) > threshold);
+    const Value survives = is_other & !(overlap(boxes, areas, boxes.each(at_first)) > threshold);
     return Values{where(survives, states[0], 0), where(at_first(states[0]) > 0, first, -1)};
   });
 }

@@ -196,10 +196,13 @@ Routine find_after(Op outer) {
 }
 
 HWY_INLINE Floats exp_of_difference(Floats a, Floats b) { return exp(a - b); }
+HWY_INLINE Floats rounded_quotient(Floats a, Floats b) { return hn::Round(a / b); }
 
 }  // namespace
 
 Routine find_both(Op inner, Op outer) {
+  if (inner == Op::Div && outer == Op::Round)
+    return map_vectors<rounded_quotient, float, float, float>;
   if (inner == Op::Sub && outer == Op::Exp)
     return map_vectors<exp_of_difference, float, float, float>;
   if (inner == Op::Max && outer == Op::Min)

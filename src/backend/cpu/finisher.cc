@@ -25,7 +25,7 @@ template <Activation kActivation>
 void finish(const Finisher::Piece& piece) {
   const Tag<float> d;
   auto [products, stride, rows, columns, bias, residual, result, result_stride] = piece;
-  const int64_t next_piece = rows * result_stride;
+  const int64_t ahead = std::max<int64_t>(rows, 18) * result_stride;
   // With at least one whole vector, the last overlaps the one before it.
   const int64_t last = columns - kLanes<float>;
   alignas(kVectorBytes) std::array<float, kLanes<float>> spare{};
@@ -40,10 +40,10 @@ void finish(const Finisher::Piece& piece) {
       auto x = hn::LoadU(d, products + column);
       if (bias != nullptr) x = x + read(bias + column);
       if (residual != nullptr) {
-        __builtin_prefetch(residual + at + next_piece);
+        __builtin_prefetch(residual + at + ahead);
         x = x + read(residual + at);
       }
-      __builtin_prefetch(result + at + next_piece, 1);
+      __builtin_prefetch(result + at + ahead, 1);
       hn::StoreU(activate<kActivation>(x), d, last < 0 ? spare.data() : result + at);
       if (last < 0) copy_few(spare.data(), columns, result + at);
     }

@@ -15,7 +15,8 @@ namespace {
 // block's products should stay near the L1 cache for the epilogue.
 constexpr int64_t kMostBlockRows = 24 * kMicroRows;
 
-// With a panel that fits in the L1 cache the epilogue is most of the work, and wants small blocks.
+// With a panel that fits in the L1 cache a tile program is most of the work, and wants small
+// blocks.
 constexpr int64_t kShallowElements = 8192;
 constexpr int64_t kShallowBlockRows = 8 * kMicroRows;
 
@@ -35,7 +36,7 @@ void multiply_panel(Rows rows, const Panels& panels, int64_t panel, const std::b
   const int64_t out_row_bytes = out_stride * static_cast<int64_t>(size_of(compute_type(type)));
   const int64_t depth = panels.layout().depth() / segments;
   if (depth == 0) std::memset(out, 0, count * out_row_bytes);
-  if (depth == 0 && done) done(0, count);
+  if (depth == 0 && done) done(out, 0, count);
 
   // A chunk is several whole segments, or an even part of one.
   const int64_t chunk_segments = std::max<int64_t>(kMostDepth / std::max<int64_t>(depth, 1), 1);
@@ -56,13 +57,13 @@ void multiply_panel(Rows rows, const Panels& panels, int64_t panel, const std::b
           segment + product.segments == segments && product.skipped + product.depth == depth;
       for (int64_t row = 0; row < count; row += kMicroRows) {
         product.rows = pointers + segment * count + row;
-        product.out = out + row * out_row_bytes;
+        product.out = done && is_final && !product.accumulates ? out : out + row * out_row_bytes;
         // The last few passes over this chunk fetch the next, a part each.
         const int64_t passes_left = (count - row - 1) / kMicroRows;
         const int64_t part = (next - product.panel) - (passes_left + 1) * steps * kCacheLine;
         product.prefetch = part >= 0 ? next + part : product.panel;
         (passes_left > 0 ? full : last)(product);
-        if (is_final && done) done(row, std::min(kMicroRows, count - row));
+        if (is_final && done) done(product.out, row, std::min(kMicroRows, count - row));
       }
       product.panel = next;
       product.accumulates = true;
@@ -75,7 +76,8 @@ Gemm::Gemm(const Call& call, const Binder& binder, Problem problem, bool shares_
     : problem_(std::move(problem)),
       panels_(problem_.right),
       pool_(pool),
-      width_(panel_width(problem_.right.type)) {
+      width_(panel_width(problem_.right.type)),
+      finisher_(Finisher::of(*call.epilogue, binder)) {
   const Region& right = call.inputs[1];
   const WeightPtr& weight = binder.weight(right.buffer);
   const auto is_static = std::mem_fn(&ir::Dim::is_static);
@@ -88,15 +90,15 @@ Gemm::Gemm(const Call& call, const Binder& binder, Problem problem, bool shares_
 
   // Smaller blocks where there would be too few for the threads.
   const int64_t strips = problem_.batches * problem_.right.groups * panels_.count();
-  const int64_t most_rows =
-      problem_.right.depth() * width_ <= kShallowElements ? kShallowBlockRows : kMostBlockRows;
+  const int64_t most_rows = !finisher_ && problem_.right.depth() * width_ <= kShallowElements
+                                ? kShallowBlockRows
+                                : kMostBlockRows;
   const int64_t blocks = std::max(
       ceil_div(problem_.rows, most_rows),
       std::min(ceil_div(2 * pool.threads(), strips), ceil_div(problem_.rows, 4 * kMicroRows)));
   block_rows_ = std::min(round_up(ceil_div(problem_.rows, blocks), kMicroRows), problem_.rows);
 
   const Kernel& kernel = *call.epilogue;
-  finisher_ = Finisher::of(kernel, binder);
   if (finisher_) return;
   epilogue_.emplace(kernel, Tiling::for_blocks(Space(kernel, binder.sizes()), block_rows_, width_),
                     binder, width_);
@@ -129,9 +131,8 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
       const int64_t row = block.batch * problem_.rows + first_row;
       const int64_t column = block.group * problem_.right.columns + panels_.first_column(panel);
       const int64_t columns = panels_.columns(panel);
-      const auto finish = [&](int64_t first, int64_t count) {
-        finisher_->run(frame, out + first * width_ * sizeof(float), width_, row + first, count,
-                       column, columns);
+      const auto finish = [&](const std::byte* products, int64_t first, int64_t count) {
+        finisher_->run(frame, products, width_, row + first, count, column, columns);
       };
       multiply_panel({rows, block.rows, problem_.segments}, panels_, panel,
                      packed_ ? packed_.get() + panels_.offset(block.group, panel) : own_panel, out,

@@ -15,8 +15,8 @@ struct Rows {
   int64_t segments;
 };
 
-/// Told the first and the number of some rows, as soon as their products are complete.
-using RowsDone = std::function<void(int64_t, int64_t)>;
+/// Given the products of `count` rows as soon as they are complete, and they need not last.
+using RowsDone = std::function<void(const std::byte* products, int64_t first, int64_t count)>;
 
 /// Writes whole vectors to `out`, whose rows are `out_stride` elements apart.
 void multiply_panel(Rows rows, const Panels& panels, int64_t panel, const std::byte* panel_data,
@@ -64,8 +64,8 @@ class Gemm {
   std::shared_ptr<const std::byte> packed_;
   ThreadPool& pool_;
   int64_t width_;  // Of a full panel.
-  int64_t block_rows_;
   std::optional<Finisher> finisher_;
+  int64_t block_rows_;
   std::optional<TileProgram> epilogue_;  // If there is no finisher.
 };
 

@@ -58,11 +58,17 @@ void Taps::find(const std::byte* image, int64_t group, int64_t first_pixel, int6
         if (at < 0 || at >= axes_[axis].image) extent = 0;
         offset += at * axes_[axis].bytes;
       }
-      int64_t at = column * last.stride - last.before + tap.back();
-      for (int64_t i = 0; i < count; ++i, at += last.stride) {
-        to[i] =
-            static_cast<uint64_t>(at) < extent ? image + (offset + at * last.bytes) : zeros_.data();
-      }
+      const int64_t start = column * last.stride - last.before + tap.back();
+      const auto is_padding = [&](int64_t i) {
+        return static_cast<uint64_t>(start + i * last.stride) >= extent;
+      };
+      int64_t begin = 0;
+      int64_t end = count;
+      while (begin < end && is_padding(begin)) to[begin++] = zeros_.data();
+      while (begin < end && is_padding(end - 1)) to[--end] = zeros_.data();
+      offset += (start + begin * last.stride) * last.bytes;
+#pragma GCC unroll 4
+      for (; begin < end; ++begin, offset += last.stride * last.bytes) to[begin] = image + offset;
       to += rows;
     }
     row += count;

@@ -60,7 +60,11 @@ class Chooser {
     for (const Instruction& instruction : kernel_.code) {
       if (instruction.access == Instruction::kNone || extent(axis) == 1) continue;
       if (std::abs(space_.axes[axis].strides[instruction.access]) != 1) continue;
-      bytes += weights_[instruction.access] * (instruction.kind == Kind::Store ? 2 : 1);
+      const bool is_gather =
+          instruction.kind == Kind::Load && instruction.operands[0] != Instruction::kNone;
+      // A gather's own strides show little of what it reads.
+      const double weight = weights_[is_gather ? heaviest_ : instruction.access];
+      bytes += weight * (instruction.kind == Kind::Store ? 2 : 1);
     }
     return bytes;
   }
@@ -121,11 +125,18 @@ class Chooser {
            });
   }
 
-  int64_t register_elements() const {
+  // Only what varies along the columns fills a register.
+  int64_t register_elements(int column) const {
     size_t widest = 4;
+    std::vector<bool> varies(kernel_.code.size());
     for (int i = 0; i < length(kernel_.code); ++i) {
-      if (passes_.sweeps[i] || passes_.count() == 0)
-        widest = std::max(widest, size_of(kernel_.code[i].type));
+      const Instruction& instruction = kernel_.code[i];
+      varies[i] = instruction.access != Instruction::kNone &&
+                  space_.axes[column].strides[instruction.access] != 0;
+      for (const int operand : instruction.operands)
+        varies[i] = varies[i] || (operand != Instruction::kNone && varies[operand]);
+      if (varies[i] && (passes_.sweeps[i] || passes_.count() == 0))
+        widest = std::max(widest, size_of(instruction.type));
     }
     return kRegisterBytes / static_cast<int64_t>(widest);
   }
@@ -133,7 +144,7 @@ class Chooser {
   std::pair<int64_t, int64_t> tile_size(int row, int column, bool is_transposed) const {
     const bool bare = is_bare(column) && extent(column) >= kWidthUnit / 4;
     const int64_t budget =
-        bare ? kBareElements : register_elements() * (passes_.count() > 0 ? 2 : 1);
+        bare ? kBareElements : register_elements(column) * (passes_.count() > 0 ? 2 : 1);
     const bool sums_columns = space_.axes[row].is_reduced && !space_.axes[column].is_reduced;
     int64_t widest = budget;
     if (is_transposed) {
@@ -142,11 +153,11 @@ class Chooser {
       if (passes_.count() > 1 && extent(column) <= kLongestResidentRow)
         widest = kLongestResidentRow;
     } else if (sums_columns && extent(row) * kWidthUnit <= budget && extent(row) <= 32) {
-      widest = std::min(budget / std::max<int64_t>(extent(row), 1), register_elements());
+      widest = std::min(budget / std::max<int64_t>(extent(row), 1), register_elements(column));
     } else if (sums_columns) {
       widest = budget / 8;
     } else if (bare) {
-      widest = register_elements();
+      widest = register_elements(column);
     }
     // Even pieces, in whole vectors.
     const int64_t pieces = ceil_div(std::max<int64_t>(extent(column), 1),
@@ -158,9 +169,9 @@ class Chooser {
     int64_t rows = std::max<int64_t>(budget / columns, is_transposed ? kTransposedSide / 2 : 1);
     // What a reduction leaves of a tile is a register.
     if (bare && !space_.axes[row].is_reduced) {
-      rows = std::min(rows,
-                      std::max<int64_t>(
-                          register_elements() / (space_.axes[column].is_reduced ? 1 : columns), 1));
+      rows = std::min(
+          rows, std::max<int64_t>(
+                    register_elements(column) / (space_.axes[column].is_reduced ? 1 : columns), 1));
     }
     if (rows > 16) rows = rows / 16 * 16;
     return {extent(row) <= rows + rows / 2 ? std::max<int64_t>(extent(row), 1) : rows, columns};

@@ -89,12 +89,22 @@ class Generator {
                        side.overlapped - side.width);
   }
 
-  void write_position() {
+  void write_lanes() {
+    if (schedule_.has_square_warps) {
+      out_.line("const Index kept_lane = threadIdx.x % 4 + threadIdx.x / 32 % {} * 4;",
+                kept_.lanes / 4);
+      out_.line("const Index lane = threadIdx.x / 4 % 8 + threadIdx.x / {} * 8;", 8 * kept_.lanes);
+      return;
+    }
     const bool is_kept = schedule_.kept_is_fastest;
-    const int fast_lanes = is_kept ? kept_.lanes : swept_.lanes;
-    out_.line("const Index {} = threadIdx.x % {}, {} = threadIdx.x / {};",
-              is_kept ? "kept_lane" : "lane", fast_lanes, is_kept ? "lane" : "kept_lane",
-              fast_lanes);
+    out_.line("const Index {0} = threadIdx.x % {2}, {1} = threadIdx.x / {2};",
+              is_kept ? "kept_lane" : "lane", is_kept ? "lane" : "kept_lane",
+              is_kept ? kept_.lanes : swept_.lanes);
+  }
+
+  void write_position() {
+    write_lanes();
+    const bool is_kept = schedule_.kept_is_fastest;
     if (recipe_.parts.is(1)) {
       out_.line("const Index kept_block = blockIdx.x, part = 0;");
     } else {

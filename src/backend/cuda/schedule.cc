@@ -250,6 +250,7 @@ class Scheduler {
     swept_.lanes = std::min(power_at_least(planned(swept_) / swept_.width), 16);
     kept_.lanes =
         (kept_.width * swept_.width >= 16 && is_large() ? 2 * kThreads : kThreads) / swept_.lanes;
+    schedule_.has_square_warps = kept_.width == vector_ && swept_.lanes >= 8;
     if (swept_.width == 1)
       schedule_.unroll =
           static_cast<int>(std::min<int64_t>(4, ceil_div(planned(swept_), swept_.lanes)));

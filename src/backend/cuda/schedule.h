@@ -43,8 +43,9 @@ struct Schedule {
 
   Side kept;
   Side swept;
-  bool kept_is_fastest = false;  // Among neighbouring threads.
-  int unroll = 1;                // Patches that a thread loads before it uses any.
+  bool kept_is_fastest = false;   // Among neighbouring threads.
+  bool has_square_warps = false;  // 4 kept lanes by 8 swept, so that both sides take whole sectors.
+  int unroll = 1;                 // Patches that a thread loads before it uses any.
 
   /// Whether the threads hold the whole swept side at once, so that later passes read nothing
   /// again.

@@ -1,0 +1,34 @@
+// The innermost loops of a depthwise convolution.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace onnxfuse::backend::cpu {
+
+/// With a window's weights, this many totals fit in 16 registers.
+inline constexpr int kTogether = 7;
+
+/// A block of pixels.
+struct Filtering {
+  const std::byte* const* taps;  // For each tap, a pointer for each of `rows` pixels.
+  int64_t tap_count;
+  int64_t rows;
+  const float* filters;
+  int64_t channels;
+  float* out;
+};
+
+/// Each computes some of a block's pixels from `first` on, and all give the same bits.
+struct Filters {
+  using Routine = void (*)(const Filtering&, int64_t first);
+
+  /// `width` and `stride` are those of the last spatial axis; a dilated window has no width.
+  static Filters choose(int64_t channels, int64_t width, int64_t stride);
+
+  Routine one;
+  Routine several;     // `kTogether` of them.
+  Routine neighbours;  // As many, all in one line.
+};
+
+}  // namespace onnxfuse::backend::cpu
