@@ -9,7 +9,7 @@ CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.c
 CUDA_WHEELS = $(wildcard $(CURDIR)/.venv/lib/*/site-packages/nvidia/cu*/lib)
 WITH_CUDA = $(if $(CUDA_WHEELS),ONNXFUSE_CUDA_PATH=$(subst $() ,:,$(CUDA_WHEELS)))
 
-.PHONY: demo setup build test test-huge lint format clean
+.PHONY: demo setup build wheel test test-huge test-optional sanitize fuzz lint format clean
 
 demo: build
 	$(WITH_CUDA) $(BUILD)/package/onnxfuse/bin/onnxfuse run examples/demo/model.onnx \
@@ -26,6 +26,14 @@ build: setup
 	  -DONNXFUSE_PYTHON=ON -DONNXFUSE_TESTS=ON
 	cmake --build $(BUILD) --parallel $(shell nproc)
 
+# From the source distribution, so that it is known to be complete.
+wheel: setup
+	$(BIN)/pip install --quiet --disable-pip-version-check auditwheel build patchelf
+	rm -rf dist
+	$(BIN)/python -m build
+	PATH=$(BIN):$$PATH auditwheel repair --strip --wheel-dir dist dist/*-linux_x86_64.whl
+	rm dist/*-linux_x86_64.whl
+
 test: build
 	$(WITH_CUDA) ctest --test-dir $(BUILD) --output-on-failure --parallel $(shell nproc)
 	$(PYTHON) -m pytest -q -n auto
@@ -33,11 +41,24 @@ test: build
 test-huge: build
 	$(PYTHON) -m pytest -q -m huge
 
+test-optional: build wheel
+	scripts/install_packages.sh chromium git
+	$(BIN)/pip install --quiet --disable-pip-version-check -r scripts/requirements-optional.txt
+	$(PYTHON) -m pytest -q tests/optional
+
+sanitize: setup
+	scripts/sanitize.sh
+
+fuzz: setup
+	scripts/sanitize.sh fuzz npy -max_total_time=300
+	scripts/sanitize.sh fuzz model -max_total_time=3600
+
 lint: build
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+	$(BIN)/python scripts/check_layers.py
 	$(BIN)/python scripts/tidy.py $(BUILD) $(BIN)/clang-tidy
 
 format: setup

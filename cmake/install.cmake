@@ -3,6 +3,7 @@ if(SKBUILD)
   set_target_properties(onnxfuse_cli PROPERTIES INSTALL_RPATH $ORIGIN/..)
   install(TARGETS onnxfuse _native LIBRARY DESTINATION onnxfuse)
   install(TARGETS onnxfuse_cli RUNTIME DESTINATION onnxfuse/bin)
+  include(${CMAKE_CURRENT_LIST_DIR}/notices.cmake)
   return()
 endif()
 

@@ -27,6 +27,13 @@ SENTENCES = [
 Feeds = dict[str, NDArray[np.int64]]
 
 
+def load_tokenizer() -> Tokenizer:
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    tokenizer.enable_padding()
+    tokenizer.enable_truncation(512)
+    return tokenizer
+
+
 def tokenize(tokenizer: Tokenizer, texts: list[str]) -> Feeds:
     encodings = tokenizer.encode_batch(texts)
     return {
@@ -66,9 +73,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     path = hf_hub_download(REPOSITORY, "onnx/model.onnx")
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding()
-    tokenizer.enable_truncation(512)
+    tokenizer = load_tokenizer()
     session = onnxfuse.Session(path, arguments.device)
 
     query, *sentences = embed(session, tokenize(tokenizer, [arguments.query, *SENTENCES]))

@@ -3,21 +3,10 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-packages=(
-  ccache cmake g++ ninja-build python3-dev python3-venv
-  libcli11-dev libfmt-dev libgtest-dev libhwy-dev libprotobuf-dev libpthreadpool-dev libxxhash-dev
+scripts/install_packages.sh \
+  ccache cmake g++ ninja-build python3-dev python3-venv \
+  libcli11-dev libfmt-dev libgtest-dev libhwy-dev libprotobuf-dev libpthreadpool-dev libxxhash-dev \
   nlohmann-json3-dev protobuf-compiler
-)
-missing=()
-for package in "${packages[@]}"; do
-  [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
-done
-if ((${#missing[@]} > 0)); then
-  as_root=()
-  ((EUID == 0)) || as_root=(sudo)
-  "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}"
-fi
 
 python3 -m venv .venv
 .venv/bin/pip install --quiet --disable-pip-version-check -r scripts/requirements.txt

@@ -1,8 +1,5 @@
 import json
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,17 +8,7 @@ import pytest
 import onnxfuse
 from support.devices import HAS_NVRTC
 from support.models import assert_close, graph, noise
-
-ROOT = Path(__file__).parent.parent
-DEMO = ROOT / "examples" / "demo"
-
-
-def command(*arguments, code=0):
-    result = subprocess.run(
-        [sys.executable, "-m", "onnxfuse", *map(str, arguments)], capture_output=True, text=True
-    )
-    assert result.returncode == code, result.stderr
-    return result.stdout if code < 2 else result.stderr
+from support.programs import DEMO, command
 
 
 def test_the_demo_matches_its_known_values():
@@ -97,21 +84,41 @@ def test_exit_codes():
     assert '"batch", "length"' in command("run", DEMO / "model.onnx", "--shape", "bach=2", code=5)
 
 
-def test_the_readme_runs():
-    for block in re.findall(
-        r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL
-    ):
-        result = subprocess.run(
-            [sys.executable, "-c", block], cwd=ROOT, capture_output=True, text=True
-        )
-        assert result.returncode == 0, result.stderr
+@pytest.mark.parametrize("name", ["run", "explain", "bench", "profile", "check"])
+def test_every_command_takes_a_bare_model(name):
+    assert f"onnxfuse {name} model.onnx" in command(name, "--help")
+    assert json.loads(command(name, DEMO / "model.onnx", "--json"))
+    assert "absent.onnx" in command(name, DEMO / "absent.onnx", code=3)
 
 
-def test_the_page_of_operators_is_current():
-    script = subprocess.run(
-        [sys.executable, ROOT / "scripts" / "operators_page.py"],
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert script.stdout == (ROOT / "docs" / "operators.md").read_text(encoding="utf-8")
+def test_bench_reports_ordered_percentiles():
+    report = json.loads(command("bench", DEMO / "model.onnx", "--runs", 30, "--json"))
+    latencies = [report["latency_ms"][key] for key in ("min", "p50", "p90", "p99", "max")]
+    assert (report["runs"], latencies) == (30, sorted(latencies))
+    assert min(report["first_result_ms"], report["peak_host_bytes"], latencies[0]) > 0
+
+
+def test_check_lists_every_unsupported_node(tmp_path):
+    onnx.save(graph("a = Frobnicate(x) y = StringSplit(a)", {"x": noise(2)}), tmp_path / "m.onnx")
+    text = command("check", tmp_path / "m.onnx", code=4)
+    assert "Frobnicate" in text
+    assert "StringSplit" in text
+
+
+def test_check_uses_the_data_beside_the_model(tmp_path):
+    x = noise((3, 4))
+    onnx.save(graph("y = Neg(x)", {"x": x}), tmp_path / "model.onnx")
+    for number, y in enumerate([-x, x]):
+        folder = tmp_path / f"test_data_set_{number}"
+        folder.mkdir()
+        WRITERS["x.pb"](folder / "input_0.pb", x)
+        WRITERS["x.pb"](folder / "output_0.pb", y)
+    checks = json.loads(command("check", tmp_path / "model.onnx", "--json", code=1))["checks"]
+    assert [check["matches"] for check in checks] == [True, False]
+
+
+def test_check_names_the_first_node_that_diverges(tmp_path):
+    body = "a = Abs(x) b = MatMul(a, w) y = Neg(b)"
+    onnx.save(graph(body, {"x": noise((8, 64))}, w=noise((64, 64))), tmp_path / "m.onnx")
+    text = command("check", tmp_path / "m.onnx", "--precision", "bfloat16", code=1)
+    assert re.search(r'the first to diverge from \w+ is node "b" \(MatMul\)', text)

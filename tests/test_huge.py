@@ -1,6 +1,7 @@
 """More than 2^32 elements."""
 
 import numpy as np
+import onnx
 import pytest
 
 from support.models import graph, i64
@@ -24,3 +25,16 @@ def test_pointwise_and_columns(device):
     assert np.count_nonzero(y) == np.count_nonzero(x[-1])
     np.testing.assert_array_equal(y[-1], -x[-1])
     np.testing.assert_array_equal(greatest, x[-1])
+
+
+def test_a_model_with_that_many_weights(device, tmp_path):
+    with (tmp_path / "weights.bin").open("wb") as file:
+        file.seek(SIZE - 1)
+        file.write(b"\x07")
+    feeds = {"i": i64(0, SIZE - 1)}
+    model = graph("y = Gather(w, i)", feeds)
+    weight = model.graph.initializer.add(name="w", data_type=onnx.TensorProto.INT8, dims=[SIZE])
+    weight.data_location = onnx.TensorProto.EXTERNAL
+    weight.external_data.add(key="location", value="weights.bin")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    assert device.run(tmp_path / "model.onnx", feeds)[0].tolist() == [0, 7]

@@ -111,6 +111,12 @@ def test_nodes_out_of_order():
     assert_close(y, -abs(X["x"]), ulps=0)
 
 
+def test_an_old_ir_version():
+    model = graph("y = MatMul(x, w)", X | {"w": W}, opset=7, w=W)
+    model.ir_version = 3
+    assert_runs(onnxfuse.Session(model))
+
+
 def test_an_initializer_that_is_an_input_is_only_a_default(device):
     session = device.session(graph("y = MatMul(x, w)", X | {"w": W}, w=W))
     assert [info.name for info in session.get_overridable_initializers()] == ["w"]

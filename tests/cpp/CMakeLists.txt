@@ -9,6 +9,8 @@ target_link_libraries(unit_tests PRIVATE ${layers} GTest::gtest_main)
 target_compile_definitions(unit_tests PRIVATE DEMO_FOLDER="${PROJECT_SOURCE_DIR}/examples/demo")
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
 
+add_subdirectory(fuzzers)
+
 # ONNX Runtime's wheel has its library, but not under the name by which programs ask for it.
 list(TRANSFORM python_paths APPEND /onnxruntime/capi/libonnxruntime.so.* OUTPUT_VARIABLE patterns)
 file(GLOB ort_libraries ${patterns})
@@ -26,6 +28,11 @@ if(TARGET through_onnxruntime)
   set_tests_properties(Provider.RunsTheExample PROPERTIES
     PASS_REGULAR_EXPRESSION "onnxfuse ran 16 nodes")
 endif()
+
+add_test(NAME Library.ExportsOnlyThePublicApi COMMAND nm -DC --defined-only $<TARGET_FILE:onnxfuse>)
+set_tests_properties(Library.ExportsOnlyThePublicApi PROPERTIES
+  PASS_REGULAR_EXPRESSION "onnxfuse::Session::run"
+  FAIL_REGULAR_EXPRESSION " [A-Za-z] (std|google|hwy|fmt)::;onnxfuse::(model|ir|ops|compiler|backend|runtime|proto)::")
 
 add_test(NAME InstalledPackage.BuildsTheExample COMMAND sh -ec [[
   "$0" --install "$1" --prefix installed

@@ -1,0 +1,12 @@
+# Without libFuzzer they are only compiled, so that they stay in step with the engine.
+foreach(name model npy)
+  if(NOT ONNXFUSE_SANITIZE MATCHES fuzzer)
+    add_library(fuzz_${name} OBJECT ${name}.cc)
+  else()
+    add_executable(fuzz_${name} ${name}.cc)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  endif()
+  target_link_libraries(fuzz_${name} PRIVATE ${layers} onnxfuse_proto)
+endforeach()
+target_sources(fuzz_model PRIVATE model_mutator.cc)
+target_link_options(fuzz_model PRIVATE LINKER:--wrap=mmap)

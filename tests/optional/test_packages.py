@@ -1,0 +1,85 @@
+"""What `make wheel` made, and the other ways to install, each outside the checkout."""
+
+import json
+import os
+import zipfile
+from functools import partial
+
+import pytest
+
+from support.programs import DEMO, ROOT, python, run
+
+CLEAN = {
+    name: value
+    for name, value in os.environ.items()
+    if name not in ("PYTHONPATH", "ONNXFUSE_CUDA_PATH")
+}
+
+
+def distribution(pattern):
+    (found,) = (ROOT / "dist").glob(pattern)
+    return found
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """Runs a program of a new virtual environment."""
+    python("-m", "venv", tmp_path)
+    return lambda name, *rest: run(tmp_path / "bin" / name, *rest, cwd=tmp_path, env=CLEAN)
+
+
+def assert_runs_the_demo(program):
+    flags = ["-i", DEMO / "tokens.npy", "--expect", DEMO / "probabilities.npy"]
+    assert "matches the expected values" in program("run", DEMO / "model.onnx", *flags)
+
+
+def test_the_wheel_is_small_and_has_one_engine_and_its_notices():
+    wheel = distribution("*manylinux*.whl")
+    assert wheel.stat().st_size < 15e6
+    files = zipfile.ZipFile(wheel).infolist()
+    assert [f.filename for f in files if f.file_size > 2e6] == ["onnxfuse/libonnxfuse.so"]
+    for part in ("libhwy-dev/copyright", "nanobind/LICENSE", "onnx/LICENSE", "_native.pyi"):
+        assert any(file.filename.endswith(part) for file in files)
+
+
+@pytest.mark.parametrize("source", ["*.whl", "*.tar.gz", "git"])
+def test_an_installation_has_the_command_and_the_plugin(installed, source):
+    package = f"git+{ROOT.as_uri()}" if source == "git" else distribution(source)
+    installed("pip", "install", package, "onnxruntime")
+    assert_runs_the_demo(partial(installed, "onnxfuse"))
+    text = installed("python", ROOT / "examples/onnxruntime_plugin.py", DEMO / "model.onnx")
+    assert "onnxfuse ran 16 nodes" in text
+
+
+def test_the_cuda_extra_is_found_with_no_variable(installed):
+    installed("pip", "install", f"{distribution('*.whl')}[cuda]")
+    code = """import onnxfuse
+print([library.available for library in onnxfuse.libraries()], *open("/proc/self/maps"))"""
+    text = installed("python", "-c", code)
+    assert text.startswith("[True, True, True]")
+    for library in ("cu13/lib/libnvrtc", "cu13/lib/libcublasLt", "cudnn/lib/libcudnn"):
+        assert f"site-packages/nvidia/{library}" in text
+
+
+@pytest.mark.parametrize(
+    "others", ["onnxfuse, onnx, onnxruntime, torch", "torch, onnxruntime, onnx, onnxfuse"]
+)
+def test_other_packages_share_the_process(others):
+    code = f"""import sys, {others}
+session = onnxfuse.Session(onnx.load(sys.argv[1]))
+print(session.run(None, {{"tokens": torch.ones(2, 3, dtype=int)}})[0].shape)
+print(all(library.available for library in onnxfuse.libraries()))"""
+    assert python("-c", code, DEMO / "model.onnx") == "(2, 5)\nTrue\n"
+
+
+def test_a_build_without_the_headers_of_cuda(tmp_path):
+    (tmp_path / "cuda.h").touch()
+    build = ROOT / "build" / "without-cuda"
+    flags = [f"-DPython_EXECUTABLE={ROOT}/.venv/bin/python", f"-DCUDA_DIR_cuda_h={tmp_path}"]
+    run("cmake", "-S", ROOT, "-B", build, "-G", "Ninja", *flags)
+    run("cmake", "--build", build, "--parallel", os.cpu_count())
+    program = partial(run, build / "package/onnxfuse/bin/onnxfuse")
+    assert_runs_the_demo(program)
+    cuda = json.loads(program("devices", "--json"))["devices"][-1]
+    assert not cuda["available"]
+    assert "headers" in cuda["detail"]
