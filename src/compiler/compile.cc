@@ -117,7 +117,8 @@ Plan compile(const ir::Program& program, const Target& target, Constants& consta
   if (target.precision) simple = lower_precision(simple, *target.precision);
   simple = fold_constants(sink_transposes(simple), constants);
   // Our own GEMM fuses whatever follows it, and merged weights would be a second copy beside it.
-  if (!target.has_own_gemm) simple = fold_constants(merge_layers(simple, absorbed), constants);
+  simple = fold_constants(
+      target.has_own_gemm ? pack_quantized(simple) : merge_layers(simple, absorbed), constants);
   simple = fold_constants(shape_products(simple, target), constants);
   // Copies of weights are constants too.
   simple = fold_constants(insert_copies(simple, target), constants);

@@ -30,6 +30,9 @@ ir::Program fold_constants(ir::Program program, Constants& constants);
 /// product of those that share an input, such as Q, K and V.
 ir::Program merge_layers(const ir::Program& program, Absorbed& absorbed);
 
+/// Has our own GEMM read quantised weights as they are, instead of a dequantised copy.
+ir::Program pack_quantized(const ir::Program& program);
+
 /// Gives matmuls and convolutions the forms that the target runs best. Some become reductions.
 ir::Program shape_products(const ir::Program& program, const Target& target);
 

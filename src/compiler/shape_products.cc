@@ -41,7 +41,8 @@ std::optional<Value> shape_matmul(const Target& target, const Node& node, Value 
                                   Value matrix) {
   // Our own GEMM streams as well, but only from weights that are stored as it multiplies them.
   const bool is_suited =
-      !target.has_own_gemm || !base_of(matrix.node()).is<ir::Constant, ir::Literal>();
+      !target.has_own_gemm ||
+      (is_float(matrix.type()) && !base_of(matrix.node()).is<ir::Constant, ir::Literal>());
   if (node.rank() != 2 || !matrix.node().is_constant || !is_suited || rows.size(0) != 1) {
     return target.has_own_gemm ? std::nullopt : with_whole_words(node, rows, matrix);
   }

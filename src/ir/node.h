@@ -132,7 +132,13 @@ struct Sort {
 
 /// [batch..., m, k] times [batch..., k, n], in a floating-point type.
 struct MatMul {
-  static auto fields() { return std::tuple(); }
+  /// Set only by the compiler, for our own GEMM. The right operand is then quantised, as int32
+  /// words: for each `block` of the depth its scale and its zero, as float32, and then its codes,
+  /// the first in the lowest bits.
+  int code_bits = 0;
+  int64_t block = 0;
+
+  auto fields() const { return std::tie(code_bits, block); }
 };
 
 /// From images [n, space..., c] and filters [m, window..., c / groups], gives [n, space..., m].

@@ -26,10 +26,41 @@ constexpr int64_t kMostDepth = 512;
 
 constexpr int64_t kCacheLine = 64;
 
+// This much of a quantised panel is expanded at a time, and stays in the L1 cache.
+constexpr int64_t kExpandedDepth = 64;
+
+void multiply_quantized(Rows rows, const Panels& panels, int64_t panel, const std::byte* panel_data,
+                        std::byte* out, int64_t out_stride, const RowsDone& done) {
+  alignas(kVectorBytes) std::array<float, kExpandedDepth * kVectorBytes> expanded;
+  const int64_t terms = panels.layout().terms();
+  const int64_t columns = panels.columns(panel);
+  const Microkernel full = find_microkernel(DType::Float32, kMicroRows, columns);
+  const Microkernel last =
+      find_microkernel(DType::Float32, (rows.count - 1) % kMicroRows + 1, columns);
+  MicroProduct product{.segments = 1,
+                       .panel = reinterpret_cast<std::byte*>(expanded.data()),
+                       .panel_stride = panels.stride(panel),
+                       .out_stride = out_stride,
+                       .prefetch = product.panel};
+  for (; product.skipped < terms; product.skipped += kExpandedDepth, product.accumulates = true) {
+    product.depth = std::min(kExpandedDepth, terms - product.skipped);
+    dequantize(panels.layout().coding, panel_data, product.panel_stride, product.skipped,
+               product.depth, expanded.data());
+    for (int64_t row = 0; row < rows.count; row += kMicroRows) {
+      product.rows = rows.pointers + row;
+      product.out = out + row * out_stride * sizeof(float);
+      (row + kMicroRows < rows.count ? full : last)(product);
+    }
+  }
+  if (done) done(out, 0, rows.count);
+}
+
 }  // namespace
 
 void multiply_panel(Rows rows, const Panels& panels, int64_t panel, const std::byte* panel_data,
                     std::byte* out, int64_t out_stride, const RowsDone& done) {
+  if (panels.layout().coding.bits != 0)
+    return multiply_quantized(rows, panels, panel, panel_data, out, out_stride, done);
   const auto [pointers, count, segments] = rows;
   const DType type = panels.layout().type;
   const int64_t columns = panels.columns(panel);
@@ -90,7 +121,7 @@ Gemm::Gemm(const Call& call, const Binder& binder, Problem problem, bool shares_
 
   // Smaller blocks where there would be too few for the threads.
   const int64_t strips = problem_.batches * problem_.right.groups * panels_.count();
-  const int64_t most_rows = !finisher_ && problem_.right.depth() * width_ <= kShallowElements
+  const int64_t most_rows = !finisher_ && problem_.right.terms() * width_ <= kShallowElements
                                 ? kShallowBlockRows
                                 : kMostBlockRows;
   const int64_t blocks = std::max(
@@ -111,7 +142,7 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
   const int64_t panel_bytes = packed_ ? 0 : round_up(panels_.panel_bytes(), kVectorBytes);
   const int64_t pointers = block_rows_ * problem_.segments;
   // With one row the time goes on fetching the panel, which costs as much as several rows.
-  const double cycles = static_cast<double>((block_rows_ + 8) * (problem_.right.depth() + 8)) * 2;
+  const double cycles = static_cast<double>((block_rows_ + 8) * (problem_.right.terms() + 8)) * 2;
 
   const int64_t tasks = problem_.batches * groups * blocks * panels_.count();
   pool_.run_ranges(tasks, cycles, [&](int64_t begin, int64_t end) {
@@ -144,7 +175,7 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
 
 std::string Gemm::schedule() const {
   return fmt::format("{} x {} x {}{} in blocks of {} x {}, {}", problem_.rows,
-                     problem_.right.depth(), problem_.right.columns,
+                     problem_.right.terms(), problem_.right.columns,
                      problem_.batches > 1 ? fmt::format(", {} times,", problem_.batches) : "",
                      block_rows_, width_, packed_ ? "weights packed once" : "packed on each run");
 }

@@ -40,16 +40,19 @@ class MatMulLaunch : public Launch {
 
  private:
   static Gemm::Problem problem(const Call& call, const ir::Sizes& sizes) {
+    const auto& matmul = std::get<ir::MatMul>(call.primitive);
     const Shape left = sizes(call.inputs[0].shape);
     const Shape strides = sizes(call.inputs[1].strides);
     return {.batches = product_of(std::span(left).first(left.size() - 2)),
             .rows = left.end()[-2],
             .segments = 1,
             .right = {call.inputs[1].type,
-                      {left.back()},
+                      {sizes(call.inputs[1].shape.end()[-2])},
                       {strides.end()[-2]},
                       sizes(call.inputs[1].shape.back()),
-                      strides.back()}};
+                      strides.back(),
+                      1,
+                      {matmul.code_bits, matmul.block}}};
   }
 
   static bool shares_right(const Call& call) { return call.inputs[1].shape.size() == 2; }

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "backend/cpu/dequantization.h"
 #include "backend/cpu/thread_pool.h"
 #include "core/weight.h"
 
@@ -17,8 +18,14 @@ struct MatrixLayout {
   int64_t columns;
   int64_t column_stride;
   int64_t groups = 1;
+  Coding coding;
 
+  /// As it is stored, and as it is multiplied.
   int64_t depth() const;
+  int64_t terms() const {
+    return coding.bits == 0 ? depth() : depth() / coding.block_words() * coding.block;
+  }
+
   auto operator<=>(const MatrixLayout&) const = default;
 };
 

@@ -1,0 +1,52 @@
+"""Products with quantised weights, at sizes where those stay quantised."""
+
+import numpy as np
+import pytest
+
+import onnxfuse
+from support.models import assert_close, exact, graph, noise
+
+ROWS = [1, 5, 31]
+
+
+def assert_multiplies(device, body, weights, dtype, **constants):
+    depth, columns = weights.shape
+    model = graph(body, {"x": noise((1, depth), dtype)}, dynamic=True, **constants)
+    session = device.session(model)
+    for rows in ROWS:
+        x = noise((rows, depth), dtype, 1)
+        expected = exact(x) @ weights
+        tolerance = (2e-3 if dtype == "float16" else 1e-5) * abs(expected).max()
+        assert_close(session.run(None, {"x": x})[0], expected, atol=tolerance)
+    (stage,) = onnxfuse.Session(model, "cpu").explain({"x": x}).stages
+    assert stage.arena_bytes < depth * columns * 2
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(("bits", "block"), [(2, 16), (4, 16), (4, 32), (4, 128), (8, 32)])
+@pytest.mark.parametrize("has_zeros", [False, True])
+def test_blocks_of_codes(device, dtype, bits, block, has_zeros):
+    depth, columns = 300, 277
+    blocks = -(-depth // block)
+    packed = noise((columns, blocks, block * bits // 8), "uint8")
+    codes = (packed[..., None] >> np.arange(0, 8, bits) & (1 << bits) - 1).reshape(
+        columns, blocks, -1
+    )
+    scales = noise((columns, blocks, 1), dtype, 2)
+    zeros = noise(scales.shape, dtype, 3) if has_zeros else np.full_like(scales, 1 << bits - 1)
+    weights = ((codes - exact(zeros)) * exact(scales)).reshape(columns, -1)[:, :depth].T
+    attributes = f"K={depth}, N={columns}, bits={bits}, block_size={block}"
+    body = f"y = com.microsoft.MatMulNBits<{attributes}>(x, w, s{', z' * has_zeros})"
+    assert_multiplies(device, body, weights, dtype, w=packed, s=scales[..., 0], z=zeros[..., 0])
+
+
+@pytest.mark.parametrize("stored", ["int8", "uint8"])
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize("shape", [(), (277,)])
+def test_a_weight_behind_dequantize_linear(device, stored, is_transposed, shape):
+    codes, scale, zero = noise((300, 277), stored), noise(shape, seed=2), noise(shape, stored, 3)
+    weights = (codes.astype(float) - zero) * exact(scale)
+    axis, flag = (0, 1) if is_transposed else (1, 0)
+    body = f"d = DequantizeLinear<axis={axis}>(w, s, z) y = Gemm<transB={flag}>(x, d)"
+    stored_codes = codes.T if is_transposed else codes
+    assert_multiplies(device, body, weights, "float32", w=stored_codes, s=scale, z=zero)
