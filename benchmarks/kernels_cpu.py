@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from benchmarks.cpu_engines import ENGINES, seconds_per_call
+from benchmarks.cpu_engines import ENGINES, seconds_in_turns, seconds_per_call
 from benchmarks.workloads import Shape, Workload
 
 
@@ -59,7 +59,7 @@ class CpuBench:
         exact = [x.astype(np.float64) if "float" in dtype else x for x in feeds.values()]
         expected = np.asarray(workload.expression(np, *exact))
 
-        times = {}
+        calls = {}
         for engine in self.engines:
             # A peer that cannot run a workload, or gets it wrong, is left out of its row.
             with contextlib.suppress(*([] if engine == "onnxfuse" else [Exception])):
@@ -69,8 +69,5 @@ class CpuBench:
                     raise ValueError(f"{engine} gave a wrong result")
                 size = result.nbytes + sum(x.nbytes for x in feeds.values())
                 del result
-                times |= {
-                    "floor": size / self.copy_rate,
-                    engine: seconds_per_call(partial(run, feeds)),
-                }
-        return times
+                calls[engine] = partial(run, feeds)
+        return {"floor": size / self.copy_rate} | seconds_in_turns(calls, 0.5)

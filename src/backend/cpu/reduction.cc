@@ -19,6 +19,9 @@ using ir::Op;
 // Independent accumulators, enough to hide the latency of an addition.
 constexpr int64_t kWays = 4;
 
+// Short rows take so many instructions that the processor cannot look far enough ahead itself.
+constexpr int64_t kRowsAhead = 256;
+
 /// How elements of type `S` are reduced by `kOp`. With `kSkipsNan`, a maximum ignores NaN.
 template <Op kOp, typename S, bool kSquares = false, bool kSkipsNan = false>
 struct Monoid {
@@ -85,6 +88,7 @@ struct Monoid {
 template <typename M, int64_t kRows, typename Mask>
 HWY_INLINE typename M::V reduce_short_rows(const Strip& in, int64_t first, Mask exists) {
   if constexpr (kRows == 1) {
+    __builtin_prefetch(row_of<std::byte>(in, first + kRowsAhead), 0, 2);
     const auto row = M::read(row_of<const typename M::Stored>(in, first));
     return hn::IfThenElse(exists, M::start(row), M::identity());
   } else {
@@ -118,14 +122,16 @@ void reduce_rows(const Reduction& tile) {
 }
 
 template <typename M, int64_t kVectors, typename T = typename M::T>
-HWY_INLINE void reduce_band(const Strip& in, int64_t rows, int64_t column, T* out) {
+HWY_INLINE void reduce_band(const Strip& in, int64_t rows, int64_t column, T* out, Ahead& ahead) {
   std::array<typename M::V, kVectors> totals;
   totals.fill(M::identity());
   for (int64_t row = 0; row < rows; ++row) {
     const auto* from = row_of<const typename M::Stored>(in, row) + column;
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < kVectors; ++i)
+    for (int64_t i = 0; i < kVectors; ++i, ahead.data += ahead.step) {
+      __builtin_prefetch(ahead.data, 0, 2);
       totals[i] = M::merge(totals[i], M::read(from + i * M::kCount));
+    }
   }
 #pragma GCC unroll 4
   for (int64_t i = 0; i < kVectors; ++i)
@@ -134,12 +140,17 @@ HWY_INLINE void reduce_band(const Strip& in, int64_t rows, int64_t column, T* ou
 
 template <typename M, typename T = typename M::T>
 void reduce_bands(const Strip& in, int64_t rows, int64_t columns, T* out) {
+  // Bands hop through a dense tile in a way that no prefetcher follows, so they fetch the next.
+  constexpr int64_t kBytes = sizeof(typename M::Stored);
+  Ahead ahead{in.data};
+  if (in.row_bytes == columns * kBytes) ahead = {row_of<std::byte>(in, rows), M::kCount * kBytes};
   int64_t column = 0;
   for (; column + kWays * M::kCount <= columns; column += kWays * M::kCount) {
-    reduce_band<M, kWays>(in, rows, column, out);
+    reduce_band<M, kWays>(in, rows, column, out, ahead);
   }
   for (; column < columns; column += M::kCount) {
-    reduce_band<M, 1>(in, rows, std::max<int64_t>(std::min(column, columns - M::kCount), 0), out);
+    reduce_band<M, 1>(in, rows, std::max<int64_t>(std::min(column, columns - M::kCount), 0), out,
+                      ahead);
   }
 }
 

@@ -25,7 +25,8 @@ struct Ahead {
   static constexpr int64_t kElements = 16;
 
   const std::byte* data = nullptr;
-  int64_t step = 0;  // In bytes, for every `kElements` that the routine computes.
+  int64_t step =
+      0;  // In bytes, for every `kElements` that a map computes, or vector that a reduction reads.
 };
 
 struct Tile {

@@ -17,7 +17,7 @@ constexpr int64_t kBareElements = 32768;
 // another's work.
 constexpr int64_t kLongestResidentRow = 65536;
 
-constexpr int64_t kTransposedSide = 64;
+constexpr int64_t kTransposedSide = 128;
 constexpr int64_t kWidthUnit = 64;
 
 bool is_plain_load(const Kernel& kernel, int index) {
