@@ -10,6 +10,9 @@
 namespace onnxfuse::backend::cpu {
 namespace {
 
+// A large weight is packed in slices, so that its file's pages are never all resident beside it.
+constexpr int64_t kSliceBytes = 16 << 20;
+
 // Whether the matrix holds each element of a dense tensor of `size` exactly once.
 bool covers(const MatrixLayout& layout, int64_t size) {
   std::vector<std::pair<int64_t, int64_t>> axes{
@@ -106,14 +109,19 @@ std::shared_ptr<const std::byte> PackedWeights::get(const WeightPtr& weight, int
   const Tensor original = weight->tensor();
   const std::shared_ptr<std::byte> packed = allocate_host(panels.bytes());
   const int64_t count = panels.layout().groups * panels.count();
-  pool.run_ranges(count, static_cast<double>(panels.panel_bytes()),
-                  [&](int64_t begin, int64_t end) {
-                    for (int64_t i = begin; i < end; ++i) {
-                      const auto [group, panel] = std::div(i, panels.count());
-                      panels.pack(static_cast<std::byte*>(original.data()) + offset, group, panel,
-                                  packed.get() + panels.offset(group, panel));
-                    }
-                  });
+  const int64_t slice = ceil_div(count, 1 + panels.bytes() / kSliceBytes);
+  for (int64_t first = 0; first < count; first += slice) {
+    const auto pack = [&](int64_t begin, int64_t end) {
+      for (int64_t i = first + begin; i < first + end; ++i) {
+        const auto [group, panel] = std::div(i, panels.count());
+        panels.pack(static_cast<std::byte*>(original.data()) + offset, group, panel,
+                    packed.get() + panels.offset(group, panel));
+      }
+    };
+    pool.run_ranges(std::min(slice, count - first), static_cast<double>(panels.panel_bytes()),
+                    pack);
+    weight->evict_pages();
+  }
   bytes_ += panels.bytes();
 
   if (offset == 0 && covers(panels.layout(), original.size())) {
