@@ -1,4 +1,4 @@
-"""A quick, seeded share of the campaign in tests/fuzz."""
+"""A quick, seeded share of the campaign in tests/fuzz, and what that has found."""
 
 from functools import partial
 
@@ -8,6 +8,7 @@ from fuzz.shrink import describe, shrink
 from fuzz.trial import find_fault, make_trial
 
 import onnxfuse
+from support.models import i64, noise, parse
 
 
 def assert_no_fault(seed, open_session):
@@ -25,6 +26,18 @@ def test_a_few_on_each_device(device, seed):
 def test_many_on_the_cpu(first):
     for seed in range(first, first + 100):
         assert_no_fault(seed, partial(onnxfuse.Session, device="cpu"))
+
+
+def test_joining_slices_that_a_guard_shows_to_be_empty(device):
+    model = parse(
+        """g (int32[3,n] x) => (sums, joined) {
+            part = Slice(x, two, one, one)
+            sums = CumSum<exclusive=1, reverse=1>(part, one)
+            joined = Concat<axis=1>(part, part) }""",
+        initializers={"one": i64(1), "two": i64(2)},
+    )
+    results = device.run(model, {"x": noise((3, 1), "int32")})
+    assert [result.shape for result in results] == [(3, 0), (3, 0)]
 
 
 def test_a_planted_fault_is_caught_and_shrunk_to_its_node():

@@ -105,7 +105,10 @@ class Canonicalizer {
   }
 
   std::optional<Value> simplify(const Concat& /*concat*/) {
+    const Value first = operand(0);
     std::erase_if(node_.operands, [](const Node* piece) { return has_no_elements(*piece); });
+    // Each piece may be known to be empty, and yet not their sum.
+    if (node_.operands.empty()) return first;
     return node_.operands.size() == 1 ? std::optional(operand(0)) : std::nullopt;
   }
 
