@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import onnx
 import pytest
 from fuzz.shrink import describe, shrink
@@ -28,16 +29,38 @@ def test_many_on_the_cpu(first):
         assert_no_fault(seed, partial(onnxfuse.Session, device="cpu"))
 
 
-def test_joining_slices_that_a_guard_shows_to_be_empty(device):
+def test_joining_slices_that_a_later_guard_shows_to_be_empty(device):
     model = parse(
-        """g (int32[3,n] x) => (sums, joined) {
+        """g (float[3,n] x, float[3,0] nothing) => (joined, largest) {
             part = Slice(x, two, one, one)
-            sums = CumSum<exclusive=1, reverse=1>(part, one)
-            joined = Concat<axis=1>(part, part) }""",
+            joined = Concat<axis=1>(part, part)
+            largest = Max(part, nothing) }""",
         initializers={"one": i64(1), "two": i64(2)},
     )
-    results = device.run(model, {"x": noise((3, 1), "int32")})
+    results = device.run(model, {"x": noise((3, 1)), "nothing": noise((3, 0))})
     assert [result.shape for result in results] == [(3, 0), (3, 0)]
+
+
+def test_a_transposed_result_whose_size_is_known_under_several_names(device):
+    model = parse(
+        """g (double[4,5,n] x, bool[5,1] flags, bool[n] keep, double[4,?,5] y, double[4,5,?] z)
+                => (empty, kept, less) {
+            xt = Transpose<perm=[0,2,1]>(x)
+            norms = ReduceL1(xt, two)
+            numbers = GreaterOrEqual(x, x)
+            none = Slice(numbers, two, zero, zero)
+            empty = Slice(none, two, zero, zero)
+            same = Equal(numbers, flags)
+            kept = Compress<axis=2>(same, keep)
+            zt = Transpose<perm=[0,2,1]>(z)
+            shares = Div(zt, norms)
+            less = Less(y, shares) }""",
+        initializers={"zero": i64(0), "two": i64(2)},
+    )
+    x, y, z = (noise(s, "float64", i) for i, s in enumerate([(4, 5, 8), (4, 8, 5), (4, 5, 8)]))
+    feeds = {"x": x, "flags": noise((5, 1), bool), "keep": noise(8, bool), "y": y, "z": z}
+    shares = z / abs(x).sum(1, keepdims=True)
+    np.testing.assert_array_equal(device.run(model, feeds)[2], y < shares.transpose(0, 2, 1))
 
 
 def test_a_planted_fault_is_caught_and_shrunk_to_its_node():

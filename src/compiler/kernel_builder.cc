@@ -43,15 +43,30 @@ std::optional<Dims> even_steps(const Node& literal) {
   return steps;
 }
 
+/// A kernel's axes, and the tensor from whose axes they were split.
+struct Nest {
+  Dims shape;
+  std::vector<Kernel::Axis> axes;
+  std::vector<int> parents;  // For each axis, one of `shape`.
+
+  void split(const AxisSplit& how) {
+    axes[how.axis].extent = how.inner;
+    axes.insert(axes.begin() + how.axis, {how.outer, axes[how.axis].is_reduced});
+    parents.insert(parents.begin() + how.axis, int{parents[how.axis]});
+  }
+};
+
 /// Turns tensors into scalar code, by asking each for the element that its consumer wants.
 class KernelBuilder {
  public:
-  KernelBuilder(const std::vector<Kernel::Axis>& axes, const KernelSources& sources)
-      : axes_(axes), writer_(axes), sources_(sources) {}
+  KernelBuilder(const Nest& nest, const KernelSources& sources)
+      : nest_(nest), writer_(nest.axes), sources_(sources) {}
 
   std::optional<BuiltKernel> build(std::span<const Member> members) && {
     for (const auto& [node, is_kept, destination] : members) {
-      const Position position = unflatten(writer_.position(!is_kept), node->shape);
+      const Position position = !is_kept && known_equal(node->shape, nest_.shape)
+                                    ? own_position()
+                                    : unflatten(writer_.position(!is_kept), node->shape);
       const int value = members_[node] = compute(*node, position);
       if (!destination) continue;
       const Affine address = address_in(*destination, position);
@@ -70,6 +85,18 @@ class KernelBuilder {
 
   Affine flatten(const Position& at, const Dims& shape) {
     return at.flat ? *at.flat : combine(writer_.fixed(0), at.axes, ir::dense_strides(shape));
+  }
+
+  // Affine by construction. Dividing the flat position is so only where that can be proved.
+  Position own_position() const {
+    Position position{std::vector(nest_.shape.size(), writer_.fixed(0)), writer_.position(true)};
+    Dims strides(nest_.shape.size(), 1);
+    for (int axis = length(nest_.axes) - 1; axis >= 0; --axis) {
+      Dim& stride = strides[nest_.parents[axis]];
+      position.axes[nest_.parents[axis]].strides[axis] = stride;
+      stride *= nest_.axes[axis].extent;
+    }
+    return position;
   }
 
   Position unflatten(Affine flat, const Dims& shape) {
@@ -163,8 +190,8 @@ class KernelBuilder {
     if (index.extra != kNone || !std::ranges::all_of(index.strides, is_rising))
       return {0, size - 1};
     Dim last = index.offset;
-    for (size_t axis = 0; axis < axes_.size(); ++axis)
-      last += index.strides[axis] * (axes_[axis].extent - 1);
+    for (size_t axis = 0; axis < nest_.axes.size(); ++axis)
+      last += index.strides[axis] * (nest_.axes[axis].extent - 1);
     return {index.offset.lowest() >= 0 ? index.offset : 0,
             known_less(last, size) ? last : size - 1};
   }
@@ -283,7 +310,7 @@ class KernelBuilder {
     internal_error("a kernel needs a value that is neither stored nor computable");
   }
 
-  const std::vector<Kernel::Axis>& axes_;
+  const Nest& nest_;
   KernelWriter writer_;
   const KernelSources& sources_;
   std::map<const Node*, int> members_;
@@ -291,31 +318,32 @@ class KernelBuilder {
   std::set<int> origins_;
 };
 
-// Those of the first reduction's operand, or else of the first member.
-std::vector<Kernel::Axis> initial_axes(std::span<const Member> members) {
+// Over the first reduction's operand, or else the first member.
+Nest initial_nest(std::span<const Member> members) {
   const auto is_reduction = [](const Member& member) { return member.node->is<ir::Reduce>(); };
   const auto lead = std::ranges::find_if(members, is_reduction);
   const bool reduces = lead != members.end();
   const Dims& shape = reduces ? lead->node->operand(0).shape : members[0].node->shape;
-  std::vector<Kernel::Axis> axes;
+  Nest nest{shape};
   for (int axis = 0; axis < length(shape); ++axis) {
+    if (known_equal(shape[axis], 1)) continue;
     const bool is_reduced = reduces && lead->node->as<ir::Reduce>()->axes.has(axis);
-    if (!known_equal(shape[axis], 1)) axes.push_back({shape[axis], is_reduced});
+    nest.axes.push_back({shape[axis], is_reduced});
+    nest.parents.push_back(axis);
   }
-  return axes;
+  return nest;
 }
 
 }  // namespace
 
 std::optional<BuiltKernel> build_kernel(std::span<const Member> members,
                                         const KernelSources& sources) {
-  std::vector<Kernel::Axis> axes = initial_axes(members);
+  Nest nest = initial_nest(members);
   while (true) {
     try {
-      return KernelBuilder(axes, sources).build(members);
+      return KernelBuilder(nest, sources).build(members);
     } catch (const AxisSplit& split) {
-      axes[split.axis].extent = split.inner;
-      axes.insert(axes.begin() + split.axis, {split.outer, axes[split.axis].is_reduced});
+      nest.split(split);
     }
   }
 }

@@ -374,6 +374,9 @@ def attention(g):
     if g.random.random() < 0.6:
         mask = g.new_input(BOOL, [g.random.choice([size, 1]) for size in scores.shape])
         scores = g.add("Where", [mask, scores, g.constant(-9, x.dtype)], scores)
+    if x.dtype.itemsize == 2:
+        # A tiny weight is 0 only once it is rounded, which decides whether infinity makes it NaN.
+        x = g.add("Clip", [x, g.constant(-4, x.dtype), g.constant(4, x.dtype)], x)
     return g.add("MatMul", [g.add("Softmax", [scores], scores), x], x, grade=Grade.CLOSE)
 
 
