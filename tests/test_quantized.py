@@ -50,3 +50,36 @@ def test_a_weight_behind_dequantize_linear(device, stored, is_transposed, shape)
     body = f"d = DequantizeLinear<axis={axis}>(w, s, z) y = Gemm<transB={flag}>(x, d)"
     stored_codes = codes.T if is_transposed else codes
     assert_multiplies(device, body, weights, "float32", w=stored_codes, s=scale, z=zero)
+
+
+@pytest.mark.parametrize("left", ["int8", "uint8"])
+@pytest.mark.parametrize("right", ["int8", "uint8"])
+@pytest.mark.parametrize(
+    ("a_shape", "p_shape", "b_shape", "q_shape"),
+    [
+        ((2, 13, 301), (), (301, 77), (77,)),
+        ((3, 7, 18), (3, 7, 1), (3, 18, 130), (3, 1, 130)),
+        ((7, 18), (7,), (2, 18, 5), ()),
+        ((2200,), (), (2200, 3), (1,)),
+        ((5, 3), (), (3,), ()),
+        ((5, 0), (), (0, 3), ()),
+    ],
+)
+def test_integer_matmul(device, left, right, a_shape, p_shape, b_shape, q_shape):
+    a, p = noise(a_shape, left), noise(p_shape, left, 1)
+    b, q = noise(b_shape, right, 2), noise(q_shape, right, 3)
+    body = "y = MatMulInteger(a, b, p, q) z = MatMulInteger(a, b)"
+    by_row = p[:, None] if p.ndim == 1 else p
+    expected = [(a.astype(int) - by_row) @ (b.astype(int) - q), a.astype(int) @ b]
+    for weights in ({}, {"b": b, "q": q}):
+        feeds = {"a": a, "p": p} | ({} if weights else {"b": b, "q": q})
+        results = device.run(graph(body, feeds, "y, z", dynamic=True, **weights), feeds)
+        for result, wanted in zip(results, expected, strict=True):
+            np.testing.assert_array_equal(result, wanted.astype("int32"), strict=True)
+
+
+def test_extreme_bytes_neither_saturate_nor_round(device):
+    feeds = {"a": np.full((7, 1027), 255, "uint8")}
+    b = np.tile(np.array([-128, 127], "int8"), (1027, 40))
+    (y,) = device.run(graph("y = MatMulInteger(a, b)", feeds, b=b), feeds)
+    np.testing.assert_array_equal(y, feeds["a"].astype(int) @ b)

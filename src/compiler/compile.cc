@@ -8,6 +8,7 @@
 #include "compiler/passes.h"
 #include "compiler/regions.h"
 #include "compiler/scalarize.h"
+#include "core/fail.h"
 #include "core/util.h"
 
 namespace onnxfuse::compiler {
@@ -63,7 +64,9 @@ class Planner {
         return {};
       return placement_.of(node);
     };
-    auto [kernel, origins] = *build_kernel(group, {locate, is_rounded_});
+    auto built = build_kernel(group, {locate, is_rounded_});
+    if (!built) internal_error("a fused group makes no kernel");
+    auto& [kernel, origins] = *built;
     if (!kernel.code.empty()) plan_.steps.push_back({std::move(kernel), std::move(origins)});
   }
 
@@ -115,7 +118,7 @@ Plan compile(const ir::Program& program, const Target& target, Constants& consta
   Absorbed absorbed;
   ir::Program simple = match_attention(program, target, absorbed);
   if (target.precision) simple = lower_precision(simple, *target.precision);
-  simple = fold_constants(sink_transposes(simple), constants);
+  simple = fold_constants(sink_transposes(shape_byte_products(simple, target)), constants);
   // Our own GEMM fuses whatever follows it, and merged weights would be a second copy beside it.
   simple = fold_constants(
       target.has_own_gemm ? pack_quantized(simple) : merge_layers(simple, absorbed), constants);

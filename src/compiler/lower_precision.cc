@@ -5,7 +5,7 @@
 namespace onnxfuse::compiler {
 namespace {
 
-// The integer matmuls and convolutions run in float32, and have to stay exact.
+// The integer convolutions run in float32, and have to stay exact.
 bool holds_integers(const ir::Node& node) {
   const ir::Node* source = &node;
   while (source->is<ir::View, ir::Reshape, ir::Pad>() || source->is(ir::Op::Sub))

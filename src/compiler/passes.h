@@ -18,6 +18,10 @@ ir::Program match_attention(const ir::Program& program, const Target& target, Ab
 /// Runs float32 matmuls, convolutions and attention on operands that are rounded to a half type.
 ir::Program lower_precision(const ir::Program& program, DType half);
 
+/// Packs the operands of a matmul of bytes into words for our own GEMM. For a vendor's, makes it a
+/// sum of floating-point products.
+ir::Program shape_byte_products(const ir::Program& program, const Target& target);
+
 /// Moves transposes from the operands of elementwise work, reductions, pads and concatenations to
 /// their results, where they meet their inverses. The work then runs in the order in which its data
 /// lies, and so do the buffers that it fills: channels last around convolutions, for one.

@@ -193,12 +193,13 @@ class Evaluator {
     return each([&](const Shape& at) {
       Shape left = at;
       Shape right = at;
-      double total = 0;
+      const DType wide = is_float(node_.type) ? DType::Float64 : node_.type;
+      Accumulator products(Reducer::Sum, node_.type);
       for (int64_t k = 0; k < in_[0].shape[last]; ++k) {
         left[last] = right[last - 1] = k;
-        total += real(in_[0][left]) * real(in_[1][right]);
+        products.add(compute(Op::Mul, wide, wide, in_[0][left], in_[1][right]));
       }
-      return scalar_from_real(node_.type, total);
+      return products.total();
     });
   }
 

@@ -131,10 +131,13 @@ Value matmul(Value a, Value b) {
   const int rows = length(batch);
   a = broadcast_to(a, concatenated(batch, {a.size(-2), a.size(-1)}));
   b = broadcast_to(b, concatenated(batch, {b.size(-2), b.size(-1)}));
-  if (is_float(a.type()) && a.size(-1) != 0) {
-    return a.builder().add(MatMul{}, a.type(), shape, {a, b});
+  const bool has_bytes = a.type() == DType::UInt8 && b.type() == DType::Int8;
+  const DType type = has_bytes ? DType::Int32 : a.type();
+  if ((is_float(type) || has_bytes) && a.size(-1) != 0) {
+    return a.builder().add(MatMul{}, type, shape, {a, b});
   }
-  return squeeze(sum(unsqueeze(a, {rows + 2}) * unsqueeze(b, {rows}), {rows + 1}), {rows + 1});
+  const Value terms = unsqueeze(cast(a, type), {rows + 2}) * unsqueeze(cast(b, type), {rows});
+  return squeeze(sum(terms, {rows + 1}), {rows + 1});
 }
 
 }  // namespace onnxfuse::ir

@@ -111,7 +111,8 @@ Value softmax(Value x, AxisSet axes);
 /// The number of elements that a reduction over `axes` takes together.
 Dim group_size(Value x, AxisSet axes);
 
-/// NumPy's `matmul`, for operands of rank 2 or more.
+/// NumPy's `matmul`, for operands of rank 2 or more. With uint8 on the left and int8 on the right,
+/// the result is int32.
 Value matmul(Value a, Value b);
 
 }  // namespace onnxfuse::ir

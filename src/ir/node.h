@@ -130,7 +130,8 @@ struct Sort {
   auto fields() const { return std::tie(descending); }
 };
 
-/// [batch..., m, k] times [batch..., k, n], in a floating-point type.
+/// [batch..., m, k] times [batch..., k, n], in a floating-point type; or uint8 times int8, in
+/// int32. Our own GEMM takes those bytes as int32 words, four along the depth in each.
 struct MatMul {
   /// Set only by the compiler, for our own GEMM. The right operand is then quantised, as int32
   /// words: for each `block` of the depth its scale and its zero, as float32, and then its codes,

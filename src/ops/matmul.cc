@@ -4,10 +4,10 @@
 
 namespace onnxfuse::ops {
 
-Value matmul_with_vectors(Value a, Value b) {
+Value matmul_with_vectors(Value a, Value b, const std::function<Value(Value, Value)>& multiply) {
   if (a.rank() == 0 || b.rank() == 0) fail<InputError>("cannot multiply a scalar as a matrix");
-  const Value product = matmul(a.rank() == 1 ? unsqueeze(a, {0}) : a,  //
-                               b.rank() == 1 ? unsqueeze(b, {1}) : b);
+  const Value product = multiply(a.rank() == 1 ? unsqueeze(a, {0}) : a,  //
+                                 b.rank() == 1 ? unsqueeze(b, {1}) : b);
   AxisSet added;
   if (a.rank() == 1) added.add(product.rank() - 2);
   if (b.rank() == 1) added.add(product.rank() - 1);

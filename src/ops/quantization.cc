@@ -1,4 +1,5 @@
 #include "core/element.h"
+#include "ir/exact_product.h"
 #include "ops/encoding.h"
 #include "ops/matmul.h"
 #include "ops/operator.h"
@@ -65,24 +66,6 @@ Data quantize_dynamically(Call& op) {
   return {round_to(x / scale, DType::UInt8, zero_point), scale, zero_point};
 }
 
-/// The int32 sum, over `depth`, of `taps` products of 9-bit integers each. It runs on the
-/// floating-point units, in pieces so short that float32 is exact.
-Value exact_product(Dim depth, Dim taps, const std::function<Value(DType, Dim, Dim)>& multiply) {
-  constexpr int64_t kMostTerms = 256;
-  constexpr int64_t kMostPieces = 32;
-  const int64_t piece = kMostTerms / std::max<int64_t>(taps.estimate(), 1);
-  const auto whole = [](Value x) {
-    return cast(x.type() == DType::Float64 ? cast(x, DType::Int64) : x, DType::Int32);
-  };
-  if (!depth.known() || depth > piece * kMostPieces)
-    return whole(multiply(DType::Float64, 0, depth));
-  Value total = whole(multiply(DType::Float32, 0, min(depth, piece)));
-  for (Dim start = piece; start < depth; start += piece) {
-    total = total + whole(multiply(DType::Float32, start, min(depth - start, piece)));
-  }
-  return total;
-}
-
 // A parameter that is a scalar, or runs along `axis` of a tensor of `rank`, or is shaped already.
 Value aligned(Call& op, int index, int axis, int rank) {
   const Value x = op.input(index);
@@ -104,18 +87,46 @@ struct Factors {
 constexpr Factors kIntegerFactors{0, 2, 1, 3};
 constexpr Factors kLinearFactors{0, 2, 3, 5};
 
-Value integer_matmul(Call& op, Factors at) {
-  const int left_axis = op.input_of_rank_at_least(at.left, 1).rank() - 1;
-  const int right_axis = std::max(op.input_of_rank_at_least(at.right, 1).rank() - 2, 0);
-  const Dim depth = op.input(at.left).size(left_axis);
-  if (op.input(at.right).size(right_axis) != depth) {
-    op.reject("{}, cannot multiply {}", op.describe(at.left), op.describe(at.right));
+struct Bytes {
+  Value codes;
+  Value zero;  // Int32, and the same all along the depth.
+
+  bool is_centred() const {
+    const std::optional<ir::Scalar> value = uniform_value(zero.node());
+    return value && known_equal(*value, 0);
   }
-  return exact_product(depth, 1, [&](DType type, Dim start, Dim count) {
-    const Value left = centred(op, at.left, at.left_zero, left_axis - 1, type);
-    const Value right = centred(op, at.right, at.right_zero, -1, type);
-    return matmul_with_vectors(slice(left, left_axis, start, count),
-                               slice(right, right_axis, start, count));
+};
+
+// The left factor as uint8, or the right as int8. Its zero point moves with its codes.
+Bytes as_bytes(Call& op, Value matrix, int zero_point, bool is_left) {
+  const int rank = matrix.rank();
+  Dims shape = matrix.shape();
+  shape[is_left ? rank - 1 : rank - 2] = 1;
+  const Value given =
+      op.has_input(zero_point)
+          ? cast(aligned(op, zero_point, is_left ? rank - 2 : -1, rank), DType::Int32)
+          : op.builder().real(DType::Int32, 0);
+  const Value zero = broadcast_to(given, shape);
+  const DType type = is_left ? DType::UInt8 : DType::Int8;
+  if (matrix.type() == type) return {matrix, zero};
+  const int shift = is_left ? 128 : -128;
+  return {cast(cast(matrix, DType::Int32) + shift, type), zero + shift};
+}
+
+// (a - p)(b - q) is ab - p(b - q) - aq, so the product itself is one of bytes.
+Value multiply_centred(const Bytes& a, const Bytes& b) {
+  Value product = matmul(a.codes, b.codes);
+  if (!a.is_centred())
+    product = product - a.zero * sum(cast(b.codes, DType::Int32) - b.zero, {b.codes.rank() - 2});
+  if (!b.is_centred())
+    product = product - sum(cast(a.codes, DType::Int32), {a.codes.rank() - 1}) * b.zero;
+  return product;
+}
+
+Value integer_matmul(Call& op, Factors at) {
+  return matmul_with_vectors(op.input(at.left), op.input(at.right), [&](Value left, Value right) {
+    return multiply_centred(as_bytes(op, left, at.left_zero, true),
+                            as_bytes(op, right, at.right_zero, false));
   });
 }
 

@@ -58,7 +58,10 @@ void add_work(const Call& call, const ir::Sizes& sizes, StepReport& report) {
   const int64_t results = product_of(sizes(call.outputs[0].shape));
   using Work = std::pair<const char*, int64_t>;
   const auto [kind, operations] = std::visit(
-      Overloaded{[&](const ir::MatMul&) { return Work("matmul", 2 * results * shape(0).back()); },
+      Overloaded{[&](const ir::MatMul&) {
+                   const int fields = call.inputs[0].type == DType::Int32 ? 4 : 1;
+                   return Work("matmul", 2 * results * shape(0).back() * fields);
+                 },
                  [&](const ir::Conv&) {
                    return Work("convolution", 2 * results * (product_of(shape(1)) / shape(1)[0]));
                  },

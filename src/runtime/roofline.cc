@@ -54,10 +54,12 @@ double Roofline::bytes_per_second() const {
 
 double Roofline::operations_per_second(DType type) {
   const auto [rate, is_new] = rates_.try_emplace(type);
-  const int64_t side = device_.is_cpu() ? 768 : 4096;
-  if (is_new)
-    rate->second = 2 * std::pow(side, 3) / seconds_for("MatMul", filled(type, {side, side}), 2);
-  return rate->second;
+  if (!is_new) return rate->second;
+  const bool of_bytes = type == DType::Int32;
+  const int64_t side = !device_.is_cpu() ? 4096 : of_bytes ? 2048 : 768;
+  const Tensor operand = filled(of_bytes ? DType::UInt8 : type, {side, side});
+  const double seconds = seconds_for(of_bytes ? "MatMulInteger" : "MatMul", operand, 2);
+  return rate->second = 2 * std::pow(side, 3) / seconds;
 }
 
 }  // namespace onnxfuse::runtime

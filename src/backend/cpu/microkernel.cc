@@ -16,15 +16,49 @@ namespace {
 constexpr int kMostVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 != 0 ? 4 : 2;
 constexpr int64_t kCacheLine = 64;
 
+// Four bytes in an int32, for a processor that has VNNI.
+enum class DottedWord : int32_t {};
+
+template <typename S>
+using Lane = std::conditional_t<std::is_same_v<S, DottedWord>, int32_t, S>;
+
+// Each lane of `a` holds four unsigned bytes, and of `b` four signed ones.
+HWY_INLINE Vector<int32_t> add_byte_products(Vector<int32_t> a, Vector<int32_t> b,
+                                             Vector<int32_t> total) {
+  const Tag<int32_t> d;
+  const Tag<int16_t> pairs;
+  const auto a_pairs = hn::BitCast(Tag<uint16_t>(), a);
+  const auto b_pairs = hn::BitCast(pairs, b);
+  auto rest = hn::Zero(d);
+  auto sum = hn::ReorderWidenMulAccumulate(d, hn::BitCast(pairs, hn::ShiftRight<8>(a_pairs)),
+                                           hn::ShiftRight<8>(b_pairs), hn::Zero(d), rest);
+  sum = hn::ReorderWidenMulAccumulate(d, hn::BitCast(pairs, a_pairs & splat(a_pairs, 0xFF)),
+                                      hn::ShiftRight<8>(hn::ShiftLeft<8>(b_pairs)), sum, rest);
+  return total + hn::RearrangeToOddPlusEven(sum, rest);
+}
+
+template <typename S, typename V>
+HWY_INLINE V add_product(V a, V b, V total) {
+  if constexpr (std::is_same_v<S, DottedWord>) {
+    // Highway has this only in a target of its own, which would compile every routine once more.
+    asm("vpdpbusd %2, %1, %0" : "+v"(total.raw) : "v"(a.raw), "v"(b.raw));
+    return total;
+  } else if constexpr (std::is_same_v<S, int32_t>) {
+    return add_byte_products(a, b, total);
+  } else {
+    return hn::MulAdd(a, b, total);
+  }
+}
+
 template <typename S, int kRows, int kVectors>
 void multiply(const MicroProduct& product) {
-  using T = Wide<S>;
+  using T = Wide<Lane<S>>;
   const Tag<T> d;
   std::array<Vector<T>, static_cast<size_t>(kRows) * kVectors> totals;
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) totals[i] = hn::Zero(d);
 
-  const auto* panel = reinterpret_cast<const S*>(product.panel);
+  const auto* panel = reinterpret_cast<const Lane<S>*>(product.panel);
   const std::byte* prefetch = product.prefetch;
   const int64_t depth = product.depth;
   const int64_t panel_stride = product.panel_stride;
@@ -45,7 +79,7 @@ void multiply(const MicroProduct& product) {
         const Vector<T> factor = hn::Set(d, rows[i][k]);
 #pragma GCC unroll 4
         for (int j = 0; j < kVectors; ++j) {
-          totals[i * kVectors + j] = hn::MulAdd(factor, columns[j], totals[i * kVectors + j]);
+          totals[i * kVectors + j] = add_product<S>(factor, columns[j], totals[i * kVectors + j]);
         }
       }
     }
@@ -67,12 +101,17 @@ Microkernel choose(int64_t rows, int64_t columns) {
     return std::array<Microkernel, sizeof...(kIndex)>{
         multiply<S, kIndex / kMostVectors + 1, kIndex % kMostVectors + 1>...};
   }(std::make_integer_sequence<int, kMicroRows * kMostVectors>());
-  return kTable[(rows - 1) * kMostVectors + ceil_div(columns, kLanes<Wide<S>>) - 1];
+  return kTable[(rows - 1) * kMostVectors + ceil_div(columns, kLanes<Wide<Lane<S>>>) - 1];
 }
 
 }  // namespace
 
 Microkernel find_multiplier(DType type, int64_t rows, int64_t columns) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  if (type == DType::Int32 && __builtin_cpu_supports("avx512vnni"))
+    return choose<DottedWord>(rows, columns);
+#endif
+  if (type == DType::Int32) return choose<int32_t>(rows, columns);
   if (type == DType::Float16) return choose<Float16>(rows, columns);
   if (type == DType::BFloat16) return choose<BFloat16>(rows, columns);
   return type == DType::Float32 ? choose<float>(rows, columns) : choose<double>(rows, columns);

@@ -37,7 +37,7 @@ using Microkernel = void (*)(const MicroProduct&);
 int64_t panel_width(DType type);
 int64_t panel_unit(DType type);
 
-/// For at most `kMicroRows` rows and one panel's columns.
+/// For at most `kMicroRows` rows and one panel's columns. An int32 is four bytes: see `ir::MatMul`.
 Microkernel find_microkernel(DType type, int64_t rows, int64_t columns);
 
 }  // namespace onnxfuse::backend::cpu
