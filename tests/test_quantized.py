@@ -1,4 +1,4 @@
-"""Products with quantised weights, at sizes where those stay quantised."""
+"""Quantising, and products with quantised weights at sizes where those stay quantised."""
 
 import numpy as np
 import pytest
@@ -83,3 +83,15 @@ def test_extreme_bytes_neither_saturate_nor_round(device):
     b = np.tile(np.array([-128, 127], "int8"), (1027, 40))
     (y,) = device.run(graph("y = MatMulInteger(a, b)", feeds, b=b), feeds)
     np.testing.assert_array_equal(y, feeds["a"].astype(int) @ b)
+
+
+@pytest.mark.parametrize("stored", ["int8", "uint8", "int16", "uint16"])
+@pytest.mark.parametrize("size", [1, 7, 100, 3001])
+def test_quantising_rounds_to_even_and_saturates(device, stored, size):
+    limits = np.iinfo(stored)
+    edges = [2.5, 1.5, 4e4, 7e4, 3e9, np.inf, 2 * limits.max + 1, 2 * limits.min - 1]
+    x = np.resize(np.float32([*edges, *np.negative(edges), *noise(37) * limits.max]), size)
+    zero = np.array(3, stored)
+    model = graph("y = QuantizeLinear(x, s, z)", {"x": x}, s=np.float32(2), z=zero)
+    expected = np.clip(np.rint(x / 2) + 3, limits.min, limits.max).astype(stored)
+    np.testing.assert_array_equal(device.run(model, {"x": x})[0], expected, strict=True)

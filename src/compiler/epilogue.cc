@@ -83,20 +83,6 @@ bool collect_terms(const Kernel& kernel, int value, SimpleEpilogue& simple, bool
   return role != nullptr && std::exchange(*role, &access) == nullptr;
 }
 
-// The first operand of `value`, if that is `op` and its other operands are these constants.
-int operand_beside(const Kernel& kernel, int value, Op op,
-                   std::initializer_list<double> constants) {
-  if (value == kNone || !kernel.code[value].is(op)) return kNone;
-  const Instruction& map = kernel.code[value];
-  for (int position = 1; const double constant : constants) {
-    const Instruction& operand = kernel.code[map.operands[position++]];
-    if (operand.kind != Kind::Constant ||
-        !known_equal(operand.value, ir::scalar_from_real(map.type, constant)))
-      return kNone;
-  }
-  return map.operands[0];
-}
-
 // With the value that it is applied to.
 std::pair<Activation, int> find_activation(const Kernel& kernel, int value) {
   if (const int x = operand_beside(kernel, value, Op::Max, {0}); x != kNone) {

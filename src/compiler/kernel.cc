@@ -72,6 +72,19 @@ Passes::Passes(const Kernel& kernel) : round(kernel.code.size()), sweeps(kernel.
   }
 }
 
+int operand_beside(const Kernel& kernel, int value, ir::Op op,
+                   std::initializer_list<double> constants) {
+  if (value == Instruction::kNone || !kernel.code[value].is(op)) return Instruction::kNone;
+  const Instruction& map = kernel.code[value];
+  for (int position = 1; const double constant : constants) {
+    const Instruction& operand = kernel.code[map.operands[position++]];
+    if (operand.kind != Kind::Constant ||
+        !known_equal(operand.value, ir::scalar_from_real(map.type, constant)))
+      return Instruction::kNone;
+  }
+  return map.operands[0];
+}
+
 std::vector<int64_t> fingerprint(const Kernel& kernel) {
   std::vector<int64_t> words{length(kernel.axes), length(kernel.accesses)};
   const auto add = [&](Dim dim, auto... fields) {

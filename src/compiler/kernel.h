@@ -105,6 +105,11 @@ struct Passes {
   int count() const { return static_cast<int>(roots.size()); }
 };
 
+/// The first operand of `value`, if that is `op` and its other operands are these constants; else,
+/// or if `value` is, `Instruction::kNone`.
+int operand_beside(const Kernel& kernel, int value, ir::Op op,
+                   std::initializer_list<double> constants);
+
 /// Equal for kernels of one plan that differ at most in which buffers they use.
 std::vector<int64_t> fingerprint(const Kernel& kernel);
 

@@ -31,11 +31,12 @@ Value spread_parameter(Call& op, int index) {
 }
 
 Value round_to(Value x, DType type, std::optional<Value> zero_point) {
-  const bool is_signed = kSigned.has(type) || type == DType::Int4 || type == DType::Int2;
-  const int64_t count = int64_t{1} << bits_of(type);
-  const int64_t lowest = is_signed ? -count / 2 : 0;
   Value whole = widen(round(x));
   if (zero_point) whole = whole + cast(*zero_point, whole.type());
+  // A cast saturates, except to the integers of less than a byte.
+  if (!kTinyIntegers.has(type)) return cast(whole, type);
+  const int64_t count = int64_t{1} << bits_of(type);
+  const int64_t lowest = type == DType::Int4 || type == DType::Int2 ? -count / 2 : 0;
   return encode(cast(clamp(whole, lowest, lowest + count - 1), DType::Int32), type);
 }
 

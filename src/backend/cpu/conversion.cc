@@ -38,6 +38,11 @@ HWY_INLINE Beside<To, From> convert(Beside<From, To> v) {
   }
 }
 
+template <typename To>
+HWY_INLINE Beside<To, float> saturate(Vector<float> v) {
+  return hn::DemoteTo(hn::Rebind<To, Tag<float>>(), convert<int32_t, float>(v));
+}
+
 HWY_INLINE Vector<int32_t> load_bools(Beside<uint8_t, int32_t> bytes) {
   return hn::PromoteTo(Tag<int32_t>(), hn::Min(bytes, splat(bytes, 1)));
 }
@@ -101,6 +106,13 @@ Routine find_narrowing(DType to) {
 
 }  // namespace
 
+Routine find_saturator(DType to) {
+  if (to == DType::Int8) return map_vectors<saturate<int8_t>, int8_t, float>;
+  if (to == DType::Int16) return map_vectors<saturate<int16_t>, int16_t, float>;
+  return to == DType::UInt8 ? map_vectors<saturate<uint8_t>, uint8_t, float>
+                            : map_vectors<saturate<uint16_t>, uint16_t, float>;
+}
+
 Routine find_converter(DType from, DType to) {
   if (from != compute_type(from)) return find_widening(from);
   if (to != compute_type(to)) return find_narrowing(to);
@@ -116,6 +128,9 @@ HWY_AFTER_NAMESPACE();
 namespace onnxfuse::backend::cpu {
 
 HWY_EXPORT(find_converter);
+HWY_EXPORT(find_saturator);
+
+Routine find_saturation(DType to) { return HWY_DYNAMIC_DISPATCH(find_saturator)(to); }
 
 Routine find_conversion(DType from, DType to) {
   return HWY_DYNAMIC_DISPATCH(find_converter)(from, to);

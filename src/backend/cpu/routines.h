@@ -48,6 +48,9 @@ Routine find_pair(ir::Op inner, ir::Op outer);
 /// From a stored type to its compute type, back again, or between two compute types.
 Routine find_conversion(DType from, DType to);
 
+/// From float32 to an integer type of one or two bytes.
+Routine find_saturation(DType to);
+
 /// Moves elements of one size between a dense register and memory at any strides.
 struct Transfer {
   int64_t rows;

@@ -213,12 +213,12 @@ void map_lanes(const Tile& tile) {
   }
 }
 
-// These give NaN if either operand is NaN.
+// These give NaN if either operand is NaN. The instructions of x86 do so only for the second.
 
 template <typename V>
 HWY_INLINE V maximum(V a, V b) {
   if constexpr (hwy::IsFloat<hn::TFromV<V>>()) {
-    return hn::IfThenElse(hn::Or(a > b, hn::IsNaN(a)), a, b);
+    return hn::IfThenElse(hn::IsNaN(a), a, hn::Max(a, b));
   } else {
     return hn::Max(a, b);
   }
@@ -227,7 +227,7 @@ HWY_INLINE V maximum(V a, V b) {
 template <typename V>
 HWY_INLINE V minimum(V a, V b) {
   if constexpr (hwy::IsFloat<hn::TFromV<V>>()) {
-    return hn::IfThenElse(hn::Or(a < b, hn::IsNaN(a)), a, b);
+    return hn::IfThenElse(hn::IsNaN(a), a, hn::Min(a, b));
   } else {
     return hn::Min(a, b);
   }

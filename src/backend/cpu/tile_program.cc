@@ -4,6 +4,7 @@
 
 #include "backend/cpu/tile_prefetch.h"
 #include "backend/cpu/tile_registers.h"
+#include "core/element.h"
 #include "core/util.h"
 
 namespace onnxfuse::backend::cpu {
@@ -16,6 +17,18 @@ constexpr int kNone = TileOp::kNone;
 constexpr Span kFull{true, true};
 
 int64_t bytes_of(DType type) { return static_cast<int64_t>(size_of(type)); }
+
+// The float32 of which `value` is the cast to a short integer `type`, if it is.
+int saturated_source(const Kernel& kernel, int value, DType type) {
+  if (is_float(type) || type == DType::Bool || size_of(type) > 2) return kNone;
+  const int raised =
+      operand_beside(kernel, value, ir::Op::Min, {static_cast<double>(highest_integer(type))});
+  const int whole =
+      operand_beside(kernel, raised, ir::Op::Max, {static_cast<double>(lowest_integer(type))});
+  if (whole == kNone || !kernel.code[whole].is(ir::Op::Cast)) return kNone;
+  const int source = kernel.code[whole].operands[0];
+  return kernel.code[source].type == DType::Float32 ? source : kNone;
+}
 
 /// Turns instructions into routines. An instruction is translated when its value is first needed.
 class Translator {
@@ -306,6 +319,11 @@ class Translator {
     const int source = kernel_.code[index].operands[0];
     const int walk = kernel_.code[index].access;
     const DType type = kernel_.access_of(index).type;
+    if (const int real = saturated_source(kernel_, source, type);
+        real != kNone && is_direct(walk, type)) {
+      const std::array in{value_of(real), kNone, kNone};
+      return compute(find_saturation(type), in, locate(walk, type), 2);
+    }
     const bool is_copy = kernel_.code[source].kind == Kind::Load && type != DType::Bool &&
                          (stored_type(source) == type || kernel_.access_of(source).type == type);
     int value = is_copy ? raw_value_of(source) : value_of(source);
