@@ -174,3 +174,13 @@ def test_broadcasts_on_both_sides(device, shape, dtype):
     }
     (y,) = device.run(graph("a = Max(x, row) y = Less(a, column)", feeds), feeds)
     assert_close(y, np.maximum(feeds["x"], feeds["row"]) < feeds["column"])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
+def test_gathering_runs_of_neighbours(device, dtype):
+    indices = np.arange(3, 120)
+    indices[[20, 21]] = indices[[21, 20]]
+    indices[64:80] = indices[64:80][::-1]
+    feeds = {"x": noise((3, 120), dtype), "indices": indices}
+    (y,) = device.run(graph("y = Gather<axis=1>(x, indices)", feeds), feeds)
+    np.testing.assert_array_equal(y, feeds["x"][:, indices])

@@ -207,6 +207,8 @@ Routine find_both(Op inner, Op outer) {
     return map_vectors<exp_of_difference, float, float, float>;
   if (inner == Op::Max && outer == Op::Min)
     return map_vectors<both<Op::Max, Op::Min>, float, float, float, float>;
+  if (inner == Op::Max && outer == Op::Max)
+    return map_vectors<both<Op::Max, Op::Max>, float, float, float, float>;
   if (inner == Op::Add) return find_after<Op::Add>(outer);
   if (inner == Op::Sub) return find_after<Op::Sub>(outer);
   return inner == Op::Mul ? find_after<Op::Mul>(outer) : nullptr;

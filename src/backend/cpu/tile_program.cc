@@ -2,9 +2,9 @@
 
 #include <map>
 
+#include "backend/cpu/idioms.h"
 #include "backend/cpu/tile_prefetch.h"
 #include "backend/cpu/tile_registers.h"
-#include "core/element.h"
 #include "core/util.h"
 
 namespace onnxfuse::backend::cpu {
@@ -17,18 +17,6 @@ constexpr int kNone = TileOp::kNone;
 constexpr Span kFull{true, true};
 
 int64_t bytes_of(DType type) { return static_cast<int64_t>(size_of(type)); }
-
-// The float32 of which `value` is the cast to a short integer `type`, if it is.
-int saturated_source(const Kernel& kernel, int value, DType type) {
-  if (is_float(type) || type == DType::Bool || size_of(type) > 2) return kNone;
-  const int raised =
-      operand_beside(kernel, value, ir::Op::Min, {static_cast<double>(highest_integer(type))});
-  const int whole =
-      operand_beside(kernel, raised, ir::Op::Max, {static_cast<double>(lowest_integer(type))});
-  if (whole == kNone || !kernel.code[whole].is(ir::Op::Cast)) return kNone;
-  const int source = kernel.code[whole].operands[0];
-  return kernel.code[source].type == DType::Float32 ? source : kNone;
-}
 
 /// Turns instructions into routines. An instruction is translated when its value is first needed.
 class Translator {
@@ -260,12 +248,25 @@ class Translator {
     return access.buffer == Access::kAccumulator ? compute_type(access.type) : access.type;
   }
 
+  // As a part that varies within a tile and, if it has one, a scalar term that only moves its
+  // start.
+  std::pair<int, int> split_offset(int offset) {
+    if (offset != kNone && kernel_.code[offset].is(ir::Op::Add)) {
+      int first = value_of(kernel_.code[offset].operands[0]);
+      int second = value_of(kernel_.code[offset].operands[1]);
+      if (slot(first).span == Span{}) std::swap(first, second);
+      if (slot(first).span != Span{} && slot(second).span == Span{}) return {first, second};
+    }
+    return {value_of(offset), kNone};
+  }
+
   // The elements of a load, in the type in which they are stored.
   int raw_value_of(int index) {
     return remembered(raw_, index, [&] {
       const Instruction& load = kernel_.code[index];
       const DType type = stored_type(index);
-      const std::array in{value_of(load.operands[0]), value_of(load.operands[1]), kNone};
+      const auto [offsets, shift] = split_offset(load.operands[0]);
+      const std::array in{offsets, value_of(load.operands[1]), shift};
       if (in[1] == kNone && span_of(in) == Span{} && is_direct(load.access, type)) {
         return locate(load.access, type, in[0]);
       }

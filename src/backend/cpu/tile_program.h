@@ -41,7 +41,7 @@ struct TileOp {
   enum class Kind : uint8_t {
     Locate,   // Points `out` at this tile of `walk`, moved by the scalar `in[0]` if there is one.
     Compute,  // Runs `routine`.
-    Gather,   // From `walk`, with offsets `in[0]` and conditions `in[1]`.
+    Gather,   // From `walk` moved by `in[2]`, with offsets `in[0]` and conditions `in[1]`.
     Spread,   // Makes `in[0]` dense over the span of `out`.
     Scatter,  // `in[0]`, to `walk`.
     Index,    // The offsets of `walk` themselves.

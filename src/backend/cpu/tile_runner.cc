@@ -245,18 +245,19 @@ void TileRunner::run(const Section& section, bool with_stores) {
 
 void TileRunner::execute(const TileOp& op) {
   const Walk* walk = op.walk == kNone ? nullptr : &program_.walks[op.walk];
+  const auto start_moved_by = [&](int scalar) {
+    const int64_t elements = scalar == kNone ? 0 : element<int64_t>({data_[scalar]}, 0, 0);
+    return address_of(op.walk) + elements * program_.slots[op.out].width;
+  };
   switch (op.kind) {
     case Kind::Locate:
-      data_[op.out] = address_of(op.walk);
-      if (op.in[0] != kNone) {
-        data_[op.out] += element<int64_t>({data_[op.in[0]]}, 0, 0) * program_.slots[op.out].width;
-      }
+      data_[op.out] = start_moved_by(op.in[0]);
       return;
     case Kind::Compute:
       return compute(op);
     case Kind::Gather: {
       Transfer transfer =
-          transfer_of(op.out, address_of(op.walk), walk->row_stride, walk->column_stride);
+          transfer_of(op.out, start_moved_by(op.in[2]), walk->row_stride, walk->column_stride);
       transfer.offsets = strip_of(op.in[0], program_.slots[op.out].span);
       transfer.conditions = strip_of(op.in[1], program_.slots[op.out].span);
       return op.transfer(transfer);

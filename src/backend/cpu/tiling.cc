@@ -1,5 +1,6 @@
 #include "backend/cpu/tiling.h"
 
+#include "backend/cpu/idioms.h"
 #include "core/util.h"
 
 namespace onnxfuse::backend::cpu {
@@ -185,15 +186,6 @@ class Chooser {
 };
 
 }  // namespace
-
-ReductionSource source_of(const Kernel& kernel, int reduction) {
-  const int operand = kernel.code[reduction].operands[0];
-  const Instruction& source = kernel.code[operand];
-  const bool squares = kernel.code[reduction].reducer == ir::Reducer::Sum &&
-                       is_float(source.type) && source.is(ir::Op::Mul) &&
-                       source.operands[0] == source.operands[1];
-  return {squares ? source.operands[0] : operand, squares};
-}
 
 Tiling Tiling::choose(const Kernel& kernel, Space space) {
   Tiling tiling = Chooser(kernel, space).choose();

@@ -36,12 +36,4 @@ struct Tiling {
   std::vector<Loop> reduced_loops;
 };
 
-/// What a reduction's routine takes directly, to save a trip through a register.
-struct ReductionSource {
-  int instruction;
-  bool squares;
-};
-
-ReductionSource source_of(const Kernel& kernel, int reduction);
-
 }  // namespace onnxfuse::backend::cpu

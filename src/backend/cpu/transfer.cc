@@ -118,6 +118,33 @@ HWY_INLINE void copy_where(const int32_t* condition, const T* from, int64_t step
   }
 }
 
+constexpr int64_t kRun = 16;
+
+HWY_INLINE bool is_run(const int64_t* offset) {
+  if (offset[kRun - 1] - offset[0] != kRun - 1) return false;
+  const Tag<int64_t> d;
+  auto strays = hn::Zero(d);
+  for (int64_t i = 0; i < kRun; i += kLanes<int64_t>) {
+    strays = hn::Or(strays, hn::LoadU(d, offset + i) - hn::Iota(d, offset[0] + i));
+  }
+  return hn::AllTrue(d, strays == hn::Zero(d));
+}
+
+// Offsets often come in runs of neighbours, as those of a reflected or wrapped row do.
+template <typename T>
+HWY_INLINE void copy_from_offsets(const T* from, int64_t step, const int64_t* offset, int64_t count,
+                                  T* to) {
+  for (int64_t first = 0; first < count; first += kRun) {
+    const int64_t end = std::min(first + kRun, count);
+    if (step == 0 && end == first + kRun && is_run(offset + first)) {
+      std::memcpy(to + first, from + offset[first], kRun * sizeof(T));
+      continue;
+    }
+#pragma GCC unroll 4
+    for (int64_t i = first; i < end; ++i) to[i] = from[i * step + offset[i]];
+  }
+}
+
 // A column at a time, for starting a row would cost more than its few elements.
 template <typename T>
 void gather_few_columns(const Transfer& transfer) {
@@ -158,8 +185,7 @@ void gather(const Transfer& transfer) {
     } else if (condition != nullptr) {
       copy_where(condition, from, step, offset, columns, to);
     } else if (offset != nullptr) {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < columns; ++i) to[i] = from[i * step + offset[i]];
+      copy_from_offsets(from, step, offset, columns, to);
     } else if (step == 0) {
       fill_row(*from, columns, to);
     } else {
