@@ -88,8 +88,8 @@ def test_non_max_suppression(device, most, overlap, floor):
     assert_matches_peer(device, graph(body, feeds, **limits), feeds)
 
 
-@pytest.mark.parametrize("size", [1, 4, 31])
-def test_determinants(device, size):
-    x = noise((3, size, size), "float64")
+@pytest.mark.parametrize(("count", "size"), [(3, 1), (3, 4), (3, 31), (40, 7)])
+def test_determinants(device, count, size):
+    x = noise((count, size, size), "float64")
     x[0, 0, 0], x[1, :, 0] = 0, 0
     assert_close(device.run(graph("y = Det(x)", {"x": x}), {"x": x})[0], np.linalg.det(x), ulps=1e4)

@@ -39,16 +39,22 @@ Value overlap(const Boxes& a, Value area_of_a, const Boxes& b) {
   return shared / (area_of_a + b.area() - shared);
 }
 
-/// Makes `count` picks from the candidates, which come best first and are 1 in `remaining`. Gives
-/// what then remains, and the picks [count, list, 1], which are -1 for a list that has run out.
-Values pick_boxes(Call& op, const Boxes& boxes, Value remaining, Value threshold, Dim count) {
+/// Makes `count` picks from `ranking`, which numbers each list's candidates, best first. Those that
+/// may still be picked are 1 in `remaining`. Gives what then remains, and the picks
+/// [count, list, 1], which are -1 for a list that has run out.
+Values pick_boxes(Call& op, Value ranking, Value remaining, Dim count) {
+  const Value image = coordinate(op.builder(), ranking.shape(), 0) / op.input(1).size(1);
+  const Boxes boxes =
+      corners_of(op).each([&](Value side) { return compact(gather(side, {image, ranking})); });
   const Value areas = compact(boxes.area());
+  const Value threshold = op.has_input(3) ? op.scalar(3) : op.builder().real(DType::Float32, 0);
   return loop(op.builder(), count, {remaining}, [&](Value /*trip*/, const Values& states) {
     const Value first = reduce(Reducer::ArgMax, states[0], {1});
     const auto at_first = [&](Value x) { return take_along(x, first, 1); };
     const Value is_other = !equal(coordinate(remaining.builder(), remaining.shape(), 1), first);
     const Value survives = is_other & !(overlap(boxes, areas, boxes.each(at_first)) > threshold);
-    return Values{where(survives, states[0], 0), where(at_first(states[0]) > 0, first, -1)};
+    return Values{where(survives, states[0], 0),
+                  where(at_first(states[0]) > 0, at_first(ranking), -1)};
   });
 }
 
@@ -56,43 +62,41 @@ Value non_max_suppression(Call& op) {
   const Value all_scores = op.input(1, 3);
   const Dim classes = all_scores.size(1);
   op.input_shaped(0, {all_scores.size(0), all_scores.size(2), 4});
-  const auto optional = [&](int index, double fallback) {
-    return op.has_input(index) ? op.scalar(index) : op.builder().real(DType::Float32, fallback);
-  };
-  const auto greatest = [&](Value x) {
-    return op.host().read(reduce(Reducer::Max, x, integers(0, x.rank())))[0];
+  const auto longest = [&](Value flags) {
+    return op.host().read(reduce(Reducer::Max, sum(cast(flags, DType::Int64), {1}), {0, 1}))[0];
   };
   const Value nothing = full(op.builder(), DType::Int64, {0, 3}, 0);
   if (!op.has_input(2) || op.dim(2) <= 0 || all_scores.size() == 0) return nothing;
 
   const Value scores = merge_axes(all_scores, 0, 2);
   const Value passes = op.has_input(4) ? scores > op.scalar(4) : !is_nan(scores);
-  const Dim candidates = greatest(sum(cast(passes, DType::Int64), {1}));
+  Dim candidates = longest(passes);
   if (candidates <= 0) return nothing;
-  const Value ranking = op.host().carry(
+  Value ranking = op.host().carry(
       {argsort(where(passes, max(scores, -0x1.fffffep127), -HUGE_VAL), 1, candidates, true)})[0];
-  const Value image = coordinate(op.builder(), ranking.shape(), 0) / classes;
-  const Boxes boxes =
-      corners_of(op).each([&](Value side) { return compact(gather(side, {image, ranking})); });
-
   Value remaining = cast(take_along(passes, ranking, 1), DType::Int32);
+
   Values rounds;
-  const Dim most = min(op.dim(2), ranking.size(1));
-  for (Dim done = 0, round = kFirstRound;; done += round, round *= 2) {
-    const bool is_last = done + round >= most;
-    const Values results = op.host().carry(
-        pick_boxes(op, boxes, remaining, optional(3, 0), is_last ? most - done : round));
-    remaining = results[0];
+  for (Dim wanted = op.dim(2), round = kFirstRound;; wanted = wanted - round, round = round * 2) {
+    const Dim most = min(wanted, candidates);
+    const Values results = op.host().carry(pick_boxes(op, ranking, remaining, min(most, round)));
     rounds.push_back(results[1]);
-    if (is_last || greatest(remaining) == 0) break;
+    if (most <= round) break;
+    candidates = longest(results[0]);
+    if (candidates <= 0) break;
+    // The next round passes over the survivors alone, which the stable sort keeps in order.
+    const Value survivors = argsort(results[0], 1, candidates, true);
+    const Values kept =
+        op.host().carry({take_along(ranking, survivors, 1), take_along(results[0], survivors, 1)});
+    ranking = kept[0];
+    remaining = kept[1];
   }
 
   const Value picks = transpose(squeeze(concat(rounds, 0), {2}), {1, 0});
   const Value flat = reshape(picks, {picks.size()});
   const Value made = true_positions(op, flat >= 0);
   const Value list = made / picks.size(1);
-  return ir::stack({list / classes, list % classes, gather(ranking, {list, take(flat, made, 0)})},
-                   1);
+  return ir::stack({list / classes, list % classes, take(flat, made, 0)}, 1);
 }
 
 }  // namespace
