@@ -8,11 +8,18 @@ target_compile_options(onnxfuse_options INTERFACE
   -ffp-contract=off
   -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
 
+# Most of the time to compile or lint a file goes on its headers, so neighbours share a unit. Names
+# that are private to a file must therefore differ within its folder.
+function(onnxfuse_batch target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+endfunction()
+
 # One layer of the engine: every source in a folder of src/, and what it may use.
 function(onnxfuse_layer folder)
   string(REPLACE "/" "_" name "onnxfuse_${folder}")
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.cc)
   add_library(${name} OBJECT ${sources})
+  onnxfuse_batch(${name})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PUBLIC onnxfuse_options fmt::fmt ${ARGN})
   set_property(GLOBAL APPEND PROPERTY ONNXFUSE_LAYERS ${name})

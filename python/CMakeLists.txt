@@ -2,6 +2,7 @@ find_package(nanobind CONFIG REQUIRED HINTS ${python_paths} PATH_SUFFIXES nanobi
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cc)
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN onnxfuse ${sources})
+onnxfuse_batch(_native)
 target_link_libraries(_native PRIVATE onnxfuse onnxfuse_options fmt::fmt Python::NumPy)
 
 file(GLOB modules CONFIGURE_DEPENDS onnxfuse/*.py onnxfuse/*.pyi onnxfuse/py.typed)

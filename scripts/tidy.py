@@ -23,13 +23,14 @@ def main(build: str, tidy: str, pattern: str = "") -> int:
     (folder / "tidy/compile_commands.json").write_text(json.dumps(commands), encoding="utf-8")
 
     own = tuple(f"{root}/{name}/" for name in ("src", "python", "tests", "examples", "benchmarks"))
-    files = sorted(
-        {c["file"] for c in commands if c["file"].startswith(own) and re.search(pattern, c["file"])}
-    )
+    units = {c["file"] for c in commands if c["file"].startswith(own) or "/Unity/" in c["file"]}
+    files = sorted(unit for unit in units if re.search(pattern, unit))
 
     def is_clean(file: str) -> bool:
         result = subprocess.run(
-            [tidy, "--quiet", "-p", folder / "tidy", file], capture_output=True, text=True
+            [tidy, "--quiet", "--config-file", root / ".clang-tidy", "-p", folder / "tidy", file],
+            capture_output=True,
+            text=True,
         )
         if result.returncode != 0:
             print(result.stdout or result.stderr, flush=True)
@@ -37,7 +38,7 @@ def main(build: str, tidy: str, pattern: str = "") -> int:
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         clean = sum(pool.map(is_clean, files))
-    print(f"clang-tidy: {clean} of {len(files)} files are clean")
+    print(f"clang-tidy: {clean} of {len(files)} units are clean")
     return int(clean < len(files))
 
 

@@ -18,6 +18,8 @@ onnxfuse_layer(backend/cpu onnxfuse_backend hwy::hwy ${PTHREADPOOL_LIBRARY} Thre
 target_compile_definitions(onnxfuse_backend_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 target_compile_options(onnxfuse_backend_cpu PRIVATE -fno-strict-aliasing)
+# Highway has a file include itself for each instruction set, which needs a unit of its own.
+set_target_properties(onnxfuse_backend_cpu PROPERTIES UNITY_BUILD OFF)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   # The least that we run on is x86-64-v2, as for NumPy.
   target_compile_options(onnxfuse_backend_cpu PRIVATE -march=x86-64-v2)
@@ -56,6 +58,7 @@ target_link_options(onnxfuse PRIVATE
 # The command sees only the public API.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(onnxfuse_cli ${cli_sources})
+onnxfuse_batch(onnxfuse_cli)
 set_target_properties(onnxfuse_cli PROPERTIES OUTPUT_NAME onnxfuse)
 target_include_directories(onnxfuse_cli PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(onnxfuse_cli PRIVATE

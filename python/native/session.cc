@@ -31,8 +31,8 @@ DType parse_precision(const std::string& name) {
   return *type;
 }
 
-void construct(Session* self, nb::handle model, std::string device, int threads, bool tf32,
-               const std::optional<std::string>& precision) {
+void construct_session(Session* self, nb::handle model, std::string device, int threads, bool tf32,
+                       const std::optional<std::string>& precision) {
   const Options options{std::move(device), threads, tf32,
                         precision ? std::optional(parse_precision(*precision)) : std::nullopt,
                         warn};
@@ -177,7 +177,7 @@ nb::dict stats(const Session& session) {
 void bind_session(nb::module_& module) {
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<Session>(module, "Session")
-      .def("__init__", construct, "model"_a, "device"_a, "threads"_a, "tf32"_a,
+      .def("__init__", construct_session, "model"_a, "device"_a, "threads"_a, "tf32"_a,
            "precision"_a.none())
       .def("run", run, "output_names"_a.none(), "input_feed"_a.none(), "run_options"_a = nb::none(),
            nb::kw_only(), "stream"_a = nb::none(), "outputs"_a = nb::none())

@@ -37,7 +37,7 @@ nb::object export_dlpack(const Tensor& tensor, std::optional<int64_t> stream,
   return to_dlpack(tensor, max_version);
 }
 
-void construct(Tensor* self, nb::handle array, const std::string& device) {
+void construct_tensor(Tensor* self, nb::handle array, const std::string& device) {
   const std::string name = "array";
   const Usage usage{"argument", name, false, Stream{}};
   const std::optional<Tensor> tensor = from_numpy(array, usage);
@@ -48,7 +48,7 @@ void construct(Tensor* self, nb::handle array, const std::string& device) {
 
 void bind_tensor(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
-      .def("__init__", construct, "array"_a, "device"_a = "cuda")
+      .def("__init__", construct_tensor, "array"_a, "device"_a = "cuda")
       .def_prop_ro("shape",
                    [](const Tensor& tensor) { return nb::tuple(nb::cast(tensor.shape())); })
       .def_prop_ro("dtype", [](const Tensor& tensor) { return numpy_dtype(tensor.dtype()); })

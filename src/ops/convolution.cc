@@ -7,15 +7,15 @@
 namespace onnxfuse::ops {
 namespace {
 
-Value with_bias(Call& op, int index, Value image) {
+Value with_channel_bias(Call& op, int index, Value image) {
   return op.has_input(index)
              ? image + along_axis(op.input_shaped(index, {image.size(1)}), 1, image.rank())
              : image;
 }
 
 Value convolution(Call& op) {
-  return with_bias(op, 2,
-                   convolve_channels_first(op.input(0), op.input(1), convolution_window(op, 1)));
+  return with_channel_bias(
+      op, 2, convolve_channels_first(op.input(0), op.input(1), convolution_window(op, 1)));
 }
 
 // Zeros between neighbours.
@@ -84,7 +84,7 @@ Value transposed_convolution(Call& op) {
     const Dim before = window.conv.before[axis];
     result = pad_axis(result, axis + 2, -before, size + before - result.size(axis + 2));
   }
-  return with_bias(op, 2, result);
+  return with_channel_bias(op, 2, result);
 }
 
 Value deformable_convolution(Call& op) {
@@ -123,7 +123,8 @@ Value deformable_convolution(Call& op) {
   const Value filters = unsqueeze(merge_axes(channels_last(op.input(1)), 1, rank + 1), {1});
   const Value result = convolve(columns, filters, {{1, 1}, {1, 1}, Dims(2), window.conv.groups},
                                 {product(window.counts), 1});
-  return with_bias(op, 3, channels_first(split_axis(squeeze(result, {2}), 1, window.counts)));
+  return with_channel_bias(op, 3,
+                           channels_first(split_axis(squeeze(result, {2}), 1, window.counts)));
 }
 
 // Each pixel sums what the windows that cover it hold for it, one axis at a time.
@@ -166,7 +167,7 @@ Data causal_convolution(Call& op) {
       op.has_input(3) ? ir::concat({op.input_shaped(3, {x.size(0), x.size(1), taps - 1}), x}, 2)
                       : pad_axis(x, 2, taps - 1, 0);
   const Value terms = widen(windows(history, 2, x.size(2), 1, taps, 1)) * widen(filters);
-  const Value y = widen(with_bias(op, 2, promote(squeeze(sum(terms, {3}), {3}), x.type())));
+  const Value y = widen(with_channel_bias(op, 2, promote(squeeze(sum(terms, {3}), {3}), x.type())));
   return {op.text("activation", "none") == "none" ? y : y * sigmoid(y),
           slice(history, 2, x.size(2), taps - 1)};
 }

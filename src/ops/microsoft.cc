@@ -21,11 +21,11 @@ Value biased_input(Call& op) {
   return with_bias(op, 1, widen(op.input_of_rank_at_least(0, op.has_input(1) ? 1 : 0)));
 }
 
-Value gelu(Call& op) { return exact_gelu(biased_input(op)); }
+Value bias_gelu(Call& op) { return exact_gelu(biased_input(op)); }
 Value fast_gelu(Call& op) { return tanh_gelu(biased_input(op)); }
 Value quick_gelu(Call& op) { return op.wide(0) * sigmoid(op.wide(0) * op.real("alpha", 1.702F)); }
 
-double epsilon(Call& op) { return op.real("epsilon", 1e-12F); }
+double bert_epsilon(Call& op) { return op.real("epsilon", 1e-12F); }
 
 Value skip_sum(Call& op, int bias) {
   const Value x = widen(op.input_of_rank_at_least(0, 1));
@@ -34,13 +34,13 @@ Value skip_sum(Call& op, int bias) {
 
 Data skip_layer_normalization(Call& op) {
   const Value x = skip_sum(op, 4);
-  const auto [unit, centre, scale] = standardize(x, {x.rank() - 1}, epsilon(op));
+  const auto [unit, centre, scale] = standardize(x, {x.rank() - 1}, bert_epsilon(op));
   return {with_bias(op, 3, unit * per_feature(op, 2, x)), centre, scale, x};
 }
 
 Data skip_rms_normalization(Call& op) {
   const Value x = skip_sum(op, 3);
-  const Value scale = inverse_rms(x, {x.rank() - 1}, epsilon(op));
+  const Value scale = inverse_rms(x, {x.rank() - 1}, bert_epsilon(op));
   return {x * scale * per_feature(op, 2, x), full_like(scale, 0), scale, x};
 }
 
@@ -57,8 +57,8 @@ Data embed_layer_normalization(Call& op) {
       op.has_input(7)
           ? squeeze(sum(cast(equal(op.input_shaped(7, ids.shape()), 1), DType::Int32), {1}), {1})
           : full(op.builder(), DType::Int32, {ids.size(0)}, 0);
-  return {with_bias(op, 6, standardize(x, {2}, epsilon(op)).value * per_feature(op, 5, x)), lengths,
-          x};
+  return {with_bias(op, 6, standardize(x, {2}, bert_epsilon(op)).value * per_feature(op, 5, x)),
+          lengths, x};
 }
 
 Value fused_matmul(Call& op) {
@@ -77,8 +77,8 @@ Value fused_matmul(Call& op) {
 
 Table microsoft_operators() {
   return {
-      {"com.microsoft.Gelu", 1, "T -> T", {kFloats}, "", gelu},
-      {"com.microsoft.BiasGelu", 1, "T, T -> T", {kFloats}, "", gelu},
+      {"com.microsoft.Gelu", 1, "T -> T", {kFloats}, "", bias_gelu},
+      {"com.microsoft.BiasGelu", 1, "T, T -> T", {kFloats}, "", bias_gelu},
       {"com.microsoft.FastGelu", 1, "T, T? -> T", {kFloats}, "", fast_gelu},
       {"com.microsoft.QuickGelu", 1, "T -> T", {kFloats}, "alpha:float", quick_gelu},
       {"com.microsoft.SkipLayerNormalization",

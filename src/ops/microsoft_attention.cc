@@ -44,7 +44,7 @@ Values cut(Value x, int axis, const Dims& sizes) {
       sizes, [&](Dim size) { return slice(x, axis, std::exchange(start, start + size), size); });
 }
 
-Data attention(Call& op) {
+Data projected_attention(Call& op) {
   Value projected = matmul(op.input(0, 3), op.input(1, 2));
   if (op.has_input(2)) projected = projected + op.input_shaped(2, {projected.size(2)});
   const Dims widths =
@@ -107,7 +107,7 @@ Value rotate_at(Call& op, Value x, Value positions, int tables, Dim pairs, bool 
   return rotate(x, table(tables), table(tables + 1), is_interleaved);
 }
 
-Value rotary_embedding(Call& op) {
+Value microsoft_rotary_embedding(Call& op) {
   const bool is_joined = op.input(0).rank() == 3;
   const Dim pairs = op.flag("rotary_embedding_dim") ? op.positive("rotary_embedding_dim") / 2
                                                     : op.input(2, 2).size(1);
@@ -182,7 +182,7 @@ Table microsoft_attention_operators() {
        {kFloats},
        "do_rotary:0 mask_filter_value:float num_heads:int! past_present_share_buffer:0 "
        "qkv_hidden_sizes:ints rotary_embedding_dim:int scale:float unidirectional:int",
-       attention},
+       projected_attention},
       {"com.microsoft.MultiHeadAttention",
        1,
        "T, T?, T?, T?, int32?, T?, T?, T? -> T, T?, T?",
@@ -203,7 +203,7 @@ Table microsoft_attention_operators() {
        "T, int64, T, T -> T",
        {kFloats},
        "interleaved:int is_packed_batching:0 num_heads:int rotary_embedding_dim:int scale:float",
-       rotary_embedding},
+       microsoft_rotary_embedding},
   };
 }
 

@@ -36,7 +36,7 @@ Value uniform(Call& op, const Dims& shape, DType type, int stream = 0) {
   return cast(cast(bits >> (64 - digits), DType::Int32), DType::Float32) * (1.0 / (1 << digits));
 }
 
-Dims shape_of(Call& op) {
+Dims drawn_shape(Call& op) {
   if (!op.has("shape")) return op.input(0).shape();
   const std::vector<int64_t> sizes = op.integers("shape");
   if (std::ranges::any_of(sizes, [](int64_t size) { return size < 0; }))
@@ -46,18 +46,18 @@ Dims shape_of(Call& op) {
 
 Value random_uniform(Call& op) {
   const double low = op.real("low", 0);
-  return uniform(op, shape_of(op), op.output_type()) * (op.real("high", 1) - low) + low;
+  return uniform(op, drawn_shape(op), op.output_type()) * (op.real("high", 1) - low) + low;
 }
 
 // By Box and Muller's transform.
 Value random_normal(Call& op) {
   const DType type = compute_type(op.output_type());
-  const Value radius = sqrt(log(1 - uniform(op, shape_of(op), type)) * -2);
-  const Value angle = uniform(op, shape_of(op), type, 1) * (2 * std::numbers::pi);
+  const Value radius = sqrt(log(1 - uniform(op, drawn_shape(op), type)) * -2);
+  const Value angle = uniform(op, drawn_shape(op), type, 1) * (2 * std::numbers::pi);
   return radius * cos(angle) * op.real("scale", 1) + op.real("mean", 0);
 }
 
-Value bernoulli(Call& op) { return uniform(op, shape_of(op), op.wide(0).type()) < op.wide(0); }
+Value bernoulli(Call& op) { return uniform(op, drawn_shape(op), op.wide(0).type()) < op.wide(0); }
 
 Value multinomial(Call& op) {
   const Value bounds = scan(Reducer::Sum, softmax(op.input(0, 2), {1}), 1);

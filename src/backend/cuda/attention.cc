@@ -12,8 +12,8 @@ namespace onnxfuse::backend::cuda {
 namespace {
 
 // As in device/attention.cuh.
-constexpr int kThreads = 128;
-constexpr int64_t kRowsPerBand = kThreads / 2;
+constexpr int kAttentionThreads = 128;
+constexpr int64_t kRowsPerBand = kAttentionThreads / 2;
 
 // Merging the shares takes about as long as this many tiles of keys.
 constexpr int64_t kLeastShareTiles = 3;
@@ -105,9 +105,10 @@ LaunchPtr bind_attention(const Call& call, const Binder& binder, const Setting& 
                     share_keys, static_cast<float>(at.how.scale), is_aligned, is_paired);
 
   const int64_t partial_bytes =
-      kThreads * tile.bands * (tile.width / 2 + 4) * int64_t{sizeof(float)};
+      kAttentionThreads * tile.bands * (tile.width / 2 + 4) * int64_t{sizeof(float)};
   return std::make_shared<KernelSequence>(
-      std::vector<KernelCall>{{function, {tasks * shares, kThreads}, std::move(arguments)}},
+      std::vector<KernelCall>{
+          {function, {tasks * shares, kAttentionThreads}, std::move(arguments)}},
       shares > 1 ? tasks * shares * partial_bytes : 0, [at, shares] {
         return at.describe() + (shares > 1 ? fmt::format(", keys split in {}", shares) : "");
       });

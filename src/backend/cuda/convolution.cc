@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kMostCandidates = 48;
 
 /// Shapes have their channels last, and at least two spatial axes.
-struct Problem {
+struct ConvolutionProblem {
   DType type;
   Shape image, filters, result;
   Shape strides, dilations, pads;
@@ -19,13 +19,13 @@ struct Problem {
   bool allows_tf32;
   Fused fused;
 
-  auto operator<=>(const Problem&) const = default;
+  auto operator<=>(const ConvolutionProblem&) const = default;
 };
 
 /// The first engine that cuDNN's heuristic suggests and that keeps our promises on precision.
 class Engine {
  public:
-  Engine(const Gpu& gpu, const Problem& problem)
+  Engine(const Gpu& gpu, const ConvolutionProblem& problem)
       : problem_(problem), handle_(cudnn_handle(gpu)), plan_(choose(operation_graph())) {}
 
   int64_t scratch_bytes() const {
@@ -181,7 +181,7 @@ class Engine {
                       describe(problem_.type, problem_.filters));
   }
 
-  Problem problem_;
+  ConvolutionProblem problem_;
   cudnnHandle_t handle_;
   std::vector<int64_t> operands_;  // As cuDNN's ids, which start at 1.
   int64_t next_virtual_ = 100;
@@ -193,17 +193,18 @@ class Engine {
 LaunchPtr bind_convolution(const Call& call, const Binder& binder, const Setting& setting) {
   const auto& conv = std::get<ir::Conv>(call.primitive);
   const ProductOperands operands(call, binder);
-  Problem problem{operands.left.type,
-                  operands.left.shape,
-                  operands.right.shape,
-                  binder.sizes()(call.outputs[0].shape),
-                  conv.strides,
-                  conv.dilations,
-                  binder.sizes()(conv.before),
-                  std::min({operands.result_alignment, binder.alignment(operands.left.place),
-                            binder.alignment(operands.right.place)}),
-                  setting.allows_tf32,
-                  operands.fused};
+  ConvolutionProblem problem{
+      operands.left.type,
+      operands.left.shape,
+      operands.right.shape,
+      binder.sizes()(call.outputs[0].shape),
+      conv.strides,
+      conv.dilations,
+      binder.sizes()(conv.before),
+      std::min({operands.result_alignment, binder.alignment(operands.left.place),
+                binder.alignment(operands.right.place)}),
+      setting.allows_tf32,
+      operands.fused};
   const Shape window(problem.filters.begin() + 1, problem.filters.end() - 1);
   std::string schedule = fmt::format("cuDNN, window {}, {} to {} channels", join(window, " x "),
                                      problem.image.back(), problem.result.back());
@@ -213,8 +214,8 @@ LaunchPtr bind_convolution(const Call& call, const Binder& binder, const Setting
     for (Shape* steps : {&problem.strides, &problem.dilations}) steps->insert(steps->begin(), 1);
     problem.pads.insert(problem.pads.begin(), 0);
   }
-  return std::make_shared<ProductLaunch<Problem, Engine>>(operands, std::move(problem),
-                                                          std::move(schedule));
+  return std::make_shared<ProductLaunch<ConvolutionProblem, Engine>>(operands, std::move(problem),
+                                                                     std::move(schedule));
 }
 
 }  // namespace onnxfuse::backend::cuda

@@ -30,7 +30,7 @@ const Cudnn& cudnn() {
   return api;
 }
 
-void check(cudnnStatus_t status) {
+void check_cudnn(cudnnStatus_t status) {
   if (status != CUDNN_STATUS_SUCCESS)
     fail<DeviceError>("cuDNN failed: {}", cudnn().cudnnGetErrorString(status));
 }
@@ -42,14 +42,14 @@ std::mutex handle_mutex;
 
 Descriptor::Descriptor(cudnnBackendDescriptorType_t type) {
   cudnnBackendDescriptor_t handle = nullptr;
-  check(cudnn().cudnnBackendCreateDescriptor(type, &handle));
+  check_cudnn(cudnn().cudnnBackendCreateDescriptor(type, &handle));
   handle_ = {handle, cudnn().cudnnBackendDestroyDescriptor};
 }
 
 Descriptor& Descriptor::set_array(cudnnBackendAttributeName_t name,
                                   cudnnBackendAttributeType_t type, int64_t count,
                                   const void* values) {
-  check(cudnn().cudnnBackendSetAttribute(get(), name, type, count, values));
+  check_cudnn(cudnn().cudnnBackendSetAttribute(get(), name, type, count, values));
   return *this;
 }
 
@@ -61,7 +61,7 @@ Descriptor& Descriptor::set(cudnnBackendAttributeName_t name,
 }
 
 Descriptor& Descriptor::finish() {
-  check(cudnn().cudnnBackendFinalize(get()));
+  check_cudnn(cudnn().cudnnBackendFinalize(get()));
   return *this;
 }
 
@@ -72,7 +72,7 @@ bool Descriptor::try_finish() {
 int64_t Descriptor::read(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
                          int64_t most, void* values) const {
   int64_t count = 0;
-  check(cudnn().cudnnBackendGetAttribute(get(), name, type, most, &count, values));
+  check_cudnn(cudnn().cudnnBackendGetAttribute(get(), name, type, most, &count, values));
   return std::min(count, most);
 }
 
@@ -91,18 +91,18 @@ cudnnHandle_t cudnn_handle(const Gpu& gpu) {
   static std::map<int, cudnnHandle_t> handles;
   const std::scoped_lock lock(handle_mutex);
   cudnnHandle_t& handle = handles[gpu.index()];
-  if (handle == nullptr) check(cudnn().cudnnCreate(&handle));
+  if (handle == nullptr) check_cudnn(cudnn().cudnnCreate(&handle));
   return handle;
 }
 
 void execute(cudnnHandle_t handle, CUstream stream, const Descriptor& plan,
              const Descriptor& addresses) {
   const std::scoped_lock lock(handle_mutex);
-  check(cudnn().cudnnSetStream(handle, stream));
+  check_cudnn(cudnn().cudnnSetStream(handle, stream));
   const cudnnStatus_t status = cudnn().cudnnBackendExecute(handle, plan.get(), addresses.get());
   // The stream may be gone by the time that the handle is next used.
-  check(cudnn().cudnnSetStream(handle, nullptr));
-  check(status);
+  check_cudnn(cudnn().cudnnSetStream(handle, nullptr));
+  check_cudnn(status);
 }
 
 std::string cudnn_version() {

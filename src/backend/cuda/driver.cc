@@ -13,7 +13,7 @@ constexpr int kOldestDriver = 13000;
 constexpr int kOldestArchitecture = 75;
 constexpr std::string_view kInstallDriver = "install NVIDIA's driver, version 580 or later";
 
-std::string describe(const Driver& api, CUresult result) {
+std::string error_text(const Driver& api, CUresult result) {
   const char* name = "an unknown error";
   const char* meaning = "";
   api.cuGetErrorName(result, &name);
@@ -51,7 +51,7 @@ const Driver& driver() {
     auto opened = std::make_unique<Driver>();
     if (const CUresult result = opened->cuInit(0); result != CUDA_SUCCESS) {
       fail<DeviceError>("CUDA cannot start: {}; see whether nvidia-smi lists a GPU",
-                        describe(*opened, result));
+                        error_text(*opened, result));
     }
     return *opened.release();
   }();
@@ -60,7 +60,7 @@ const Driver& driver() {
 
 void check(CUresult result, std::string_view action) {
   if (result == CUDA_SUCCESS) return;
-  const std::string message = fmt::format("{} failed: {}", action, describe(driver(), result));
+  const std::string message = fmt::format("{} failed: {}", action, error_text(driver(), result));
   if (result == CUDA_ERROR_OUT_OF_MEMORY)
     fail<OutOfMemoryError>("{}; free some GPU memory", message);
   throw DeviceError(message);

@@ -34,7 +34,7 @@ const Cublas& cublas() {
   return api;
 }
 
-void check(cublasStatus_t status) {
+void check_cublas(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   fail<DeviceError>("cuBLASLt failed: {}", cublas().cublasLtGetStatusString(status));
 }
@@ -44,7 +44,7 @@ cublasLtHandle_t handle_for(const Gpu& gpu) {
   static std::map<int, cublasLtHandle_t> handles;
   const std::scoped_lock lock(mutex);
   cublasLtHandle_t& handle = handles[gpu.index()];
-  if (handle == nullptr) check(cublas().cublasLtCreate(&handle));
+  if (handle == nullptr) check_cublas(cublas().cublasLtCreate(&handle));
   return handle;
 }
 
@@ -78,7 +78,7 @@ Matrix matrix_of(const Region& region, const Array& array, int alignment) {
   return {array.shape[inner], array.shape[outer], leading, batch_stride, !is_row_major, alignment};
 }
 
-struct Problem {
+struct MatmulProblem {
   DType type;
   Matrix right;
   Matrix left;
@@ -87,12 +87,12 @@ struct Problem {
   bool allows_tf32;
   Fused fused;
 
-  auto operator<=>(const Problem&) const = default;
+  auto operator<=>(const MatmulProblem&) const = default;
 };
 
 // Choosing an algorithm takes longer than a small product does, and every new batch or length
 // brings new numbers of rows. Those that are nearly the same share one choice.
-Problem with_round_rows(Problem problem) {
+MatmulProblem with_round_rows(MatmulProblem problem) {
   if (problem.batches > 1 || problem.left.is_transposed) return problem;
   const int64_t rows = problem.result.columns;
   const auto step = std::max<int64_t>(static_cast<int64_t>(std::bit_floor<uint64_t>(rows)) / 32, 8);
@@ -104,14 +104,15 @@ Problem with_round_rows(Problem problem) {
 /// A problem's descriptors and algorithm.
 class Algorithm {
  public:
-  Algorithm(const Gpu& gpu, const Problem& problem) : handle_(handle_for(gpu)), problem_(problem) {
+  Algorithm(const Gpu& gpu, const MatmulProblem& problem)
+      : handle_(handle_for(gpu)), problem_(problem) {
     const bool is_double = problem.type == DType::Float64;
     const bool uses_tf32 = problem.allows_tf32 && problem.type == DType::Float32;
-    check(api_.cublasLtMatmulDescInit_internal(&operation_, sizeof operation_,
-                                               is_double   ? CUBLAS_COMPUTE_64F
-                                               : uses_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                           : CUBLAS_COMPUTE_32F,
-                                               is_double ? CUDA_R_64F : CUDA_R_32F));
+    check_cublas(api_.cublasLtMatmulDescInit_internal(&operation_, sizeof operation_,
+                                                      is_double   ? CUBLAS_COMPUTE_64F
+                                                      : uses_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                                  : CUBLAS_COMPUTE_32F,
+                                                      is_double ? CUDA_R_64F : CUDA_R_32F));
     set(operation_, CUBLASLT_MATMUL_DESC_TRANSA,
         problem.right.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(operation_, CUBLASLT_MATMUL_DESC_TRANSB,
@@ -126,7 +127,7 @@ class Algorithm {
     // The choice depends on how the bias is aligned; nothing is read.
     if (problem.fused.bias)
       set(operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER, uintptr_t{256} + problem.result.alignment);
-    const Problem typical = with_round_rows(problem);
+    const MatmulProblem typical = with_round_rows(problem);
     if (typical == problem || !adopt(*algorithm_for<Algorithm>(gpu, typical))) choose();
   }
 
@@ -140,18 +141,18 @@ class Algorithm {
     const auto scale = [&](int i) -> const void* {
       return problem_.type == DType::Float64 ? static_cast<const void*>(&doubles[i]) : &floats[i];
     };
-    check(api_.cublasLtMatmul(handle_, &operation, scale(0), at[Right], &right_, at[Left], &left_,
-                              scale(1), at[problem_.fused.residual ? Residual : Result], &result_,
-                              at[Result], &result_, &choice_.algo, at[Room], choice_.workspaceSize,
-                              stream));
+    check_cublas(api_.cublasLtMatmul(
+        handle_, &operation, scale(0), at[Right], &right_, at[Left], &left_, scale(1),
+        at[problem_.fused.residual ? Residual : Result], &result_, at[Result], &result_,
+        &choice_.algo, at[Room], choice_.workspaceSize, stream));
   }
 
  private:
   template <typename T>
   void set(cublasLtMatmulDescOpaque_t& operation, cublasLtMatmulDescAttributes_t attribute,
            T value) const {
-    check(api_.cublasLtMatmulDescSetAttribute(&operation, attribute,
-                                              static_cast<const void*>(&value), sizeof value));
+    check_cublas(api_.cublasLtMatmulDescSetAttribute(
+        &operation, attribute, static_cast<const void*>(&value), sizeof value));
   }
 
   void describe(const Matrix& matrix, cublasLtMatrixLayoutOpaque_t& layout) const {
@@ -159,15 +160,15 @@ class Algorithm {
                                 : problem_.type == DType::BFloat16 ? CUDA_R_16BF
                                 : problem_.type == DType::Float32  ? CUDA_R_32F
                                                                    : CUDA_R_64F;
-    check(api_.cublasLtMatrixLayoutInit_internal(&layout, sizeof layout, type, matrix.rows,
-                                                 matrix.columns, matrix.leading));
+    check_cublas(api_.cublasLtMatrixLayoutInit_internal(&layout, sizeof layout, type, matrix.rows,
+                                                        matrix.columns, matrix.leading));
     if (problem_.batches == 1) return;
     const auto count = static_cast<int32_t>(problem_.batches);
-    check(api_.cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count,
-                                                sizeof count));
-    check(api_.cublasLtMatrixLayoutSetAttribute(&layout,
-                                                CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
-                                                &matrix.batch_stride, sizeof matrix.batch_stride));
+    check_cublas(api_.cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+                                                       &count, sizeof count));
+    check_cublas(
+        api_.cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                                              &matrix.batch_stride, sizeof matrix.batch_stride));
   }
 
   bool adopt(const Algorithm& other) {
@@ -181,9 +182,9 @@ class Algorithm {
 
   void choose() {
     cublasLtMatmulPreferenceOpaque_t preference{};
-    check(api_.cublasLtMatmulPreferenceInit_internal(&preference, sizeof preference));
+    check_cublas(api_.cublasLtMatmulPreferenceInit_internal(&preference, sizeof preference));
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-      check(
+      check_cublas(
           api_.cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof value));
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostScratchBytes);
@@ -195,14 +196,15 @@ class Algorithm {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem_.result.alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem_.result.alignment);
     int found = 0;
-    check(api_.cublasLtMatmulAlgoGetHeuristic(handle_, &operation_, &right_, &left_, &result_,
-                                              &result_, &preference, 1, &choice_, &found));
-    if (found == 0) check(CUBLAS_STATUS_NOT_SUPPORTED);
+    check_cublas(api_.cublasLtMatmulAlgoGetHeuristic(handle_, &operation_, &right_, &left_,
+                                                     &result_, &result_, &preference, 1, &choice_,
+                                                     &found));
+    if (found == 0) check_cublas(CUBLAS_STATUS_NOT_SUPPORTED);
   }
 
   const Cublas& api_ = cublas();
   cublasLtHandle_t handle_;
-  Problem problem_;
+  MatmulProblem problem_;
   cublasLtMatmulDescOpaque_t operation_{};
   mutable cublasLtMatrixLayoutOpaque_t right_{};  // The library's functions take no const.
   mutable cublasLtMatrixLayoutOpaque_t left_{};
@@ -218,7 +220,7 @@ LaunchPtr bind_matmul(const Call& call, const Binder& binder, const Setting& set
   const Array& right = operands.right;
   const int64_t rows = left.shape.end()[-2];
   const int64_t columns = right.shape.back();
-  const Problem problem{
+  const MatmulProblem problem{
       .type = left.type,
       .right = matrix_of(call.inputs[1], right, binder.alignment(right.place)),
       .left = matrix_of(call.inputs[0], left, binder.alignment(left.place)),
@@ -226,7 +228,7 @@ LaunchPtr bind_matmul(const Call& call, const Binder& binder, const Setting& set
       .batches = product_of(std::span(left.shape).first(left.shape.size() - 2)),
       .allows_tf32 = setting.allows_tf32,
       .fused = operands.fused};
-  return std::make_shared<ProductLaunch<Problem, Algorithm>>(
+  return std::make_shared<ProductLaunch<MatmulProblem, Algorithm>>(
       operands, problem,
       fmt::format("cuBLASLt, {} x {} x {}{}", rows, left.shape.back(), columns,
                   problem.batches > 1 ? fmt::format(", {} times", problem.batches) : ""));

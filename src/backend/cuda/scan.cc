@@ -7,7 +7,7 @@ namespace onnxfuse::backend::cuda {
 namespace {
 
 // Mirrors its namesake in device/scan.cuh.
-enum Role : uint8_t { kTotalsOnly, kFromIdentity, kFromTotals };
+enum ScanRole : uint8_t { kTotalsOnly, kFromIdentity, kFromTotals };
 
 constexpr int64_t kChunkForEachLane = 32;
 
@@ -32,7 +32,7 @@ class ScanWriter {
     const int64_t chunk = has_plenty_ ? size : kChunkForEachLane * lanes_;
     const int64_t chunks = ceil_div(size, chunk);
     const Scratch totals{scratch_bytes};
-    const auto launch = [&](Role role) {
+    const auto launch = [&](ScanRole role) {
       calls.push_back({function_, Grid::covering(outer_ * chunks * inner_ * lanes_),
                        Arguments::of(from, to, totals, outer_, size, inner_, chunk, role)});
     };

@@ -10,8 +10,8 @@ namespace onnxfuse::backend::cuda {
 namespace {
 
 // These mirror their namesakes in device/sort.cuh.
-constexpr int kThreads = 512;
-constexpr int64_t kTile = 4 * kThreads;
+constexpr int kSortThreads = 512;
+constexpr int64_t kTile = 4 * kSortThreads;
 
 struct Runs {
   int64_t count;
@@ -52,8 +52,9 @@ LaunchPtr bind_sort(const Call& call, const Binder& binder, const Setting& setti
     to.count == 1 ? arguments.add(result.place) : arguments.add(Scratch{level % 2 * half});
     arguments.add_all(to.count, to.length);
     const int64_t threads = rows * to.count * (level == 0 ? side : 2 * from.length);
-    calls.push_back(
-        {function, {ceil_div(threads, level == 0 ? kTile : kThreads), kThreads}, arguments});
+    calls.push_back({function,
+                     {ceil_div(threads, level == 0 ? kTile : kSortThreads), kSortThreads},
+                     arguments});
   }
   return std::make_shared<KernelSequence>(std::move(calls), 2 * half, [=] {
     return fmt::format("the first {} of {} in {} rows, with {} merges", wanted, size, rows,
