@@ -28,6 +28,7 @@ def test_top_k_is_a_stable_sort(device, rows, size, k, dtype):
     x = noise((rows, size), dtype)
     if "float" in dtype:
         x[:, :4] = [np.inf, 0.0, np.nan, -0.0]
+        x[0, size * 9 // 10] = np.nan
     body = "high, at_high = TopK(x, k) low, at_low = TopK<largest=0>(x, k)"
     results = device.run(graph(body, {"x": x}, "high, at_high, low, at_low", k=i64(k)), {"x": x})
     ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)

@@ -1,4 +1,5 @@
 #include <bit>
+#include <optional>
 
 #include "backend/cpu/launches.h"
 #include "backend/cpu/scalar_math.h"
@@ -22,6 +23,20 @@ uint64_t key_of(T x) {
   }
 }
 
+constexpr int kRun = 32;
+
+// Whether no element of a run comes before `bar`, in a loop that vectorises. A NaN gives false.
+template <typename T>
+bool run_fails(const T* run, T bar, bool descending) {
+  int failures = 0;
+  if (descending) {
+    for (int i = 0; i < kRun; ++i) failures += run[i] <= bar;
+  } else {
+    for (int i = 0; i < kRun; ++i) failures += run[i] >= bar;
+  }
+  return failures == kRun;
+}
+
 // Candidates gather until there are twice as many as wanted. The worse half then goes, and the
 // worst that stays is a bar which most later elements fail.
 template <typename T>
@@ -31,15 +46,18 @@ void select_first(const std::byte* row, int64_t size, bool descending, std::span
   const uint64_t flip = descending ? UINT64_MAX : 0;
   const auto last_wanted = room.begin() + std::ssize(first) - 1;
   auto end = room.begin();
-  uint64_t bar = UINT64_MAX;
-  for (int64_t i = 0; i < size; ++i) {
-    const uint64_t key = key_of(elements[i]) ^ flip;
-    if (key >= bar && i >= std::ssize(room)) continue;
-    *end++ = Entry{key} << 64 | i;
-    if (end != room.end()) continue;
-    std::nth_element(room.begin(), last_wanted, end);
-    bar = *last_wanted >> 64;
-    end = last_wanted + 1;
+  std::optional<T> bar;
+  for (int64_t start = 0; start < size; start += kRun) {
+    if (bar && start + kRun <= size && run_fails(elements + start, *bar, descending)) continue;
+    for (int64_t i = start; i < std::min(start + kRun, size); ++i) {
+      const uint64_t key = key_of(elements[i]) ^ flip;
+      if (bar && key >= *last_wanted >> 64) continue;
+      *end++ = Entry{key} << 64 | i;
+      if (end != room.end()) continue;
+      std::nth_element(room.begin(), last_wanted, end);
+      bar = elements[static_cast<int64_t>(*last_wanted)];
+      end = last_wanted + 1;
+    }
   }
   std::sort(room.begin(), end);
   std::copy_n(room.begin(), first.size(), first.begin());
