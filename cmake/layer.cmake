@@ -11,7 +11,8 @@ target_compile_options(onnxfuse_options INTERFACE
 # Most of the time to compile or lint a file goes on its headers, so neighbours share a unit. Names
 # that are private to a file must therefore differ within its folder.
 function(onnxfuse_batch target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12
+    UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
 endfunction()
 
 # One layer of the engine: every source in a folder of src/, and what it may use.
