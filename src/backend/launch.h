@@ -14,6 +14,7 @@ using compiler::Access;
 using compiler::Call;
 using compiler::Instruction;
 using compiler::Kernel;
+using compiler::kNone;
 using compiler::Region;
 
 /// A pointer that remembers whether it leads into a tensor that may move from run to run.

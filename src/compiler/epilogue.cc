@@ -43,7 +43,7 @@ std::optional<Kernel> as_epilogue(const Kernel& kernel, const Region& result) {
   for (const Instruction& instruction : epilogue->code) {
     if (instruction.kind != Kind::Load) continue;
     const Access& access = epilogue->accesses[instruction.access];
-    const bool is_in_place = std::ranges::count(instruction.operands, Instruction::kNone) == 3 &&
+    const bool is_in_place = std::ranges::count(instruction.operands, kNone) == 3 &&
                              known_equal(access.offset, 0) && is_dense_matrix(*epilogue, access);
     if (access.buffer == result.buffer && !is_in_place) return std::nullopt;
   }
@@ -56,14 +56,12 @@ std::optional<Kernel> as_epilogue(const Kernel& kernel, const Region& result) {
 Kernel storing_epilogue(const Region& result) {
   const auto [rows, columns] = matrix_shape(result);
   const DType type = compute_type(result.type);
-  return {.axes = {{rows}, {columns}},
-          .accesses = {{Access::kAccumulator, result.type, 0, {columns, 1}},
-                       {result.buffer, result.type, result.offset, {columns, 1}}},
-          .code = {{.kind = Kind::Load, .type = type, .access = 0},
-                   {.kind = Kind::Store,
-                    .type = type,
-                    .operands = {0, Instruction::kNone, Instruction::kNone},
-                    .access = 1}}};
+  return {
+      .axes = {{rows}, {columns}},
+      .accesses = {{Access::kAccumulator, result.type, 0, {columns, 1}},
+                   {result.buffer, result.type, result.offset, {columns, 1}}},
+      .code = {{.kind = Kind::Load, .type = type, .access = 0},
+               {.kind = Kind::Store, .type = type, .operands = {0, kNone, kNone}, .access = 1}}};
 }
 
 // Sorts the terms of a sum into `simple`. False if one is of no use to a library.
@@ -74,8 +72,7 @@ bool collect_terms(const Kernel& kernel, int value, SimpleEpilogue& simple, bool
     return collect_terms(kernel, first, simple, has_product) &&
            collect_terms(kernel, second, simple, has_product);
   }
-  if (instruction.kind != Kind::Load || first != Instruction::kNone || second != Instruction::kNone)
-    return false;
+  if (instruction.kind != Kind::Load || first != kNone || second != kNone) return false;
   const Access& access = kernel.accesses[instruction.access];
   if (access.type != simple.result->type) return false;
   if (access.buffer == Access::kAccumulator) return !std::exchange(has_product, true);
@@ -87,17 +84,17 @@ bool collect_terms(const Kernel& kernel, int value, SimpleEpilogue& simple, bool
 
 // With the value that it is applied to.
 std::pair<Activation, int> find_activation(const Kernel& kernel, int value) {
-  if (const int x = operand_beside(kernel, value, Op::Max, {0}); x != Instruction::kNone) {
+  if (const int x = operand_beside(kernel, value, Op::Max, {0}); x != kNone) {
     // Rounding commutes with the maximum, and the store does it anyway.
     return {Activation::Relu, kernel.code[x].kind == Kind::Narrow ? kernel.code[x].operands[0] : x};
   }
   const Instruction& last = kernel.code[value];
-  const int raised = last.is(Op::Mul) ? operand_beside(kernel, last.operands[1], Op::Min, {1})
-                                      : Instruction::kNone;
+  const int raised =
+      last.is(Op::Mul) ? operand_beside(kernel, last.operands[1], Op::Min, {1}) : kNone;
   const int x = operand_beside(kernel, operand_beside(kernel, raised, Op::Max, {0}), Op::MulAdd,
                                {1.0 / 6, 0.5});
-  return x != Instruction::kNone && x == last.operands[0] ? std::pair(Activation::HardSwish, x)
-                                                          : std::pair(Activation::None, value);
+  return x != kNone && x == last.operands[0] ? std::pair(Activation::HardSwish, x)
+                                             : std::pair(Activation::None, value);
 }
 
 // cuDNN has fused engines ready only for what suits its tensor cores.

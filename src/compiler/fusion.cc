@@ -111,8 +111,8 @@ class Fuser {
         if (reduces) summary.reduction = walk;
         continue;
       }
-      const bool is_plain = std::ranges::count(instruction.operands, Instruction::kNone) == 3 &&
-                            known_equal(access.offset, 0);
+      const bool is_plain =
+          std::ranges::count(instruction.operands, kNone) == 3 && known_equal(access.offset, 0);
       summary.reads.push_back(
           {&program_.nodes[access.buffer], is_plain ? std::optional(walk) : std::nullopt});
     }

@@ -19,9 +19,9 @@ void remove_dead_code(Kernel& kernel) {
   kernel.code = ir::permuted(kernel.code, live);
   for (Instruction& instruction : kernel.code) {
     for (int& operand : instruction.operands) {
-      if (operand != Instruction::kNone) operand = renamed[operand];
+      if (operand != kNone) operand = renamed[operand];
     }
-    if (instruction.access != Instruction::kNone) {
+    if (instruction.access != kNone) {
       instruction.access = intern(used_accesses, instruction.access);
     }
   }
@@ -51,12 +51,11 @@ Passes::Passes(const Kernel& kernel) : round(kernel.code.size()), sweeps(kernel.
   for (int i = 0; i < length(kernel.code); ++i) {
     const Instruction& instruction = kernel.code[i];
     for (const int operand : instruction.operands) {
-      if (operand == Instruction::kNone) continue;
+      if (operand == kNone) continue;
       round[i] = std::max(round[i], round[operand]);
       if (sweeps[operand]) sweeps[i] = true;
     }
-    for (int axis = 0; instruction.access != Instruction::kNone && axis < length(kernel.axes);
-         ++axis) {
+    for (int axis = 0; instruction.access != kNone && axis < length(kernel.axes); ++axis) {
       if (kernel.axes[axis].is_reduced && !known_equal(kernel.access_of(i).strides[axis], 0)) {
         sweeps[i] = true;
       }
@@ -74,13 +73,13 @@ Passes::Passes(const Kernel& kernel) : round(kernel.code.size()), sweeps(kernel.
 
 int operand_beside(const Kernel& kernel, int value, ir::Op op,
                    std::initializer_list<double> constants) {
-  if (value == Instruction::kNone || !kernel.code[value].is(op)) return Instruction::kNone;
+  if (value == kNone || !kernel.code[value].is(op)) return kNone;
   const Instruction& map = kernel.code[value];
   for (int position = 1; const double constant : constants) {
     const Instruction& operand = kernel.code[map.operands[position++]];
     if (operand.kind != Kind::Constant ||
         !known_equal(operand.value, ir::scalar_from_real(map.type, constant)))
-      return Instruction::kNone;
+      return kNone;
   }
   return map.operands[0];
 }

@@ -10,10 +10,11 @@ namespace onnxfuse::compiler {
 using ir::Dim;
 using ir::Dims;
 
+/// In place of the position of an instruction, an access or the like, where there is none.
+inline constexpr int kNone = -1;
+
 /// One step of a kernel's scalar program. Its result is named by its position.
 struct Instruction {
-  static constexpr int kNone = -1;
-
   enum class Kind : uint8_t {
     Constant,  // `value`, which may be known only when sizes are.
     Index,     // The offset of `access` itself.
@@ -87,7 +88,7 @@ struct Passes {
       if (!is_needed[i] || is_known(i)) continue;
       needed.insert(needed.begin(), i);
       for (const int operand : kernel.code[i].operands) {
-        if (operand != Instruction::kNone) is_needed[operand] = true;
+        if (operand != kNone) is_needed[operand] = true;
       }
     }
     return needed;
@@ -106,7 +107,7 @@ struct Passes {
 };
 
 /// The first operand of `value`, if that is `op` and its other operands are these constants; else,
-/// or if `value` is, `Instruction::kNone`.
+/// or if `value` is, `kNone`.
 int operand_beside(const Kernel& kernel, int value, ir::Op op,
                    std::initializer_list<double> constants);
 

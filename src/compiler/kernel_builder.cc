@@ -18,8 +18,7 @@ using ir::Op;
 struct Position {
   std::vector<Affine> axes;
   std::optional<Affine> flat;  // In row-major order, where that is known directly.
-  int condition =
-      Instruction::kNone;  // Outside of it the position may be out of range, and is not used.
+  int condition = kNone;       // Outside of it the position may be out of range, and is not used.
 };
 
 // The steps by which an int64 literal grows along its axes, if it does so evenly.
@@ -70,7 +69,7 @@ class KernelBuilder {
       const int value = members_[node] = compute(*node, position);
       if (!destination) continue;
       const Affine address = address_in(*destination, position);
-      if (address.extra != Instruction::kNone) return std::nullopt;
+      if (address.extra != kNone) return std::nullopt;
       writer_.store(destination->buffer, destination->type, address, value);
     }
     origins_.erase(Node::kNoOrigin);
@@ -187,7 +186,7 @@ class KernelBuilder {
   // padding.
   std::pair<Dim, Dim> bounds_of(const Affine& index, Dim size) const {
     const auto is_rising = [](Dim stride) { return stride.lowest() >= 0; };
-    if (index.extra != Instruction::kNone || !std::ranges::all_of(index.strides, is_rising))
+    if (index.extra != kNone || !std::ranges::all_of(index.strides, is_rising))
       return {0, size - 1};
     Dim last = index.offset;
     for (size_t axis = 0; axis < nest_.axes.size(); ++axis)
@@ -236,7 +235,7 @@ class KernelBuilder {
   }
 
   int compute(const ir::Map& /*map*/, const Node& node, const Position& at) {
-    std::array operands{Instruction::kNone, Instruction::kNone, Instruction::kNone};
+    std::array operands{kNone, kNone, kNone};
     for (int i = 0; i < length(node.operands); ++i) operands[i] = element(node.operand(i), at);
     return scalarize_map(writer_, node, operands, at.condition);
   }
@@ -256,7 +255,7 @@ class KernelBuilder {
   int compute(const ir::Pad& pad, const Node& node, const Position& at) {
     const Node& source = node.operand(0);
     Position from{at.axes};
-    int inside = Instruction::kNone;
+    int inside = kNone;
     for (int axis = 0; axis < node.rank(); ++axis) {
       const Dim end = pad.before[axis] + source.shape[axis];
       const auto [lowest, highest] = bounds_of(at.axes[axis], node.shape[axis]);
@@ -273,8 +272,7 @@ class KernelBuilder {
     const std::optional<ir::Scalar> fill = uniform_value(node.operand(1));
     const bool is_zero_outside = writer_[value].kind == Instruction::Kind::Load &&
                                  writer_[value].operands[1] == from.condition;
-    if (inside == Instruction::kNone || (is_zero_outside && fill && known_equal(*fill, 0)))
-      return value;
+    if (inside == kNone || (is_zero_outside && fill && known_equal(*fill, 0))) return value;
     return writer_.map(Op::Select, inside, value, element(node.operand(1), {}));
   }
 
@@ -287,23 +285,21 @@ class KernelBuilder {
     // Even pieces can all be read at the same place, with no condition on their loads.
     const auto [number, within] =
         is_even ? writer_.divide(along, first_size) : std::pair(along, along);
-    int value = Instruction::kNone;
+    int value = kNone;
     Dim start = 0;
     for (const Node* piece : node.operands) {
       const Dim end = start + (is_even ? 1 : piece->shape[concat.axis]);
-      const int has_begun =
-          value == Instruction::kNone ? Instruction::kNone : is_at_least(number, start);
+      const int has_begun = value == kNone ? kNone : is_at_least(number, start);
       Position from{at.axes, std::nullopt, at.condition};
       from.axes[concat.axis] = within;
       if (!is_even) {
         from.axes[concat.axis].offset += -start;
         const bool is_last = known_equal(end, node.shape[concat.axis]);
-        const int inside =
-            writer_.both(has_begun, is_last ? Instruction::kNone : is_below(number, end));
+        const int inside = writer_.both(has_begun, is_last ? kNone : is_below(number, end));
         from.condition = writer_.both(at.condition, inside);
       }
       const int own = element(*piece, from);
-      value = value == Instruction::kNone ? own : writer_.map(Op::Select, has_begun, own, value);
+      value = value == kNone ? own : writer_.map(Op::Select, has_begun, own, value);
       start = end;
     }
     return value;

@@ -48,17 +48,14 @@ int KernelWriter::constant(DType type, ir::Scalar value) {
 }
 
 int KernelWriter::map(Op op, int a, int b, int c) {
-  const int last = c != Instruction::kNone ? c : b != Instruction::kNone ? b : a;
+  const int last = c != kNone ? c : b != kNone ? b : a;
   const DType type = is_comparison(op) ? DType::Int32 : (*this)[last].type;
   return emit({.kind = Kind::Map, .type = type, .operands = {a, b, c}, .op = op});
 }
 
 int KernelWriter::convert(int value, DType type) {
   if ((*this)[value].type == type) return value;
-  return emit({.kind = Kind::Map,
-               .type = type,
-               .operands = {value, Instruction::kNone, Instruction::kNone},
-               .op = Op::Cast});
+  return emit({.kind = Kind::Map, .type = type, .operands = {value, kNone, kNone}, .op = Op::Cast});
 }
 
 int KernelWriter::narrow(int value, DType stored) {
@@ -69,14 +66,12 @@ int KernelWriter::narrow(int value, DType stored) {
     return constant(type, ir::compute(Op::Cast, type, stored, source.value));
   if (source.kind == Kind::Narrow && source.stored == stored) return value;
   if (source.kind == Kind::Load && kernel_.accesses[source.access].type == stored) return value;
-  return emit({.kind = Kind::Narrow,
-               .type = type,
-               .operands = {value, Instruction::kNone, Instruction::kNone},
-               .stored = stored});
+  return emit(
+      {.kind = Kind::Narrow, .type = type, .operands = {value, kNone, kNone}, .stored = stored});
 }
 
 int KernelWriter::both(int a, int b) {
-  if (a == Instruction::kNone || b == Instruction::kNone) return std::max(a, b);
+  if (a == kNone || b == kNone) return std::max(a, b);
   return map(Op::And, a, b);
 }
 
@@ -91,7 +86,7 @@ int KernelWriter::access(int buffer, DType type, const Affine& address) {
 int KernelWriter::load(int buffer, DType type, const Affine& address, int condition) {
   return emit({.kind = Kind::Load,
                .type = compute_type(type),
-               .operands = {address.extra, condition, Instruction::kNone},
+               .operands = {address.extra, condition, kNone},
                .access = access(buffer, type, address)});
 }
 
@@ -100,7 +95,7 @@ void KernelWriter::store(int buffer, DType type, const Affine& address, int valu
   if (source.kind == Kind::Narrow && source.stored == type) value = source.operands[0];
   emit({.kind = Kind::Store,
         .type = compute_type(type),
-        .operands = {value, Instruction::kNone, Instruction::kNone},
+        .operands = {value, kNone, kNone},
         .access = access(buffer, type, address)});
 }
 
@@ -119,17 +114,17 @@ Affine KernelWriter::add(Affine a, const Affine& b, Dim scale) {
   if (known_equal(scale, 0)) return a;
   a.offset += b.offset * scale;
   for (size_t axis = 0; axis < a.strides.size(); ++axis) a.strides[axis] += b.strides[axis] * scale;
-  if (b.extra == Instruction::kNone) return a;
+  if (b.extra == kNone) return a;
   const int scaled =
       known_equal(scale, 1) ? b.extra : map(Op::Mul, b.extra, constant(DType::Int64, scale));
-  a.extra = a.extra == Instruction::kNone ? scaled : map(Op::Add, a.extra, scaled);
+  a.extra = a.extra == kNone ? scaled : map(Op::Add, a.extra, scaled);
   return a;
 }
 
 // Succeeds if the terms that the divisor does not divide stay, all together, within [0, divisor).
 std::optional<std::pair<Affine, Affine>> KernelWriter::divide_exactly(const Affine& a,
                                                                       Dim divisor) const {
-  if (a.extra != Instruction::kNone) return std::nullopt;
+  if (a.extra != kNone) return std::nullopt;
   Affine quotient = fixed(0);
   Affine remainder = fixed(a.offset);
   if (const auto whole = known_quotient(a.offset, divisor)) {
@@ -156,7 +151,7 @@ std::optional<std::pair<Affine, Affine>> KernelWriter::divide_exactly(const Affi
 }
 
 void KernelWriter::request_split(const Affine& a, Dim divisor) const {
-  if (a.extra != Instruction::kNone || kernel_.axes.size() >= kMostAxes) return;
+  if (a.extra != kNone || kernel_.axes.size() >= kMostAxes) return;
   for (int axis = 0; axis < length(a.strides); ++axis) {
     const std::optional<Dim> inner = known_quotient(divisor, a.strides[axis]);
     if (!inner || inner->lowest() < 0 || known_equal(*inner, 1)) continue;
@@ -177,12 +172,12 @@ std::pair<Affine, Affine> KernelWriter::divide(const Affine& a, Dim divisor) {
 
 int KernelWriter::value_of(const Affine& a) {
   const bool is_fixed = known_equal(a.strides, Dims(a.strides.size()));
-  if (is_fixed && a.extra != Instruction::kNone && known_equal(a.offset, 0)) return a.extra;
+  if (is_fixed && a.extra != kNone && known_equal(a.offset, 0)) return a.extra;
   const int affine = is_fixed ? constant(DType::Int64, a.offset)
                               : emit({.kind = Kind::Index,
                                       .type = DType::Int64,
                                       .access = access(Access::kNoBuffer, DType::Int64, a)});
-  return a.extra == Instruction::kNone ? affine : map(Op::Add, affine, a.extra);
+  return a.extra == kNone ? affine : map(Op::Add, affine, a.extra);
 }
 
 Kernel KernelWriter::finish() && {

@@ -11,7 +11,7 @@ namespace onnxfuse::compiler {
 struct Affine {
   Dim offset;
   Dims strides;
-  int extra = Instruction::kNone;
+  int extra = kNone;
 
   void append_key(std::vector<int64_t>& key) const;
 };
@@ -35,7 +35,7 @@ class KernelWriter {
   int constant(DType type, ir::Scalar value);
 
   /// The type of the result is that of the last operand, or int32 for a comparison.
-  int map(ir::Op op, int a, int b = Instruction::kNone, int c = Instruction::kNone);
+  int map(ir::Op op, int a, int b = kNone, int c = kNone);
   int convert(int value, DType type);
 
   /// Rounds or wraps, unless the value is plainly exact in `stored` already.

@@ -60,7 +60,7 @@ int scalarize_map(KernelWriter& writer, const Node& node, std::array<int, 3> ope
                    .operands = operands,
                    .op = op,
                    .is_approximate = is_half(node.type) || node.as<ir::Map>()->is_approximate,
-                   .origin = op == Op::CheckIndex ? node.origin : Instruction::kNone});
+                   .origin = op == Op::CheckIndex ? node.origin : kNone});
   return !is_float(node.type) && may_overflow(op) ? writer.narrow(result, node.type) : result;
 }
 
@@ -68,7 +68,7 @@ int scalarize_reduce(KernelWriter& writer, const Node& node, int operand) {
   const ir::Reducer reducer = node.as<ir::Reduce>()->reducer;
   const int result = writer.emit({.kind = Kind::Reduce,
                                   .type = compute_type(node.type),
-                                  .operands = {operand, Instruction::kNone, Instruction::kNone},
+                                  .operands = {operand, kNone, kNone},
                                   .reducer = reducer,
                                   .value = ir::identity_of(reducer, node.operand(0).type)});
   const bool wraps = !is_float(node.type) && may_overflow(combiner(reducer));

@@ -7,6 +7,7 @@ namespace onnxfuse::backend::cpu {
 
 using compiler::Instruction;
 using compiler::Kernel;
+using compiler::kNone;
 
 ReductionSource source_of(const Kernel& kernel, int reduction) {
   const int operand = kernel.code[reduction].operands[0];
@@ -18,15 +19,14 @@ ReductionSource source_of(const Kernel& kernel, int reduction) {
 }
 
 int saturated_source(const Kernel& kernel, int value, DType type) {
-  if (is_float(type) || type == DType::Bool || size_of(type) > 2) return Instruction::kNone;
+  if (is_float(type) || type == DType::Bool || size_of(type) > 2) return kNone;
   const int raised =
       operand_beside(kernel, value, ir::Op::Min, {static_cast<double>(highest_integer(type))});
   const int whole =
       operand_beside(kernel, raised, ir::Op::Max, {static_cast<double>(lowest_integer(type))});
-  if (whole == Instruction::kNone || !kernel.code[whole].is(ir::Op::Cast))
-    return Instruction::kNone;
+  if (whole == kNone || !kernel.code[whole].is(ir::Op::Cast)) return kNone;
   const int source = kernel.code[whole].operands[0];
-  return kernel.code[source].type == DType::Float32 ? source : Instruction::kNone;
+  return kernel.code[source].type == DType::Float32 ? source : kNone;
 }
 
 }  // namespace onnxfuse::backend::cpu

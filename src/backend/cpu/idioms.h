@@ -13,7 +13,7 @@ struct ReductionSource {
 
 ReductionSource source_of(const compiler::Kernel& kernel, int reduction);
 
-/// The float32 of which `value` is the cast to a short integer `type`; else `Instruction::kNone`.
+/// The float32 of which `value` is the cast to a short integer `type`; else `kNone`.
 int saturated_source(const compiler::Kernel& kernel, int value, DType type);
 
 }  // namespace onnxfuse::backend::cpu

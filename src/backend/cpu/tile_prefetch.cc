@@ -22,7 +22,7 @@ std::vector<Stream> streams_of(const TileProgram& program, const Section& sectio
                                const Tiling::Loop& loop) {
   std::vector<Stream> streams;
   for (const TileOp& op : section) {
-    if (op.kind != TileOp::Kind::Locate || op.in[0] != TileOp::kNone) continue;
+    if (op.kind != TileOp::Kind::Locate || op.in[0] != kNone) continue;
     const Slot& slot = program.slots[op.out];
     const bool is_one_run =
         !slot.span.rows || slot.row_bytes == program.tiling.columns * slot.width;

@@ -13,7 +13,6 @@ namespace {
 using Kind = Instruction::Kind;
 using Home = Slot::Home;
 using OpKind = TileOp::Kind;
-constexpr int kNone = TileOp::kNone;
 constexpr Span kFull{true, true};
 
 int64_t bytes_of(DType type) { return static_cast<int64_t>(size_of(type)); }

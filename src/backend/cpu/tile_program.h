@@ -36,8 +36,6 @@ struct Walk {
 };
 
 struct TileOp {
-  static constexpr int kNone = -1;
-
   enum class Kind : uint8_t {
     Locate,   // Points `out` at this tile of `walk`, moved by the scalar `in[0]` if there is one.
     Compute,  // Runs `routine`.

@@ -23,11 +23,11 @@ void allocate_registers(TileProgram& program) {
   });
   for (const Section* section : sections) {
     for (const TileOp& op : *section) {
-      if (op.out != TileOp::kNone) home[op.out] = section;
+      if (op.out != kNone) home[op.out] = section;
       // An arg-reduction keeps its values behind its positions.
-      if (op.kind == TileOp::Kind::Reduce && op.walk != TileOp::kNone) bytes[op.out] *= 2;
+      if (op.kind == TileOp::Kind::Reduce && op.walk != kNone) bytes[op.out] *= 2;
       for (const int in : op.in) {
-        if (in == TileOp::kNone) continue;
+        if (in == kNone) continue;
         last_use[in] = &op;
         if (home[in] != section) lasts[in] = true;
       }
@@ -50,9 +50,9 @@ void allocate_registers(TileProgram& program) {
   }
   for (const Section* section : sections) {
     for (const TileOp& op : *section) {
-      if (op.out != TileOp::kNone && bytes[op.out] > 0) allocate(op.out, !lasts[op.out]);
+      if (op.out != kNone && bytes[op.out] > 0) allocate(op.out, !lasts[op.out]);
       for (const int in : op.in) {
-        if (in == TileOp::kNone || bytes[in] == 0 || lasts[in] || last_use[in] != &op) continue;
+        if (in == kNone || bytes[in] == 0 || lasts[in] || last_use[in] != &op) continue;
         vacant[bytes[in]].push_back(program.slots[in].offset);
         last_use[in] = nullptr;
       }

@@ -13,7 +13,6 @@ namespace onnxfuse::backend::cpu {
 namespace {
 
 using Kind = TileOp::Kind;
-constexpr int kNone = TileOp::kNone;
 constexpr Span kFull{true, true};
 
 template <typename T>

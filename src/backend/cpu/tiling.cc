@@ -23,7 +23,7 @@ constexpr int64_t kWidthUnit = 64;
 
 bool is_plain_load(const Kernel& kernel, int index) {
   const Instruction& load = kernel.code[index];
-  if (load.kind != Kind::Load || std::ranges::count(load.operands, Instruction::kNone) != 3) {
+  if (load.kind != Kind::Load || std::ranges::count(load.operands, kNone) != 3) {
     return false;
   }
   return kernel.access_of(index).type == load.type || is_half(kernel.access_of(index).type);
@@ -59,10 +59,9 @@ class Chooser {
   double contiguity(int axis) const {
     double bytes = 0;
     for (const Instruction& instruction : kernel_.code) {
-      if (instruction.access == Instruction::kNone || extent(axis) == 1) continue;
+      if (instruction.access == kNone || extent(axis) == 1) continue;
       if (std::abs(space_.axes[axis].strides[instruction.access]) != 1) continue;
-      const bool is_gather =
-          instruction.kind == Kind::Load && instruction.operands[0] != Instruction::kNone;
+      const bool is_gather = instruction.kind == Kind::Load && instruction.operands[0] != kNone;
       // A gather's own strides show little of what it reads.
       const double weight = weights_[is_gather ? heaviest_ : instruction.access];
       bytes += weight * (instruction.kind == Kind::Store ? 2 : 1);
@@ -132,10 +131,10 @@ class Chooser {
     std::vector<bool> varies(kernel_.code.size());
     for (int i = 0; i < length(kernel_.code); ++i) {
       const Instruction& instruction = kernel_.code[i];
-      varies[i] = instruction.access != Instruction::kNone &&
-                  space_.axes[column].strides[instruction.access] != 0;
+      varies[i] =
+          instruction.access != kNone && space_.axes[column].strides[instruction.access] != 0;
       for (const int operand : instruction.operands)
-        varies[i] = varies[i] || (operand != Instruction::kNone && varies[operand]);
+        varies[i] = varies[i] || (operand != kNone && varies[operand]);
       if (varies[i] && (passes_.sweeps[i] || passes_.count() == 0))
         widest = std::max(widest, size_of(instruction.type));
     }

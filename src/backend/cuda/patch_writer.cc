@@ -76,7 +76,7 @@ std::string PatchWriter::address_of(int instruction) const {
   const std::string base =
       code.kind == Kind::Index ? fmt::format("i64({})", text_of(step.value)) : text_of(step.value);
   std::string address = offset.empty() ? base : fmt::format("{} + ({})", base, offset.substr(3));
-  if (code.kind == Kind::Load && code.operands[0] != Instruction::kNone)
+  if (code.kind == Kind::Load && code.operands[0] != kNone)
     address += " + " + value_of(code.operands[0]);
   return address;
 }
@@ -109,7 +109,7 @@ std::string PatchWriter::expression_of(int index) const {
   if (instruction.kind == Kind::Index) return address_of(index);
   std::vector<std::string> operands;
   for (const int operand : instruction.operands) {
-    if (operand != Instruction::kNone) operands.push_back(value_of(operand));
+    if (operand != kNone) operands.push_back(value_of(operand));
   }
   return operation(instruction, recipe_, recipe_.steps[index], std::move(operands));
 }
@@ -118,8 +118,7 @@ std::string PatchWriter::expression_of(int index) const {
 void PatchWriter::write_values(const std::vector<int>& roots) {
   std::vector<int> operands;
   for (const int root : roots)
-    std::ranges::remove_copy(kernel_.code[root].operands, std::back_inserter(operands),
-                             Instruction::kNone);
+    std::ranges::remove_copy(kernel_.code[root].operands, std::back_inserter(operands), kNone);
   const auto is_known = [&](int i) {
     return !passes_.sweeps[i] || kernel_.code[i].kind == Kind::Load;
   };
@@ -138,8 +137,7 @@ void PatchWriter::write_load(int load) {
   const Nest nest = nest_of(load);
   const int condition = kernel_.code[load].operands[1];
   std::string count = count_of(nest.packing);
-  if (condition != Instruction::kNone)
-    count = fmt::format("{} ? {} : 0", value_of(condition), count);
+  if (condition != kNone) count = fmt::format("{} ? {} : 0", value_of(condition), count);
   out_.line("Pack<{}, {}> in{}{};", device_type(kernel_.access_of(load).type), nest.packing.count,
             load, nest.dimensions);
   out_.block(nest.loops, [&] {

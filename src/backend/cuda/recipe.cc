@@ -157,7 +157,7 @@ class RecipeMaker {
 
   // A number that divides the value of an int64 instruction.
   int64_t factor_of(int index) const {
-    if (index == Instruction::kNone) return 0;
+    if (index == kNone) return 0;
     const Instruction& instruction = kernel_.code[index];
     const auto [a, b, c] = instruction.operands;
     if (instruction.kind == Kind::Constant)
@@ -198,11 +198,10 @@ class RecipeMaker {
     // The stride within a patch, where there is one and it is all that differs.
     const auto stride = [&](const Side& side, const Addressing& addressing,
                             bool Recipe::Step::* varies) {
-      const bool is_disturbed =
-          instruction.kind == Kind::Load &&
-          std::ranges::any_of(instruction.operands, [&](int operand) {
-            return operand != Instruction::kNone && recipe_.steps[operand].*varies;
-          });
+      const bool is_disturbed = instruction.kind == Kind::Load &&
+                                std::ranges::any_of(instruction.operands, [&](int operand) {
+                                  return operand != kNone && recipe_.steps[operand].*varies;
+                                });
       const Term term = addressing.digits[0].stride;
       return side.width > 1 && addressing.is_linear && !is_disturbed && !term.is_parameter
                  ? term.value
@@ -228,7 +227,7 @@ class RecipeMaker {
   Recipe::Step make_step(const Instruction& instruction) {
     Recipe::Step step;
     for (const int operand : instruction.operands) {
-      if (operand == Instruction::kNone) continue;
+      if (operand == kNone) continue;
       step.varies_in_kept |= recipe_.steps[operand].varies_in_kept;
       step.varies_in_swept |= recipe_.steps[operand].varies_in_swept;
     }
@@ -243,7 +242,7 @@ class RecipeMaker {
       step.varies_in_swept = false;
       if (schedule_.sharing == Schedule::Sharing::Split) step.value = post_partials();
     }
-    if (instruction.access == Instruction::kNone) return step;
+    if (instruction.access == kNone) return step;
 
     const Access& access = kernel_.accesses[instruction.access];
     step.kept = address(instruction.access, kept_);

@@ -6,7 +6,7 @@
 namespace onnxfuse::backend::cuda {
 namespace {
 
-// Mirrors its namesake in device/scan.cuh.
+// Mirrors `Role` in device/scan.cuh.
 enum ScanRole : uint8_t { kTotalsOnly, kFromIdentity, kFromTotals };
 
 constexpr int64_t kChunkForEachLane = 32;

@@ -9,7 +9,7 @@
 namespace onnxfuse::backend::cuda {
 namespace {
 
-// These mirror their namesakes in device/sort.cuh.
+// As in device/sort.cuh.
 constexpr int kSortThreads = 512;
 constexpr int64_t kTile = 4 * kSortThreads;
 
