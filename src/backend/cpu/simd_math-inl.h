@@ -74,10 +74,26 @@ HWY_INLINE Floats power_of_two(Floats rounded, int bias) {
   return bits_as<float>(hn::ShiftLeft<23>(bits + splat(bits, 127 + bias)));
 }
 
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+
+/// e^x for x <= 89, or NaN. Lanes that underflow are masked: denormals are slow on some processors.
+HWY_INLINE Floats exp_of_bounded(Floats x) {
+  const auto [rounded, excess] = split_exponential(x);
+  const __mmask16 remains = _mm512_cmp_ps_mask(x.raw, floats(-104).raw, _CMP_NLT_UQ);
+  const Floats n = rounded - floats(kRounder);
+  return {_mm512_maskz_scalef_ps(remains, (excess + floats(1)).raw, n.raw)};
+}
+
+HWY_INLINE Floats exp_of_negative(Floats x) { return exp_of_bounded(x); }
+
+// On x86, a minimum passes on a NaN in its second operand.
+HWY_INLINE Floats exp(Floats x) { return exp_of_bounded(hn::Min(floats(89), x)); }
+
+#else
+
 /// e^x for x <= 0, or NaN.
 HWY_INLINE Floats exp_of_negative(Floats x) {
-  // Lanes that underflow are computed as e^0 and scaled by 0: denormals are slow on some
-  // processors.
+  // Lanes that underflow are computed as e^0 and scaled by 0, to avoid denormals.
   const auto vanishes = x < floats(-104);
   const auto [rounded, excess] = split_exponential(hn::IfThenZeroElse(vanishes, x));
   const Floats scale = power_of_two(rounded, 32);
@@ -88,18 +104,15 @@ HWY_INLINE Floats exp(Floats x) {
   const auto vanishes = x < floats(-104);
   x = hn::IfThenZeroElse(vanishes, hn::IfThenElse(x > floats(89), floats(89), x));
   const auto [rounded, excess] = split_exponential(x);
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  const Floats n = rounded - floats(kRounder);
-  return {_mm512_maskz_scalef_ps(hn::Not(vanishes).raw, (excess + floats(1)).raw, n.raw)};
-#else
   // 2^n as two factors, for it may itself be past the range of normal numbers.
   const Ints n = bits_as<int32_t>(rounded) - bits_as<int32_t>(floats(kRounder));
   const Ints half = hn::ShiftRight<1>(n);
   const Floats scale = power_of_two(bits_as<float>(half), 0);
   const Floats rest = power_of_two(bits_as<float>(n - half), 0);
   return hn::MulAdd(excess, scale, scale) * hn::IfThenZeroElse(vanishes, rest);
-#endif
 }
+
+#endif
 
 HWY_INLINE Floats expm1(Floats x) {
   const auto [rounded, excess] = split_exponential(hn::IfThenElse(x < floats(-20), floats(-20), x));
