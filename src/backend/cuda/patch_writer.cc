@@ -140,11 +140,13 @@ void PatchWriter::write_load(int load) {
   if (condition != kNone) count = fmt::format("{} ? {} : 0", value_of(condition), count);
   out_.line("Pack<{}, {}> in{}{};", device_type(kernel_.access_of(load).type), nest.packing.count,
             load, nest.dimensions);
+  // A square warp's runs are too short for DRAM, but the warps beside it continue them.
+  const bool prefetches = recipe_.schedule.has_square_warps;
   out_.block(nest.loops, [&] {
     if (!nest.pins.empty()) out_.line("constexpr int {};", nest.pins);
     write_values({load});
-    out_.line("in{}{} = load<{}, {}>({}, {});", load, nest.subscripts, nest.packing.count,
-              nest.packing.word_bytes, address_of(load), count);
+    out_.line("in{}{} = load<{}, {}{}>({}, {});", load, nest.subscripts, nest.packing.count,
+              nest.packing.word_bytes, prefetches ? ", true" : "", address_of(load), count);
   });
   is_loaded_[load] = true;
 }

@@ -240,6 +240,14 @@ class Scheduler {
         is_large() ? std::clamp(in_flight / (swept_.width * loaded_bytes_), 1, 8) : 1;
   }
 
+  // DRAM likes the long runs of a large block, which leaves each thread 64 registers at the most.
+  int transposing_threads() const {
+    const int area = kept_.width * swept_.width;
+    if (area < 16 || !is_large()) return kThreads;
+    const bool is_light = element_bytes_ == 4 && area * loaded_bytes_ <= 128;
+    return is_light && planned(kept_) >= 1024 ? 4 * kThreads : 2 * kThreads;
+  }
+
   void shape_transposition(int crossing) {
     schedule_.kept_is_fastest = true;
     if (shape_tiny(crossing, swept_, kept_)) return;
@@ -248,8 +256,7 @@ class Scheduler {
     kept_.width = std::min(packable(lead_, kept_), most);
     swept_.width = std::min(packable(crossing, swept_), most);
     swept_.lanes = std::min(power_at_least(planned(swept_) / swept_.width), 16);
-    kept_.lanes =
-        (kept_.width * swept_.width >= 16 && is_large() ? 2 * kThreads : kThreads) / swept_.lanes;
+    kept_.lanes = transposing_threads() / swept_.lanes;
     schedule_.has_square_warps = kept_.width == vector_ && swept_.lanes >= 8;
     if (swept_.width == 1)
       schedule_.unroll =

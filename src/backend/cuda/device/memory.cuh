@@ -142,6 +142,20 @@ DEVICE Word<kBytes> load_word(const void* from) {
   return word;
 }
 
+// Also has the 256 bytes around the word fetched into L2, as one visit to DRAM, for other warps.
+DEVICE Word<16> load_word_and_neighbours(const void* from) {
+#if __CUDA_ARCH__ >= 800
+  Word<16> word;
+  auto& to = word.parts;
+  asm volatile("ld.global.nc.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "l"(from));
+  return word;
+#else
+  return load_word<16>(from);
+#endif
+}
+
 // Narrow elements at any address, from the aligned words that hold them.
 template <int kCount, typename T>
 DEVICE Pack<T, kCount> load_shifted(const T* from) {
@@ -157,12 +171,15 @@ DEVICE Pack<T, kCount> load_shifted(const T* from) {
 }
 
 // The first `count` elements, in words of `kBytes` if that is all of them. The rest are zero.
-template <int kCount, int kBytes, typename T>
+template <int kCount, int kBytes, bool kPrefetches = false, typename T>
 DEVICE Pack<T, kCount> load(const T* from, int count = kCount) {
   constexpr int kStep = kBytes / sizeof(T);
   Pack<T, kCount> pack = {};
   if constexpr (kBytes < 4 && sizeof pack % 4 == 0 && sizeof pack >= 8) {
     if (count == kCount) return load_shifted<kCount>(from);
+  }
+  if constexpr (kPrefetches && sizeof pack == 16 && kBytes == 16) {
+    if (count == kCount) return bitcast<Pack<T, kCount>>(load_word_and_neighbours(from));
   }
   if (count == kCount) {
     EACH(i, kCount / kStep) {
