@@ -44,6 +44,8 @@ def _is_right(result: Any, expected: Any) -> bool:
 
 class CpuBench:
     def __init__(self, engines: list[str], threads: int, scale: int, dtype: str) -> None:
+        if unknown := [name for name in engines if name not in ENGINES]:
+            raise ValueError(f"unknown engines {unknown}; choose from {list(ENGINES)}")
         self.engines = engines or list(ENGINES)
         self.threads, self.scale, self.dtype = threads, scale, dtype
         self.copy_rate = copy_rate((512 << 20) // scale, threads)
