@@ -6,7 +6,7 @@ find_package(hwy 1.0.3 REQUIRED)
 find_package(CLI11 2 REQUIRED)
 find_package(nlohmann_json 3 REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-find_library(PTHREADPOOL_LIBRARY pthreadpool REQUIRED)
+find_library(MINIZIP_LIBRARY minizip REQUIRED)
 
 # Shared, for Debian's static build is not position-independent. A wheel bundles it, renamed.
 find_package(Protobuf REQUIRED)

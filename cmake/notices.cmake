@@ -1,7 +1,7 @@
 # The licences of what a wheel contains besides our own code, as their packages installed them.
 
 set(notices ${SKBUILD_METADATA_DIR}/licenses)
-foreach(package libcli11-dev libfmt-dev libhwy-dev libprotobuf-dev libpthreadpool-dev libxxhash-dev
+foreach(package libcli11-dev libfmt-dev libhwy-dev libminizip-dev libprotobuf-dev libxxhash-dev
     nlohmann-json3-dev)
   file(REAL_PATH /usr/share/doc/${package}/copyright notice)
   install(FILES ${notice} DESTINATION ${notices}/${package} OPTIONAL)

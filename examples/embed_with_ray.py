@@ -1,6 +1,6 @@
 """Embeds the "text" column of a Parquet data set with all-MiniLM-L6-v2, on a Ray cluster.
 
-    pip install 'ray[data]' huggingface_hub tokenizers
+    pip install 'ray[data]' huggingface_hub 'tokenizers<1'
     python examples/embed_with_ray.py texts/ embeddings/
 
 It joins the cluster at RAY_ADDRESS, or else starts one here. Every node needs onnxfuse.

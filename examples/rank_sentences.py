@@ -1,6 +1,6 @@
 """Ranks sentences by how near they are in meaning to a query, with all-MiniLM-L6-v2.
 
-pip install huggingface_hub tokenizers onnxruntime
+pip install huggingface_hub 'tokenizers<1' onnxruntime
 python examples/rank_sentences.py "How do I bake bread?" --check
 """
 

@@ -11,6 +11,7 @@ BACKEND = {"core", "ir", "compiler", "backend"}
 # Besides itself and the public API. A folder that is not listed counts as its parent.
 MAY_INCLUDE = {
     "include/onnxfuse": set(),
+    "src/platform": set(),
     "src/core": set(),
     "src/model": {"core"},
     "src/ir": {"core"},
@@ -31,6 +32,8 @@ def violations(file: Path) -> list[str]:
     if layer is None:
         return [f"{file}: its folder is not among the layers"]
     allowed = MAY_INCLUDE[layer] | {"onnxfuse", layer.removeprefix("src/")}
+    if "core" in allowed:
+        allowed.add("platform")
     text = (ROOT / file).read_text(encoding="utf-8")
     folders = re.findall(r'^#include "(.+)/[^/]+"', text, re.MULTILINE)
     return [f"{file}: {layer} may not include {name}" for name in folders if name not in allowed]

@@ -1,19 +1,20 @@
 # Each layer uses only those above it.
 
-onnxfuse_layer(core nlohmann_json::nlohmann_json)
+onnxfuse_layer(platform Threads::Threads)
+onnxfuse_layer(core onnxfuse_platform nlohmann_json::nlohmann_json)
 onnxfuse_embed(onnxfuse_core core/page core/page_parts.h onnxfuse::page_parts)
 target_include_directories(onnxfuse_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 set_source_files_properties(core/device.cc PROPERTIES
   COMPILE_DEFINITIONS ONNXFUSE_VERSION="${PROJECT_VERSION}")
 
 include(${PROJECT_SOURCE_DIR}/cmake/onnx_proto.cmake)
-onnxfuse_layer(model onnxfuse_core onnxfuse_proto)
+onnxfuse_layer(model onnxfuse_core onnxfuse_proto ${MINIZIP_LIBRARY})
 onnxfuse_layer(ir onnxfuse_core)
 onnxfuse_layer(ops onnxfuse_model onnxfuse_ir)
 onnxfuse_layer(compiler onnxfuse_ir)
 onnxfuse_layer(backend onnxfuse_compiler)
 
-onnxfuse_layer(backend/cpu onnxfuse_backend hwy::hwy ${PTHREADPOOL_LIBRARY} Threads::Threads)
+onnxfuse_layer(backend/cpu onnxfuse_backend hwy::hwy)
 # The routines keep vectors in arrays, which rules out the targets whose length is not fixed.
 target_compile_definitions(onnxfuse_backend_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")

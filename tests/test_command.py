@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -122,3 +124,67 @@ def test_check_names_the_first_node_that_diverges(tmp_path):
     onnx.save(graph(body, {"x": noise((8, 64))}, w=noise((64, 64))), tmp_path / "m.onnx")
     text = command("check", tmp_path / "m.onnx", "--precision", "bfloat16", code=1)
     assert re.search(r'the first to diverge from \w+ is node "b" \(MatMul\)', text)
+
+
+PAIR = {"a": noise((2, 3)), "b": noise((2, 3), seed=1)}
+
+
+@pytest.fixture
+def subtraction(tmp_path):
+    onnx.save(graph("y = Sub(a, b)", PAIR, dynamic=True), tmp_path / "m.onnx")
+    np.savez(tmp_path / "expected.npz", y=PAIR["a"] - PAIR["b"])
+    return ["run", tmp_path / "m.onnx", "--expect", tmp_path / "expected.npz"]
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_inputs_from_an_npz_file(tmp_path, subtraction, save):
+    save(tmp_path / "named.npz", b=np.asfortranarray(PAIR["b"]), a=PAIR["a"])
+    save(tmp_path / "ordered.npz", *PAIR.values())
+    save(tmp_path / "lone.npz", other=PAIR["b"])
+    for flags in (["named.npz"], ["ordered.npz"], ["a=named.npz", "b=lone.npz"]):
+        inputs = [word for flag in flags for word in ("-i", flag)]
+        assert "matches the expected" in command(*subtraction, *inputs, cwd=tmp_path)
+
+
+def test_extensions_may_be_in_capitals(tmp_path, subtraction):
+    with open(tmp_path / "A.NPY", "wb") as one, open(tmp_path / "B.Npz", "wb") as other:
+        np.save(one, PAIR["a"])
+        np.savez(other, b=PAIR["b"])
+    assert "matches the expected" in command(
+        *subtraction, "-i", "A.NPY", "-i", "B.Npz", cwd=tmp_path
+    )
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda data: data[:-30], "is not an .npz file"),
+        (lambda data: data.replace(PAIR["b"].tobytes(), bytes(24)), 'array "b": it is damaged'),
+        (lambda data: data.replace(b"b.npy", b"c.npy"), 'has no input "c"'),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+    ],
+)
+def test_a_bad_npz_file(tmp_path, subtraction, spoil, message):
+    np.savez(path := tmp_path / "inputs.npz", **PAIR)
+    path.write_bytes(spoil(path.read_bytes()))
+    assert message in command(*subtraction, "-i", path, code=5)
+
+
+@pytest.mark.parametrize("name", ["run", "explain", "bench", "profile", "check"])
+def test_generated_inputs_that_do_not_suit_come_with_advice(tmp_path, name):
+    model = graph("y = MaxPool<kernel_shape=[3]>(x)", {"x": noise((1, 1, 5))}, dynamic=True)
+    onnx.save(model, tmp_path / "m.onnx")
+    message = command(name, tmp_path / "m.onnx", code=5)
+    assert re.search(r'window spans 3.*\n.*"x" as float32\[1,1,1\].*--shape.*--input', message)
+
+
+def test_a_long_check_shows_its_progress(tmp_path):
+    body = " ".join(f"v{i + 1} = MatMul(v{i}, v0)" for i in range(2000))
+    onnx.save(graph(body, {"v0": noise((128, 128))}, "v2000"), tmp_path / "m.onnx")
+    arguments = [sys.executable, "-m", "onnxfuse", "check", tmp_path / "m.onnx", "-d", "cpu"]
+    with subprocess.Popen(
+        arguments, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as process:
+        line = process.stderr.readline()
+        process.kill()
+    assert re.search(r"running on reference: stage 1, step \d+ of 2001", line)

@@ -112,3 +112,38 @@ def test_cuda_never_falls_back_to_the_cpu():
         onnxfuse.Session(graph("y = Neg(x)", X), "cuda:99" if HAS_GPU else "cuda")
     with raises(onnxfuse.InputError, 'unknown device "gpu"'):
         onnxfuse.Session(graph("y = Neg(x)", X), "gpu")
+
+
+def problems_of(model):
+    with pytest.raises(onnxfuse.ModelError) as raised:
+        onnxfuse.Session(model, "cpu")
+    return [line.strip() for line in str(raised.value).splitlines()]
+
+
+def test_problems_are_grouped_by_cause():
+    feeds = {"v0": noise(3), "w0": noise(3, "int32"), "w1": noise(3, "int32")}
+    body = " ".join(f"v{i + 1} = local.Mystery(v{i})" for i in range(36))
+    heading, missing, mistyped = problems_of(graph(f"{body} a = Exp(w0) b = Exp(w1)", feeds, "v36"))
+    assert heading == "the model has 2 problems:"
+    assert missing.startswith('36 times, as in node "v1" (local.Mystery): ')
+    assert mistyped.startswith('2 times, as in node "a" (Exp): input "w0" is int32')
+
+
+def test_an_opset_that_is_too_new_is_one_problem():
+    (problem,) = problems_of(
+        graph("a = Neg(x) b = Exp(a) y = Add(a, b)", {"x": noise(3)}, opset=99)
+    )
+    assert problem.startswith("3 times")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (string[2] x) => (string[2] y) { y = StringNormalizer(x) }",
+        """g (float[2] x, float s) => (int8[2] y) {
+            z = local.Mystery(x)  y = QuantizeLinear(x, s, z) }""",
+    ],
+)
+def test_the_consequences_of_a_problem_are_left_out(text):
+    (problem,) = problems_of(parse(text))
+    assert "onnxfuse does not run" in problem

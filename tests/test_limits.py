@@ -46,6 +46,13 @@ REFUSED = {
         5,
         "limit of 100000",
     ),
+    "insertion": (
+        graph(
+            "a = Expand(x, s) b = SplitToSequence(a) y = SequenceInsert(b, x)", X, s=i64(100_000, 3)
+        ),
+        5,
+        "100001 tensors is past the limit",
+    ),
     "memory": (graph("y = Expand(x, s)", X, s=i64(1 << 32, 3)), 6, "cannot allocate"),
     "overflow": (with_weight_of_shape(1 << 32, 1 << 32), 3, "limit"),
     "short data": (with_weight_of_shape(1 << 35), 3, "bytes of data, but has 12"),
@@ -64,6 +71,18 @@ def test_a_refusal_under_a_cap(tmp_path, name):
     onnx.save(model, tmp_path / "m.onnx")
     arguments = ["run", tmp_path / "m.onnx", "--device", "cpu", "--threads", 1]
     assert message in command(*arguments, code=code, preexec_fn=cap_memory_and_time)
+
+
+def test_a_sequence_that_is_fed_or_grown_in_a_loop_has_its_limit():
+    session = onnxfuse.Session(
+        parse("""g (seq(float[3]) s, float[3] x) => (y) <int64 n = {5}> {
+        y = Loop(n, "", s) <body = b (int64 i, bool c, v) => (d, w) {
+            d = Identity(c)  w = SequenceInsert(v, x) }> }"""),
+        "cpu",
+    )
+    for count, message in [(99_996, "SequenceInsert"), (100_001, 'input "s"')]:
+        with pytest.raises(onnxfuse.InputError, match=f"{message}.* past the limit of 100000"):
+            session.run(None, X | {"s": [X["x"]] * count})
 
 
 def test_the_deepest_nesting():

@@ -1,5 +1,7 @@
+import functools
 import pickle
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -135,3 +137,73 @@ def test_inputs_and_outputs_are_described_as_by_onnx_runtime():
     session = onnxfuse.Session(parse("g (float[n,?,3] x) => (int64[3] y) { y = Shape(x) }"))
     described = [(v.name, v.type, v.shape) for v in session.get_inputs() + session.get_outputs()]
     assert described == [("x", "tensor(float)", ["n", None, 3]), ("y", "tensor(int64)", [3])]
+
+
+def test_a_pickle_of_format_1_opens():
+    """That format is a call of the class with the session's arguments."""
+    model = graph("y = MatMul(x, w)", X, w=W).SerializeToString()
+    reopen = functools.partial(onnxfuse.Session, model, "cpu", None, tf32=False, precision=None)
+    stored = pickle.dumps(reopen, 2)[:-1] + pickle.EMPTY_TUPLE + pickle.REDUCE + pickle.STOP
+    assert_runs(pickle.loads(stored))
+
+
+def test_a_pickle_holds_every_weight_after_they_were_packed(device):
+    body = """a = MatMul(x, w)  c = Constant<value=float[40] {CONSTANT}>()  b = Add(a, c)
+        d = DequantizeLinear(nibbles, one)  y = Mul(b, d)""".replace(
+        "CONSTANT", ", ".join(["0.5"] * 40)
+    )
+    nibbles = (np.arange(40) % 15 - 7).astype(ml_dtypes.int4)
+    session = device.session(graph(body, X, w=W, nibbles=nibbles, one=np.float32(1)))
+    (y,) = session.run(None, X)
+    assert_close(y, (X["x"] @ W + 0.5) * nibbles.astype("f4"), atol=1e-3)
+    for _ in range(2):
+        assert_close(pickle.loads(pickle.dumps(session)).run(None, X)[0], y, ulps=0)
+
+
+def test_a_length_of_zero_is_left_to_the_shape(tmp_path):
+    path = save_with_external_data(tmp_path)
+    model = onnx.load(path, load_external_data=False)
+    (length,) = [
+        entry for entry in model.graph.initializer[0].external_data if entry.key == "length"
+    ]
+    length.value = "0"
+    path.write_bytes(model.SerializeToString())
+    assert_runs(onnxfuse.Session(path))
+
+
+def test_a_git_lfs_pointer_in_place_of_external_data(tmp_path):
+    path = save_with_external_data(tmp_path)
+    (tmp_path / "weights.bin").write_text(
+        "version https://git-lfs.github.com/spec/v1\nsize 48000\n"
+    )
+    with pytest.raises(onnxfuse.ModelError, match=r'"weights\.bin": it is a Git LFS pointer'):
+        onnxfuse.Session(path)
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format")
+@pytest.mark.parametrize("form", ["textproto", "json", "onnxtxt"])
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf", b"# A model.\r\n\r\n"])
+def test_a_model_in_text_is_called_so(tmp_path, form, start):
+    path = tmp_path / "model.onnx"
+    onnx.save(graph("y = Neg(x)", X), path, form)
+    path.write_bytes(start + path.read_bytes())
+    with pytest.raises(onnxfuse.ModelError, match="text formats; make it binary"):
+        onnxfuse.Session(path)
+
+
+def test_a_file_that_lost_its_end_is_never_run():
+    model = graph("y = Softmax(x)", X)
+    del model.opset_import[1:]
+    whole = model.SerializeToString()
+    for size in range(len(whole)):
+        with pytest.raises(onnxfuse.ModelError):
+            onnxfuse.Session(whole[:size])
+
+
+def test_only_the_oldest_files_imply_their_opset():
+    model = graph("y = Identity(x)", X)
+    del model.opset_import[:]
+    with pytest.raises(onnxfuse.ModelError, match="imports no opset"):
+        onnxfuse.Session(model)
+    model.ir_version = 2
+    assert_close(onnxfuse.Session(model).run(None, X)[0], X["x"], ulps=0)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from support.models import graph, i64, noise
-from support.peer import assert_matches_peer
+from support.models import assert_close, graph, i64, noise
+from support.peer import assert_matches_peer, open_peer
 
 SHAPES = {
     "x": (2, 5, 32),
@@ -32,6 +32,8 @@ ARRAYS = {
     "ids": np.int32([[1, 8, 0, 3, 3], [2, 2, 7, 0, 0]]),
     "mask": np.int32([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]]),
     "lengths": np.int32([5, 3]),
+    "packing": np.int32([5, 3, 0, 5, 10, 0, 5, 10]),
+    "stretches": np.int32([5, 4, 1, 2]),
     "positions": i64([0, 1, 2, 3, 4], [7, 9, 4, 4, 0]),
     "offset": i64(3),
     "lasts": np.int32([4, 4]),
@@ -62,6 +64,14 @@ NODES = [
     "y, z, w = MultiHeadAttention<num_heads=4, unidirectional=1>"
     "(x, skip, x, biases, , , past, past)",
     "y = MultiHeadAttention<num_heads=4>(x, past, past)",
+    "y = Attention<num_heads=4>(x, weights, biases, packing)",
+    "y = Attention<num_heads=4>(x, weights, biases, stretches)",
+    "y = MultiHeadAttention<num_heads=4>(x, skip, x, , packing)",
+    "y = MultiHeadAttention<num_heads=4, unidirectional=1>(x, other, other)",
+    "y = MultiHeadAttention<num_heads=4, unidirectional=1>(other, x, skip)",
+    "y = MultiHeadAttention<num_heads=4, unidirectional=1>(token, x, skip)",
+    "y, z, w = MultiHeadAttention<num_heads=4, unidirectional=1>"
+    "(x, other, other, , , , past, past)",
     f"y, z, w = GroupQueryAttention<{HEADS}>(x, narrow, narrow, , , lasts, five)",
     f"y, z, w = GroupQueryAttention<{HEADS}, local_window_size=2, softcap=0.5>"
     "(packed, , , , , lasts, five)",
@@ -79,6 +89,23 @@ def test_operator(device, node):
     names = call[call.index("(") + 1 : -1].split(", ")
     feeds = {name: ARRAYS[name] for name in names if name}
     model = graph(f"{outputs} = com.microsoft.{call}", feeds, outputs.replace('"", ', ""), opset=21)
+    assert_matches_peer(device, model, feeds)
+
+
+def test_a_mask_for_the_longest_sequence_is_cut_to_the_step(device):
+    """ONNX Runtime takes such a mask only on a GPU, so it is given the part that applies."""
+    feeds = {name: ARRAYS[name] for name in ("x", "weights", "biases", "both")}
+    square = (noise((2, 1, 11, 11), bool) | np.eye(11, dtype=bool)).astype(np.int32)
+    body = "y, z = com.microsoft.Attention<num_heads=4>(x, weights, biases, mask, both)"
+    whole, part = (feeds | {"mask": mask} for mask in (square, square[:, 0, 3:8, :8].copy()))
+    expected = open_peer(graph(body, part, "y, z", opset=21)).run(None, part)[0]
+    assert_close(device.run(graph(body, whole, "y, z", opset=21), whole)[0], expected, atol=1e-5)
+
+
+def test_the_domain_need_not_be_imported(device):
+    feeds = {"x": ARRAYS["x"]}
+    model = graph("y = com.microsoft.Gelu(x)", feeds, opset=21)
+    del model.opset_import[1:]
     assert_matches_peer(device, model, feeds)
 
 

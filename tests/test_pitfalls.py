@@ -178,6 +178,47 @@ def test_softmax_flattens_before_opset_13(check):
     check("y = Softmax(x)", {"x": x}, expected, ulps=8, opset=11)
 
 
+def test_zeros_are_quantised_with_a_scale_of_one(check):
+    expected = {"y": np.zeros(3, "u1"), "s": np.float32(1), "z": np.uint8(0)}
+    check("y, s, z = DynamicQuantizeLinear(x)", {"x": f32(0, -0.0, 0)}, expected)
+
+
+def test_a_real_signal_may_lack_its_last_axis(check):
+    x = noise((2, 60))
+    spectra = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(exact(x), 20, 1)[:, ::5])
+    expected = {"y": np.stack([spectra.real, spectra.imag], -1)}
+    check('y = STFT(x, step, "", size)', {"x": x}, expected, atol=1e-5, step=5, size=20)
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+def test_a_loop_body_may_declare_its_scalars_as_vectors(device, is_given):
+    model = parse(f"""g (int64 n, bool c, float[3,2] x) => (y, flags) <float[1,2] zero = {{0, 0}}> {{
+        y, flags = Loop(n, {"c" * is_given}, zero) <body = b (int64[1] i, bool[1] go, float[1,2] sum)
+            => (bool[1] again, float[1,2] more, bool[1] flag) {{
+            again = Identity(go)  flag = Identity(go)  row = Gather(x, i)  more = Add(sum, row) }}> }}""")
+    x = noise((3, 2))
+    y, flags = device.run(model, {"n": np.array(3), "c": np.array(True), "x": x})
+    assert_close(y, exact(x).sum(0, keepdims=True))
+    assert_close(flags, np.ones((3, 1), bool))
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+@pytest.mark.parametrize("window", [1, 2])
+@pytest.mark.parametrize("source", ["constant", "outside a loop"])
+def test_precision_leaves_integer_convolutions_exact(device, precision, window, source):
+    x, w = np.full((1, 4, 3, 3), 201, "u1"), np.full((1, 4, window, window), 201, "u1")
+    if source == "constant":
+        feeds = {"w": w}
+        model = graph("y = ConvInteger(x, w)", feeds, x=x)
+    else:
+        feeds = {"x": x, "w": w}
+        body = """last, y = Loop(n, "", w) <body = b (int64 i, bool c, v) => (d, u, r) {
+            d = Identity(c)  u = Identity(v)  r = ConvInteger(x, v) }>"""
+        model = graph(body, feeds, n=2)
+    (y,) = device.session(model, precision=precision).run(None, feeds)
+    assert set(y.ravel()) == {4 * window**2 * 201**2}
+
+
 def test_an_input_and_a_constant_may_be_outputs(check):
     x = f32(1.25, -6)
     body = "fixed = Constant<value=float[2] {8, 9}>() copy = Identity(x) negated = Neg(x)"

@@ -194,3 +194,12 @@ def test_the_example_under_older_hosts(version, expected):
         text=True,
     )
     assert expected in result.stdout + result.stderr
+
+
+def test_a_request_for_a_compiled_model_is_answered(tmp_path):
+    options = ort.SessionOptions()
+    options.add_provider_for_devices(provider.our_devices()[:1], {})
+    options.add_session_config_entry("ep.context_enable", "1")
+    options.add_session_config_entry("ep.context_file_path", str(tmp_path / "compiled.onnx"))
+    with pytest.raises(Exception, match="writes no EPContext model; unset it"):
+        ort.InferenceSession(graph("y = Neg(x)", X).SerializeToString(), options, enable_fallback=0)

@@ -35,6 +35,21 @@ def test_caches_and_memory_are_bounded(device):
     assert session.stats()["bytes_held"] == session.stats()["weight_bytes"]
 
 
+@pytest.mark.parametrize("reader", ["y = Add(image, grid)", "y = MatMul(image, grid)"])
+def test_folded_constants_go_with_their_plans(device, reader):
+    """Each size of image has a plan of its own, in which the resized table is a constant."""
+    body = f"""shape = Shape(image)  sizes = Cast<to=1>(shape)  scales = Div(sizes, base)
+        grid = Resize<mode="linear">(table, "", scales)  {reader}"""
+    constants = {"table": noise((128, 128)), "base": np.float32([128, 128])}
+    session = device.session(graph(body, {"image": X["x"]}, dynamic=True, **constants))
+    for side in range(140, 40, -1):
+        onnxfuse.Session.run(session, None, {"image": np.zeros((side, side), "f4")})
+    session.release_memory()
+    stats = session.stats()
+    assert (stats["traces"], stats["plans_held"]) == (100, 32)
+    assert 32 * 41 * 41 * 4 < stats["weight_bytes"] < 32 * 80 * 80 * 4
+
+
 def test_a_result_belongs_to_the_caller(device):
     session = device.session(graph("y = Neg(x)", X, "y, x, y"))
     first = session.run(None, X)

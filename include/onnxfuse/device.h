@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,6 +29,18 @@ struct ONNXFUSE_API Device {
 
 /// A CUDA stream: the value of a `cudaStream_t` or `CUstream`. Zero is the default stream.
 enum class Stream : uintptr_t {};
+
+/// Makes a GPU the calling thread's current device until the scope ends, as other libraries expect
+/// when they are asked about a tensor on it. Does nothing for the CPU.
+class ONNXFUSE_API DeviceScope {
+ public:
+  explicit DeviceScope(Device device);
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+
+ private:
+  std::shared_ptr<void> current_;
+};
 
 /// A device or an optional library, as found on this machine.
 struct Component {

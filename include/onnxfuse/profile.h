@@ -13,17 +13,17 @@ struct TimedStep : StepReport {
   int64_t calls = 0;  ///< In one run. Bytes, operations and seconds cover them all.
   double seconds = 0;
 
-  /// What the step would take at the device's measured rate of copying or of multiplying matrices,
-  /// whichever bounds it.
+  /// What the step would take at the device's measured rate of moving that much data, from
+  /// whichever cache holds it, or of multiplying matrices. A step that beats those rates is its own
+  /// roofline.
   double roofline_seconds = 0;
 
-  /// Data that stays in a cache can exceed 1.
   double roofline_share() const { return seconds > 0 ? roofline_seconds / seconds : 0; }
 };
 
 struct ONNXFUSE_API Profile {
   std::string device;
-  double bytes_per_second = 0;
+  double bytes_per_second = 0;       ///< For data that no cache holds.
   double operations_per_second = 0;  ///< In the fastest type that the model multiplies in.
   std::vector<TimedStep> steps;      ///< In the order in which they first run.
 

@@ -35,6 +35,13 @@ struct Options {
   std::function<void(const std::string&)> warn;
 };
 
+/// How far a run has come. How many stages follow depends on the data.
+struct Progress {
+  int64_t stage = 0;  ///< From 1.
+  int64_t steps_done = 0;
+  int64_t steps = 0;  ///< In this stage.
+};
+
 struct RunOptions {
   /// The outputs to compute, in the order wanted; any of `Session::node_outputs` will do too. None
   /// means all the model's outputs.
@@ -50,8 +57,9 @@ struct RunOptions {
   /// stream is there, and otherwise come to the host.
   std::optional<bool> keep_on_device;
 
-  /// Called now and then during a long loop. It may throw, to abandon the run.
+  /// These are called now and then between the steps of a long run. They may throw, to abandon it.
   std::function<void()> poll;
+  std::function<void(const Progress&)> progress;
 };
 
 using Feeds = std::map<std::string, Tensor>;
@@ -62,6 +70,9 @@ class ONNXFUSE_API Session {
  public:
   explicit Session(const std::filesystem::path& model, const Options& options = {});
   static Session from_bytes(std::span<const std::byte> model, const Options& options = {});
+
+  /// The model of a session that `from_bytes` made, put together again from the session's weights.
+  std::string to_bytes() const;
 
   Session(Session&&) noexcept;
   Session& operator=(Session&&) noexcept;
@@ -90,11 +101,13 @@ class ONNXFUSE_API Session {
   void synchronize() const;
 
   /// The kernels that these inputs run on `device`, by default the session's own. "cuda" needs
-  /// no GPU: without one, the plan is for an H100.
+  /// no GPU: without one, the plan is for an H100. A name such as "sm_75" stands for a GPU of that
+  /// compute capability.
   Explanation explain(const ValueFeeds& feeds, std::string_view device = {}) const;
 
-  /// Runs the model several times, and times each kernel.
+  /// Runs the model several times, and times each kernel. `poll` is as in `RunOptions`.
   Profile profile(const ValueFeeds& feeds) const;
+  Profile profile(const ValueFeeds& feeds, const std::function<void()>& poll) const;
 
   Stats stats() const;
 
@@ -111,8 +124,9 @@ class ONNXFUSE_API Session {
 /// Every operator that onnxfuse runs.
 ONNXFUSE_API std::vector<OperatorInfo> operators();
 
-/// Compiles one of the sources of a `StepReport` for an H100 and throws if NVRTC refuses. Needs no
-/// GPU.
+/// Compiles one of the sources of a `StepReport` for an H100, or for an `architecture` such as
+/// "sm_75", and throws if NVRTC refuses. Needs no GPU.
 ONNXFUSE_API void check_cuda_source(const std::string& source);
+ONNXFUSE_API void check_cuda_source(const std::string& source, std::string_view architecture);
 
 }  // namespace onnxfuse

@@ -39,8 +39,13 @@ class ONNXFUSE_API Tensor {
   static Tensor wrap(DType type, Shape shape, const void* data, Device device = {},
                      Shape strides = {}, std::shared_ptr<const void> owner = {});
 
-  /// Reads a NumPy `.npy` file, or an ONNX `TensorProto` from any other name.
+  /// Reads a NumPy `.npy` file, an `.npz` file of one array, or an ONNX `TensorProto` from any
+  /// other name. Extensions may be in capitals.
   static Tensor load(const std::filesystem::path& path);
+
+  /// Likewise, but gives each array of an `.npz` file, in order and with its name. The one tensor
+  /// of any other file has no name.
+  static std::vector<std::pair<std::string, Tensor>> load_all(const std::filesystem::path& path);
 
   /// Writes a `.npy` file or a `TensorProto`, chosen as by `load`.
   void save(const std::filesystem::path& path) const;
@@ -55,6 +60,10 @@ class ONNXFUSE_API Tensor {
   int64_t size() const;
   size_t bytes() const { return static_cast<size_t>(size()) * size_of(type_); }
   bool is_dense() const;
+
+  /// A run never writes to such a tensor, and Python's arrays carry the mark both ways.
+  bool is_read_only() const { return is_read_only_; }
+  void set_read_only(bool is_read_only) { is_read_only_ = is_read_only; }
 
   /// The type and shape, as in "float32[8,3]".
   std::string describe() const;
@@ -71,8 +80,12 @@ class ONNXFUSE_API Tensor {
   /// A dense tensor on `device`: this one if it qualifies, else a finished copy.
   Tensor to(Device device) const;
 
+  /// A finished, dense copy on the same device.
+  Tensor clone() const;
+
   /// Makes `stream` wait for the run that produced this GPU tensor, and keeps its memory from
-  /// being reused until the work queued on `stream` before the tensor's release is done.
+  /// being reused until the work queued on `stream` before the tensor's release is done. The stream
+  /// may be destroyed first.
   void use_on(Stream stream) const;
 
  private:
@@ -82,6 +95,7 @@ class ONNXFUSE_API Tensor {
   void* host_elements(DType expected) const;
 
   DType type_;
+  bool is_read_only_ = false;
   Device device_;
   Shape shape_;
   Shape strides_;

@@ -20,6 +20,8 @@ struct Usage {
 
   /// The stream that will use it, if the session is on a GPU. Then it also has to outlast the call.
   std::optional<Stream> stream;
+  /// That of the session, if there is one.
+  std::optional<Device> device;
 
   [[noreturn]] void refuse(const std::string& why) const;
 };
@@ -32,7 +34,8 @@ std::optional<Tensor> from_numpy(nb::handle object, const Usage& usage);
 nb::object to_numpy(Tensor host);
 
 Tensor from_dlpack(nb::handle object, const Usage& usage);
-nb::object to_dlpack(const Tensor& tensor, nb::handle max_version);
+/// A capsule of DLPack 1, or of the older kind that has no flags.
+nb::object to_dlpack(const Tensor& tensor, bool is_versioned, bool is_copy);
 
 /// From an integer, or from a stream of PyTorch, CuPy or cuda-python.
 Stream to_stream(nb::handle object);

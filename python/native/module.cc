@@ -56,5 +56,8 @@ NB_MODULE(_native, module) {
     counts["graph_replays"] = stats.graph_replays;
     return counts;
   });
-  module.def("check_cuda_source", check_cuda_source, nb::call_guard<nb::gil_scoped_release>());
+  module.def("check_cuda_source",
+             nb::overload_cast<const std::string&, std::string_view>(check_cuda_source),
+             nb::arg("source"), nb::arg("architecture") = "sm_90",
+             nb::call_guard<nb::gil_scoped_release>());
 }

@@ -86,18 +86,20 @@ std::optional<Tensor> from_numpy(nb::handle object, const Usage& usage) {
   const int rank = PyArray_NDIM(array());
   Shape steps(PyArray_STRIDES(array()), PyArray_STRIDES(array()) + rank);
   for (int64_t& step : steps) step /= width;
-  return Tensor::wrap(*type, {PyArray_DIMS(array()), PyArray_DIMS(array()) + rank},
-                      PyArray_DATA(array()), Device::cpu(), std::move(steps),
-                      is_copy || usage.stream ? keep_alive(held) : nullptr);
+  Tensor tensor = Tensor::wrap(*type, {PyArray_DIMS(array()), PyArray_DIMS(array()) + rank},
+                               PyArray_DATA(array()), Device::cpu(), std::move(steps),
+                               is_copy || usage.stream ? keep_alive(held) : nullptr);
+  tensor.set_read_only(!PyArray_ISWRITEABLE(array()));
+  return tensor;
 }
 
 nb::object to_numpy(Tensor host) {
   auto* owned = new Tensor(std::move(host));
   nb::capsule owner(owned, [](void* tensor) noexcept { delete static_cast<Tensor*>(tensor); });
   Py_INCREF(descriptor_of(owned->dtype()));
-  nb::object array = checked(PyArray_NewFromDescr(&PyArray_Type, descriptor_of(owned->dtype()),
-                                                  owned->rank(), owned->shape().data(), nullptr,
-                                                  owned->data(), NPY_ARRAY_CARRAY, nullptr));
+  nb::object array = checked(PyArray_NewFromDescr(
+      &PyArray_Type, descriptor_of(owned->dtype()), owned->rank(), owned->shape().data(), nullptr,
+      owned->data(), owned->is_read_only() ? NPY_ARRAY_CARRAY_RO : NPY_ARRAY_CARRAY, nullptr));
   PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()), owner.release().ptr());
   return array;
 }

@@ -101,7 +101,8 @@ ValueFeeds to_feeds(const Session& session, const nb::dict& arrays, std::optiona
   ValueFeeds feeds;
   for (const auto [key, object] : arrays) {
     const std::string name = to_name(key);
-    feeds.emplace(name, to_value(session, object, {"input", name, false, stream}));
+    feeds.emplace(name,
+                  to_value(session, object, {"input", name, false, stream, session.device()}));
   }
   return feeds;
 }
@@ -135,7 +136,8 @@ nb::list run(const Session& session, nb::handle output_names, nb::handle input_f
   const nb::dict given = outputs.is_none() ? nb::dict() : by_name(outputs, "outputs");
   for (const auto [key, object] : given) {
     const std::string name = to_name(key);
-    options.outputs.emplace(name, to_tensor(object, {"output", name, true, consumer}));
+    options.outputs.emplace(name,
+                            to_tensor(object, {"output", name, true, consumer, session.device()}));
   }
 
   std::vector<Value> values = [&] {
@@ -163,7 +165,15 @@ Profile profile(const Session& session, nb::handle input_feed) {
   const nb::dict arrays = by_name(input_feed, "input_feed");
   const ValueFeeds feeds = to_feeds(session, arrays, consuming_stream(session, std::nullopt));
   const nb::gil_scoped_release unlocked;
-  return session.profile(feeds);
+  return session.profile(feeds, check_signals);
+}
+
+nb::bytes to_bytes(const Session& session) {
+  const std::string model = [&] {
+    const nb::gil_scoped_release unlocked;
+    return session.to_bytes();
+  }();
+  return nb::bytes(model.data(), model.size());
 }
 
 nb::dict stats(const Session& session) {
@@ -187,6 +197,7 @@ void bind_session(nb::module_& module) {
       .def("get_outputs", &Session::outputs)
       .def("get_overridable_initializers", &Session::overridable_initializers)
       .def_prop_ro("device", [](const Session& session) { return session.device().name(); })
+      .def("_to_bytes", to_bytes)
       .def("stats", stats)
       .def("synchronize", &Session::synchronize, Unlocked())
       .def("release_memory", &Session::release_memory, Unlocked());

@@ -1,3 +1,4 @@
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -24,17 +25,28 @@ std::pair<int, int> dlpack_device(const Tensor& tensor) {
 }
 
 nb::object export_dlpack(const Tensor& tensor, std::optional<int64_t> stream,
-                         nb::handle max_version, std::optional<std::pair<int, int>> device,
-                         std::optional<bool> copy) {
-  if (device && device->first == 1 && !tensor.device().is_cpu() && copy != false) {
-    return to_dlpack(moved(tensor, Device::cpu()), max_version);
-  }
-  if ((device && device != dlpack_device(tensor)) || copy == true) {
-    throw nb::buffer_error("onnxfuse shares a tensor where it is, or copies it to the host");
-  }
+                         std::optional<std::pair<int, int>> max_version,
+                         std::optional<std::pair<int, int>> device, std::optional<bool> copy) {
+  const auto [kind, index] = device.value_or(dlpack_device(tensor));
+  if ((kind != nb::device::cpu::value && kind != nb::device::cuda::value) || index < 0)
+    throw nb::buffer_error("onnxfuse shares a tensor only on the host or on a CUDA device");
+  if (stream.value_or(0) < -1) throw nb::value_error("the stream must be -1 or more");
+  const Device wanted = kind == nb::device::cpu::value ? Device::cpu() : Device::cuda(index);
+  const bool is_versioned = max_version && max_version->first >= 1;
+  // The older capsule has no way to say that its tensor is read-only.
+  const bool must_copy = wanted != tensor.device() || (tensor.is_read_only() && !is_versioned);
+  if (must_copy && copy == false)
+    throw nb::buffer_error("the tensor cannot be shared in this way without a copy");
+
+  const bool copies = copy.value_or(must_copy);
+  const Tensor shared = [&] {
+    if (!copies) return tensor;
+    const nb::gil_scoped_release unlocked;
+    return wanted == tensor.device() ? tensor.clone() : tensor.to(wanted);
+  }();
   // None is the default stream, and -1 asks for no ordering.
-  if (stream != -1) tensor.use_on(static_cast<Stream>(stream.value_or(0)));
-  return to_dlpack(tensor, max_version);
+  if (stream != -1) shared.use_on(static_cast<Stream>(stream.value_or(0)));
+  return to_dlpack(shared, is_versioned, copies);
 }
 
 void construct_tensor(Tensor* self, nb::handle array, const std::string& device) {

@@ -61,15 +61,10 @@ class Session(_native.Session):
             raise InputError(f"threads is {threads!r}; give a positive integer, or None")
         source = _source_of(model)
         super().__init__(source, str(device), threads or 0, tf32, precision)
-        self._reopen = partial(
-            type(self),
-            os.path.abspath(source) if isinstance(source, str) else source,
-            str(device),
-            threads,
-            tf32=tf32,
-            precision=precision,
-        )
+        self._path = os.path.abspath(source) if isinstance(source, str) else None
+        self._reopen = partial(type(self), tf32=tf32, precision=precision)
+        self._placement = (str(device), threads)
 
     def __reduce__(self) -> tuple[partial[Session], tuple[()]]:
         """Pickles the arguments, so that "auto" is decided again where the session is loaded."""
-        return self._reopen, ()
+        return partial(self._reopen, self._path or self._to_bytes(), *self._placement), ()

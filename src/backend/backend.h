@@ -18,7 +18,7 @@ struct SteeringFault {
 
 struct RunRequest {
   std::optional<Stream> stream;
-  std::function<void()> poll;  // Cheap enough to call on every trip of a loop.
+  Poll poll = [](int /*steps*/) {};
 };
 
 /// For each step of a plan: what a system profiler should call it, and then how long it took.

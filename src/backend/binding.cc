@@ -124,7 +124,7 @@ void Binding::run(std::span<const Address> externals, Address arena, Queue& queu
     if (launches_[index])
       launches_[index]->run(
           {is_borrowed_[index] ? renamed : addresses, arena + intermediate_bytes_, queue});
-    if (is_outermost) queue.end_step();
+    is_outermost ? queue.end_step() : queue.end_inner_step();
   }
 }
 

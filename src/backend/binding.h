@@ -1,9 +1,8 @@
 #pragma once
 
-#include <mutex>
-
 #include "backend/backend.h"
 #include "compiler/arena.h"
+#include "platform/mutex.h"
 
 namespace onnxfuse::backend {
 
@@ -32,7 +31,7 @@ class Executable {
 
   std::shared_ptr<const compiler::Plan> plan_;
   compiler::ArenaPlanner arena_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<StepState> steps_;
 };
 

@@ -2,11 +2,11 @@
 
 #include <bit>
 #include <deque>
-#include <mutex>
 #include <optional>
 #include <ranges>
 
 #include "core/util.h"
+#include "platform/mutex.h"
 
 namespace onnxfuse::backend {
 
@@ -57,7 +57,7 @@ class BlockPool {
   }
 
  private:
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::deque<Block> idle_;  // The longest idle first.
   int64_t idle_bytes_ = 0;
   int64_t limit_ = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <any>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -38,16 +39,22 @@ struct Place {
   int64_t offset = 0;
 };
 
+/// Lets the caller abandon a run, by throwing. It is told how many more steps are done, and is
+/// cheap.
+using Poll = std::function<void(int steps)>;
+
 /// Where a back end's launches send their work.
 class Queue {
  public:
+  explicit Queue(const Poll& poll) : poll_(poll) {}
   virtual ~Queue() = default;
 
-  /// Called after each step of the outermost plan.
-  virtual void end_step() {}
+  /// Called after each step of the outermost plan, and after each step within a loop.
+  virtual void end_step() { poll_(1); }
+  void end_inner_step() const { poll_(0); }
 
-  /// Called on each trip of a loop, so that the caller may interrupt it.
-  virtual void poll() {}
+ private:
+  const Poll& poll_;
 };
 
 struct Frame {

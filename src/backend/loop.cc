@@ -46,7 +46,6 @@ class LoopLaunch : public Launch {
         if (trip > 0) externals[1 + state] = frame[state_after(trip - 1, state)];
         externals[inputs_ + state] = frame[state_after(trip, state)];
       }
-      frame.queue.poll();
       body_->run(externals, frame.scratch, frame.queue, false);
     }
   }

@@ -1,37 +1,14 @@
 #include <fmt/core.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
+#include "cli/progress.h"
 
 namespace onnxfuse::cli {
 namespace {
-
-/// Drawn only on a terminal, and erased at the end.
-class ProgressBar {
- public:
-  ProgressBar() = default;
-  ProgressBar(const ProgressBar&) = delete;
-  ProgressBar& operator=(const ProgressBar&) = delete;
-  ~ProgressBar() {
-    if (filled_ >= 0) std::fputs("\r\033[K", stderr);
-  }
-
-  void show(double fraction, size_t runs) {
-    const int filled = static_cast<int>(std::min(fraction, 1.0) * kWidth);
-    if (!is_terminal_ || std::exchange(filled_, filled) == filled) return;
-    fmt::print(stderr, "\r[{:#<{}}{:<{}}] {} runs", "", filled, "", kWidth - filled, runs);
-  }
-
- private:
-  static constexpr int kWidth = 40;
-
-  bool is_terminal_ = isatty(STDERR_FILENO) != 0;
-  int filled_ = -1;
-};
 
 int64_t peak_host_bytes() {
   rusage usage{};
@@ -45,7 +22,8 @@ ExitCode bench(const Flags& flags) {
   const Stopwatch loading;
   const Session session(flags.model, flags.options);
   const double load_ms = loading.milliseconds();
-  ValueFeeds feeds = make_feeds(session, flags);
+  Inputs inputs = make_inputs(session, flags);
+  ValueFeeds& feeds = inputs.feeds;
   for (auto& [name, value] : feeds) {
     if (auto* tensor = std::get_if<Tensor>(&value)) *tensor = tensor->to(session.device());
   }
@@ -55,18 +33,18 @@ ExitCode bench(const Flags& flags) {
     session.synchronize();
     return watch.milliseconds();
   };
-  const double first_result_ms = load_ms + timed_run();
+  const double first_result_ms = load_ms + inputs.advising(timed_run);
   timed_run();  // On a GPU, this records the graph.
 
   std::vector<double> latencies;
   const Stopwatch total;
   {
-    ProgressBar bar;
+    ProgressLine line;
     for (double done = 0; done < 1;) {
       latencies.push_back(timed_run());
       done = flags.runs > 0 ? static_cast<double>(latencies.size()) / flags.runs
                             : total.milliseconds() / 1e3 / flags.seconds;
-      bar.show(done, latencies.size());
+      if (ProgressLine::is_on_terminal()) line.show(done, fmt::format("{} runs", latencies.size()));
     }
   }
   const double throughput = static_cast<double>(latencies.size()) / total.milliseconds() * 1e3;

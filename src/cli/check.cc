@@ -5,6 +5,7 @@
 
 #include "cli/command.h"
 #include "cli/compare.h"
+#include "cli/progress.h"
 
 namespace onnxfuse::cli {
 namespace {
@@ -37,7 +38,7 @@ class Checker {
   Json against_data(const fs::path& folder) {
     Flags own = flags_;
     own.inputs = numbered_files(folder, "input");
-    const ValueFeeds feeds = make_feeds(session_, own);
+    const ValueFeeds feeds = make_inputs(session_, own).feeds;
     const auto expected = load_named(numbered_files(folder, "output"), session_.outputs());
     std::vector<std::string> names;
     std::vector<Value> values;
@@ -49,10 +50,12 @@ class Checker {
   }
 
   Json against_peer() {
-    const ValueFeeds feeds = make_feeds(session_, flags_);
+    const Inputs inputs = make_inputs(session_, flags_);
     std::vector<std::string> names;
     for (const ValueInfo& output : session_.outputs()) names.push_back(output.name);
-    return judge(peer_device(), feeds, names, peer().run_values(feeds));
+    // The quick one goes first, so that inputs which do not suit the model are found at once.
+    inputs.advising([&] { return run_on(session_, inputs.feeds, names); });
+    return judge(peer_device(), inputs.feeds, names, run_on(peer(), inputs.feeds, names));
   }
 
   const Session& session() const { return session_; }
@@ -74,10 +77,23 @@ class Checker {
     return *peer_;
   }
 
+  std::vector<Value> run_on(const Session& session, const ValueFeeds& feeds,
+                            const std::vector<std::string>& names) const {
+    const std::string device = &session == &session_ ? session.device().name() : peer_device();
+    ProgressLine line;
+    const auto show = [&](const Progress& at) {
+      line.show(
+          static_cast<double>(at.steps_done) / static_cast<double>(std::max<int64_t>(at.steps, 1)),
+          fmt::format("running on {}: stage {}, step {} of {}", device, at.stage, at.steps_done,
+                      at.steps));
+    };
+    return session.run_values(feeds, {.output_names = names, .progress = show});
+  }
+
   std::optional<Mismatch> first_mismatch(const ValueFeeds& feeds,
                                          const std::vector<std::string>& names,
                                          const std::vector<Value>& expected) const {
-    const std::vector<Value> actual = session_.run_values(feeds, {names});
+    const std::vector<Value> actual = run_on(session_, feeds, names);
     for (size_t i = 0; i < names.size(); ++i) {
       if (auto difference = find_difference(actual[i], expected[i], flags_.rtol, flags_.atol))
         return Mismatch{i, *difference};
@@ -94,7 +110,7 @@ class Checker {
       for (size_t i = (values.size() - 1) % step; i < values.size(); i += step)
         names.push_back(values[i].name);
       const std::optional<Mismatch> found =
-          first_mismatch(feeds, names, peer().run_values(feeds, {names}));
+          first_mismatch(feeds, names, run_on(peer(), feeds, names));
       if (!found) continue;
       const NodeOutput& value = *std::ranges::find(values, names[found->index], &NodeOutput::name);
       return {{"node", value.node},
@@ -150,13 +166,16 @@ ExitCode check(const Flags& flags) {
   if (sets.empty() && flags.against.empty() && flags.inputs.empty())
     sets = data_sets_in(fs::absolute(flags.model).parent_path());
 
+  if (!flags.json) {
+    fmt::print("device   {}\nnodes    all are supported\n", describe_device(checker.session()));
+    std::fflush(stdout);
+  }
   Json verdicts = Json::array();
   for (const fs::path& set : sets) verdicts.push_back(checker.against_data(set));
   if (sets.empty()) verdicts.push_back(checker.against_peer());
   if (flags.json) {
     print({{"device", checker.session().device().name()}, {"checks", verdicts}});
   } else {
-    fmt::print("device   {}\nnodes    all are supported\n", describe_device(checker.session()));
     std::ranges::for_each(verdicts, print_verdict);
   }
   return std::ranges::all_of(verdicts,

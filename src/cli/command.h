@@ -58,8 +58,23 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
+struct Inputs {
+  ValueFeeds feeds;
+  std::string advice;  // On those that were generated, if any.
+
+  /// Calls `action`, and adds the advice to an error that blames the inputs.
+  template <typename Action>
+  auto advising(Action action) const {
+    try {
+      return action();
+    } catch (const InputError& error) {
+      throw InputError(error.what() + advice);
+    }
+  }
+};
+
 /// The inputs that the flags name, and random ones for the rest.
-ValueFeeds make_feeds(const Session& session, const Flags& flags);
+Inputs make_inputs(const Session& session, const Flags& flags);
 
 /// The tensors in `files`, by the names of `infos`.
 std::map<std::string, Tensor> load_named(const std::vector<std::string>& files,

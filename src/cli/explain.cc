@@ -13,8 +13,12 @@ ExitCode explain(const Flags& flags) {
   Options options = flags.options;
   if (!device.empty()) options.device = "cpu";
   const Session session(flags.model, options);
-  const Explanation explanation = session.explain(make_feeds(session, flags), device);
-  const std::string name = device.empty() ? session.device().name() : Device::parse(device).name();
+  const std::string name = device.empty()              ? session.device().name()
+                           : device.starts_with("sm_") ? device
+                                                       : Device::parse(device).name();
+  const Inputs inputs = make_inputs(session, flags);
+  const Explanation explanation =
+      inputs.advising([&] { return session.explain(inputs.feeds, device); });
   if (!flags.json) {
     fmt::print("on {}, {}", name, explanation.text(flags.with_source));
     return kSuccess;

@@ -85,43 +85,76 @@ Tensor random_tensor(DType type, const Shape& shape, std::mt19937_64& generator)
 
 }  // namespace
 
+namespace {
+
+// The array that goes to `name`, from a file that may hold several.
+Tensor load_for(const std::string& name, const std::string& file) {
+  const auto arrays = Tensor::load_all(file);
+  const auto own = std::ranges::find(arrays, name, &std::pair<std::string, Tensor>::first);
+  if (own != arrays.end()) return own->second;
+  if (arrays.size() == 1) return arrays[0].second;
+  throw InputError(
+      fmt::format("{:?} holds {} arrays, and none is named {:?}", file, arrays.size(), name));
+}
+
+}  // namespace
+
 std::map<std::string, Tensor> load_named(const std::vector<std::string>& files,
                                          const std::vector<ValueInfo>& infos) {
   std::map<std::string, Tensor> tensors;
-  std::vector<std::string> unnamed;
+  std::vector<std::pair<std::string, Tensor>> unnamed;  // With their files.
   for (const std::string& flag : files) {
     // Names and paths may both hold an equals sign.
     const auto named = std::ranges::find_if(
         infos, [&](const ValueInfo& info) { return flag.starts_with(info.name + "="); });
     const size_t equals = named != infos.end() ? named->name.size() : flag.find('=');
-    if (named == infos.end() && (equals == std::string::npos || std::filesystem::exists(flag))) {
-      unnamed.push_back(flag);
-    } else {
-      tensors.insert_or_assign(flag.substr(0, equals), Tensor::load(flag.substr(equals + 1)));
+    if (named != infos.end() || (equals != std::string::npos && !std::filesystem::exists(flag))) {
+      const std::string name = flag.substr(0, equals);
+      tensors.insert_or_assign(name, load_for(name, flag.substr(equals + 1)));
+      continue;
+    }
+    for (const auto& [name, tensor] : Tensor::load_all(flag)) {
+      // NumPy numbers the arrays that it is given no name for.
+      const bool is_known = std::ranges::find(infos, name, &ValueInfo::name) != infos.end();
+      if (!is_known && (name.empty() || name.starts_with("arr_"))) {
+        unnamed.emplace_back(flag, tensor);
+      } else {
+        tensors.insert_or_assign(name, tensor);
+      }
     }
   }
-  for (const std::string& file : unnamed) {
+  for (const auto& [file, tensor] : unnamed) {
     const auto next = std::ranges::find_if(
         infos, [&](const ValueInfo& info) { return !tensors.contains(info.name); });
     if (next == infos.end())
       throw InputError(
           fmt::format("{:?} is one file too many; the model has {}", file, infos.size()));
-    tensors.emplace(next->name, Tensor::load(file));
+    tensors.emplace(next->name, tensor);
   }
   return tensors;
 }
 
-ValueFeeds make_feeds(const Session& session, const Flags& flags) {
+Inputs make_inputs(const Session& session, const Flags& flags) {
   const std::map<std::string, Tensor> loaded = load_named(flags.inputs, session.inputs());
   const ShapeChooser chooser(session.inputs(), flags.shapes, loaded);
   ValueFeeds feeds(loaded.begin(), loaded.end());
   std::mt19937_64 generator(flags.seed);
+  std::vector<std::string> generated;
   for (const ValueInfo& info : session.inputs()) {
     if (feeds.contains(info.name)) continue;
     const Tensor tensor = random_tensor(info.dtype, chooser.shape_of(info), generator);
     feeds.emplace(info.name, info.is_sequence ? Value(Sequence{tensor}) : Value(tensor));
+    generated.push_back(fmt::format("{:?} as {}", info.name, tensor.describe()));
   }
-  return feeds;
+  if (generated.empty()) return {feeds};
+
+  constexpr size_t kMostShown = 4;
+  const bool has_more = generated.size() > kMostShown;
+  generated.resize(std::min(generated.size(), kMostShown));
+  return {feeds, fmt::format(
+                     "\nthe inputs were generated: {}{}; give other sizes with --shape NAME=SIZES, "
+                     "or real data with --input NAME=FILE",
+                     fmt::join(generated, ", "), has_more ? " and more" : "")};
 }
 
 }  // namespace onnxfuse::cli

@@ -29,7 +29,7 @@ class Parser {
     running.add_option("-o,--output", flags_.output_folder, "Save the outputs in this folder")
         ->type_name("FOLDER");
     repeatable(running, "--expect", flags_.expected, "[NAME=]FILE",
-               "Compare an output with a .npy or .pb file");
+               "Compare outputs with a .npy, .npz or .pb file");
     add_tolerances(running);
 
     add_model_command("explain", "Show which nodes become which kernels", explain,
@@ -122,7 +122,7 @@ class Parser {
                     "CPU threads; by default all that may be used")
         ->check(CLI::PositiveNumber);
     repeatable(added, "-i,--input", flags_.inputs, "[NAME=]FILE",
-               "An input, from a .npy or .pb file; the rest are generated");
+               "Inputs, from a .npy, .npz or .pb file; the rest are generated");
     repeatable(added, "-s,--shape", flags_.shapes, "NAME=SIZES",
                "A dynamic dimension (batch=8) or an input's shape (x=8x3); by default 1");
     added.add_option("--seed", flags_.seed, "For the generated inputs")->capture_default_str();

@@ -19,7 +19,8 @@ void write_file(const std::string& path, const std::string& content) {
 
 ExitCode profile(const Flags& flags) {
   const Session session(flags.model, flags.options);
-  const Profile result = session.profile(make_feeds(session, flags));
+  const Inputs inputs = make_inputs(session, flags);
+  const Profile result = inputs.advising([&] { return session.profile(inputs.feeds); });
   if (!flags.trace_file.empty()) write_file(flags.trace_file, result.trace());
   if (!flags.html_file.empty()) write_file(flags.html_file, result.html());
   if (!flags.json) {

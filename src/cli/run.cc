@@ -86,11 +86,13 @@ ExitCode run(const Flags& flags) {
   const Stopwatch start;
   const Session session(flags.model, flags.options);
   const double loading = start.milliseconds();
-  const ValueFeeds feeds = make_feeds(session, flags);
+  const Inputs inputs = make_inputs(session, flags);
+  const ValueFeeds& feeds = inputs.feeds;
   std::map<std::string, Tensor> expected = load_named(flags.expected, session.outputs());
 
   const Stopwatch first_start;
-  const std::vector<Result> results = flatten(session, session.run_values(feeds));
+  const std::vector<Result> results =
+      flatten(session, inputs.advising([&] { return session.run_values(feeds); }));
   const double first = first_start.milliseconds();
   // The second run still prepares: on a GPU, it records the graph.
   double warm = HUGE_VAL;

@@ -115,17 +115,22 @@ class Planner {
 }  // namespace
 
 Plan compile(const ir::Program& program, const Target& target, Constants& constants) {
+  constants.prune();
   Absorbed absorbed;
+  std::vector<WeightPtr> folded;
   ir::Program simple = match_attention(program, target, absorbed);
   if (target.precision) simple = lower_precision(simple, *target.precision);
-  simple = fold_constants(sink_transposes(shape_byte_products(simple, target)), constants);
+  simple = fold_constants(sink_transposes(shape_byte_products(simple, target)), constants, folded);
   // Our own GEMM fuses whatever follows it, and merged weights would be a second copy beside it.
-  simple = fold_constants(
-      target.has_own_gemm ? pack_quantized(simple) : merge_layers(simple, absorbed), constants);
-  simple = fold_constants(shape_products(simple, target), constants);
+  simple =
+      fold_constants(target.has_own_gemm ? pack_quantized(simple) : merge_layers(simple, absorbed),
+                     constants, folded);
+  simple = fold_constants(shape_products(simple, target), constants, folded);
   // Copies of weights are constants too.
-  simple = fold_constants(insert_copies(simple, target), constants);
-  return Planner(simple, target, constants, absorbed).run();
+  simple = fold_constants(insert_copies(simple, target), constants, folded);
+  Plan plan = Planner(simple, target, constants, absorbed).run();
+  plan.folded = std::move(folded);
+  return plan;
 }
 
 }  // namespace onnxfuse::compiler

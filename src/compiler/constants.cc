@@ -6,6 +6,7 @@
 #include "compiler/plan.h"
 #include "core/util.h"
 #include "ir/evaluate.h"
+#include "ir/views.h"
 
 namespace onnxfuse::compiler {
 namespace {
@@ -55,38 +56,46 @@ std::vector<const Node*> choose_folds(const ir::Program& program) {
 std::vector<WeightPtr> Constants::fold(ir::Program& program,
                                        const std::vector<const Node*>& nodes) {
   const std::scoped_lock lock(mutex_);
-  std::vector<const Node*> missing = nodes;
-  std::erase_if(missing, [&](const Node* node) { return weights_.contains(node->digest); });
-  if (!missing.empty()) {
-    std::swap(program.outputs, missing);
-    const std::vector<Tensor> results = evaluate_(program);
-    std::swap(program.outputs, missing);
-    for (size_t i = 0; i < missing.size(); ++i) {
-      weights_[missing[i]->digest] = std::make_shared<Weight>(results[i]);
-    }
-  }
-  return map_to_vector(nodes, [&](const Node* node) { return weights_[node->digest]; });
+  std::vector<WeightPtr> found =
+      map_to_vector(nodes, [&](const Node* node) { return weights_[node->digest].lock(); });
+  std::vector<int> missing = integers(0, length(nodes));
+  std::erase_if(missing, [&](int i) { return found[i] != nullptr; });
+  if (missing.empty()) return found;
+
+  const auto outputs = std::exchange(program.outputs, ir::permuted(nodes, missing));
+  const std::vector<Tensor> results = evaluate_(program);
+  program.outputs = outputs;
+  for (auto result = results.begin(); const int i : missing)
+    weights_[nodes[i]->digest] = found[i] = std::make_shared<Weight>(*result++);
+  return found;
+}
+
+void Constants::prune() {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(weights_, [](const auto& entry) { return entry.second.expired(); });
 }
 
 WeightPtr Constants::store(const Node& literal) {
   const std::scoped_lock lock(mutex_);
-  WeightPtr& weight = weights_[literal.digest];
+  WeightPtr weight = weights_[literal.digest].lock();
   if (!weight) {
     const auto concrete = [](const Dims& dims) {
       return map_to_vector(dims, std::mem_fn(&Dim::concrete));
     };
     const Tensor tensor = Tensor::empty(literal.type, concrete(literal.shape));
     ir::store_elements(concrete(literal.as<ir::Literal>()->elements), tensor);
-    weight = std::make_shared<Weight>(tensor);
+    weights_[literal.digest] = weight = std::make_shared<Weight>(tensor);
   }
   return weight;
 }
 
-ir::Program fold_constants(ir::Program program, Constants& constants) {
+ir::Program fold_constants(ir::Program program, Constants& constants,
+                           std::vector<WeightPtr>& folded) {
   if (!constants.can_fold()) return program;
   const std::vector<const Node*> folds = choose_folds(program);
   if (folds.empty()) return program;
   const std::vector<WeightPtr> weights = constants.fold(program, folds);
+  folded = concatenated(std::move(folded), weights);
   std::vector<WeightPtr> by_node(program.nodes.size());
   for (size_t i = 0; i < folds.size(); ++i) by_node[folds[i]->id] = weights[i];
   return rewrite(program, [&](ir::Builder& builder, const Node& node, const ir::Values&) {

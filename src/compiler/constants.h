@@ -1,14 +1,15 @@
 #pragma once
 
 #include <functional>
-#include <mutex>
 #include <unordered_map>
 
 #include "ir/node.h"
+#include "platform/mutex.h"
 
 namespace onnxfuse::compiler {
 
-/// The constants that a session's plans have computed, each once.
+/// The constants that a session's plans have computed, each once. They belong to those plans, and
+/// go with the last of them.
 class Constants {
  public:
   /// Runs a program that has no inputs, and gives its outputs as dense host tensors.
@@ -25,10 +26,13 @@ class Constants {
   /// A literal that holds no dynamic element.
   WeightPtr store(const ir::Node& literal);
 
+  /// Forgets those that are gone.
+  void prune();
+
  private:
   Evaluate evaluate_;
-  std::mutex mutex_;
-  std::unordered_map<Digest, WeightPtr> weights_;
+  Mutex mutex_;
+  std::unordered_map<Digest, std::weak_ptr<Weight>> weights_;
 };
 
 }  // namespace onnxfuse::compiler

@@ -20,7 +20,7 @@ struct Instruction {
     Index,     // The offset of `access` itself.
     Load,      // Operands, both optional: a further offset, and a condition without which it is 0.
     Store,     // The operand, narrowed to the type of `access`.
-    Map,       // `op`. A `CheckIndex` has an optional third operand, without which it cannot fault.
+    Map,       // `op`. A check has an optional third operand, without which it cannot fault.
     Narrow,    // Rounds or wraps the operand to `stored`.
     Reduce,    // Over all the reduced axes, starting from `value`. Positions count in row-major
                // order.

@@ -5,12 +5,9 @@
 namespace onnxfuse::compiler {
 namespace {
 
-// The integer convolutions run in float32, and have to stay exact.
-bool holds_integers(const ir::Node& node) {
-  const ir::Node* source = &node;
-  while (source->is<ir::View, ir::Reshape, ir::Pad>() || source->is(ir::Op::Sub))
-    source = source->operands[0];
-  return source->is(ir::Op::Cast) && size_of(source->operand(0).type) == 1;
+bool must_be_exact(const ir::Node& node) {
+  return (node.is<ir::MatMul>() && node.as<ir::MatMul>()->is_exact) ||
+         (node.is<ir::Conv>() && node.as<ir::Conv>()->is_exact);
 }
 
 }  // namespace
@@ -20,7 +17,7 @@ ir::Program lower_precision(const ir::Program& program, DType half) {
                            ir::Values operands) -> std::optional<ir::Value> {
     if (!node.is<ir::MatMul, ir::Conv, ir::Attention>() || node.type != DType::Float32)
       return std::nullopt;
-    if (holds_integers(node.operand(0))) return std::nullopt;
+    if (must_be_exact(node)) return std::nullopt;
     // The bias and the mask of an attention stay as they are.
     for (int i = 0; i < std::min(length(operands), 3); ++i) operands[i] = cast(operands[i], half);
     return widen(builder.add(node.primitive, half, node.shape, operands));

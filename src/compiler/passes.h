@@ -28,7 +28,9 @@ ir::Program shape_byte_products(const ir::Program& program, const Target& target
 ir::Program sink_transposes(const ir::Program& program);
 
 /// Replaces what is the same on every run by weights, unless that would take far more memory.
-ir::Program fold_constants(ir::Program program, Constants& constants);
+/// Appends those weights to `folded`.
+ir::Program fold_constants(ir::Program program, Constants& constants,
+                           std::vector<WeightPtr>& folded);
 
 /// Folds the scales and shifts that follow a product into its weights and one bias, and makes one
 /// product of those that share an input, such as Q, K and V.

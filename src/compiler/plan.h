@@ -64,6 +64,8 @@ struct Plan {
   std::vector<Step> steps;
   int inputs = 0;
   int outputs = 0;
+  /// Every constant that was computed on the way, for other plans to find while this one lasts.
+  std::vector<WeightPtr> folded;
 };
 
 }  // namespace onnxfuse::compiler

@@ -53,14 +53,14 @@ int scalarize_map(KernelWriter& writer, const Node& node, std::array<int, 3> ope
   const Op op = node.as<ir::Map>()->op;
   if (op == Op::Promote) return operands[0];
   if (op == Op::Cast) return cast(writer, operands[0], node.operand(0).type, node.type);
-  if (op == Op::CheckIndex) operands[2] = condition;
+  if (is_check(op)) operands[2] = condition;
   const int result =
       writer.emit({.kind = Kind::Map,
                    .type = compute_type(node.type),
                    .operands = operands,
                    .op = op,
                    .is_approximate = is_half(node.type) || node.as<ir::Map>()->is_approximate,
-                   .origin = op == Op::CheckIndex ? node.origin : kNone});
+                   .origin = is_check(op) ? node.origin : kNone});
   return !is_float(node.type) && may_overflow(op) ? writer.narrow(result, node.type) : result;
 }
 

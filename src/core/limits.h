@@ -20,4 +20,9 @@ inline constexpr int64_t kElements = int64_t{1} << 40;
 /// Of the tensors in one sequence.
 inline constexpr int64_t kSequenceLength = 100'000;
 
+/// Along each side of one bin of a RoiAlign: for each pixel on that side of the image, or if that
+/// is more, in all.
+inline constexpr int64_t kSamplesPerPixel = 4;
+inline constexpr int64_t kSamplesPerBin = 1024;
+
 }  // namespace onnxfuse::limits

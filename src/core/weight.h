@@ -2,10 +2,10 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "onnxfuse/tensor.h"
+#include "platform/mutex.h"
 
 namespace onnxfuse {
 
@@ -38,7 +38,7 @@ class Weight {
   Backing backing_;
   uint64_t id_;
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::optional<Tensor> tensor_;
   std::function<Tensor()> restore_;
 

@@ -53,7 +53,10 @@ class Canonicalizer {
     }
     const auto elements = [](const Node* operand) { return &operand->as<Literal>()->elements; };
     const Operands operands = map_to_vector(node_.operands, elements);
-    if (!evaluates_without_guards(node_, operands)) return std::nullopt;
+    const auto is_dynamic = [](const Elements* operand) {
+      return std::ranges::any_of(*operand, [](Scalar element) { return !element.known(); });
+    };
+    if (!evaluates_without_guards(node_, map_to_vector(operands, is_dynamic))) return std::nullopt;
     try {
       return builder_.literal(node_.type, node_.shape, evaluate(node_, operands));
     } catch (const IndexFault&) {

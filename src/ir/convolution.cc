@@ -67,7 +67,7 @@ Value convolve(Value image, Value filters, const Conv& conv, const Dims& sizes) 
       patches(image, conv, sizes, spatial_sizes(filters.shape()), builder.real(image.type(), 0));
   const Value rows = merge_axes(x, length(sizes) + 1, x.rank());
   const Value matrix = merge_axes(filters, 1, filters.rank());
-  return matmul(rows, transpose(matrix, {1, 0}));
+  return (conv.is_exact ? exact_matmul : matmul)(rows, transpose(matrix, {1, 0}));
 }
 
 }  // namespace onnxfuse::ir

@@ -86,8 +86,10 @@ class Evaluator {
       std::array<Scalar, 3> x;
       for (size_t i = 0; i < in_.size(); ++i) x[i] = in_[i][at];
       const Scalar result = compute(map.op, in_.back().type, node_.type, x[0], x[1], x[2]);
-      if (map.op == Op::CheckIndex && result < 0) {
-        throw IndexFault{node_.origin, x[0].concrete(), x[1].concrete()};
+      if (is_check(map.op) && result < 0) {
+        const int64_t extent = x[1].concrete();
+        throw IndexFault{node_.origin, x[0].concrete(), map.op == Op::CheckIndex ? -extent : 0,
+                         extent};
       }
       return result;
     });
@@ -255,13 +257,14 @@ class Evaluator {
 };
 
 // The last states, then the stacks.
-std::vector<Elements> run_loop(const Loop& loop, const Operands& operands) {
+std::vector<Elements> run_loop(const Loop& loop, const Operands& operands,
+                               const std::function<void(int)>& poll) {
   std::vector<Elements> results(loop.body->outputs.size());
   Elements trip(1);
   Operands inputs = concatenated({&trip}, operands);
   for (int64_t number = 0; number < loop.trips; ++number) {
     trip[0] = number;
-    std::vector<Elements> outputs = evaluate(*loop.body, inputs);
+    std::vector<Elements> outputs = evaluate(*loop.body, inputs, poll);
     for (int i = 0; i < length(outputs); ++i) {
       if (i < loop.states) {
         results[i] = std::move(outputs[i]);
@@ -276,23 +279,23 @@ std::vector<Elements> run_loop(const Loop& loop, const Operands& operands) {
 
 }  // namespace
 
-bool evaluates_without_guards(const Node& node, const Operands& operands) {
-  const auto is_known = [](const Elements* elements) {
-    return std::ranges::all_of(*elements, [](Scalar x) { return x.known().has_value(); });
-  };
-  const Dims dims = dynamic_dims(node);
-  if (!is_known(&dims) || node.is<Attention>()) return false;
-  if (std::ranges::all_of(operands, is_known)) return true;
-  if (node.is<Gather>()) return std::all_of(operands.begin() + 1, operands.end(), is_known);
+bool evaluates_without_guards(const Node& node, const std::vector<bool>& is_dynamic) {
+  const auto is_known = [](Dim dim) { return dim.known().has_value(); };
+  if (!std::ranges::all_of(dynamic_dims(node), is_known) || node.is<Attention>()) return false;
+  const auto dynamic = std::ranges::count(is_dynamic, true);
+  if (dynamic == 0) return true;
+  if (node.is<Gather>()) return dynamic == 1 && is_dynamic[0];
   if (const auto* reduce = node.as<Reduce>()) return !is_arg(reduce->reducer);
-  return node.is<Map, View, Reshape, Concat, Pad, Scan>() && !node.is(Op::CheckIndex);
+  if (const auto* map = node.as<Map>()) return !is_check(map->op);
+  return node.is<View, Reshape, Concat, Pad, Scan>();
 }
 
 Elements evaluate(const Node& node, const Operands& operands) {
   return std::visit(Evaluator(node, operands), node.primitive);
 }
 
-std::vector<Elements> evaluate(const Program& program, const Operands& inputs) {
+std::vector<Elements> evaluate(const Program& program, const Operands& inputs,
+                               const std::function<void(int)>& poll) {
   const std::vector<const Node*> nodes = program.live_nodes();
   std::vector<int> uses(program.nodes.size());
   for (const Node* output : program.outputs) ++uses[output->id];
@@ -306,7 +309,7 @@ std::vector<Elements> evaluate(const Program& program, const Operands& inputs) {
       return static_cast<const Elements*>(results[operand->id].data());
     });
     if (const auto* loop = node->as<Loop>()) {
-      results[node->id] = run_loop(*loop, operands);
+      results[node->id] = run_loop(*loop, operands, [&](int /*nodes*/) { poll(0); });
     } else if (const auto* result = node->as<LoopResult>()) {
       results[node->id] = {results[node->operand(0).id][result->index]};
     } else if (const auto* input = node->as<Input>()) {
@@ -317,6 +320,7 @@ std::vector<Elements> evaluate(const Program& program, const Operands& inputs) {
     for (const Node* operand : node->operands) {
       if (--uses[operand->id] == 0) results[operand->id].clear();
     }
+    poll(1);
   }
   return map_to_vector(program.outputs, [&](const Node* output) { return results[output->id][0]; });
 }

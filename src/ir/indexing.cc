@@ -16,12 +16,22 @@ Value coordinate(Builder& builder, const Dims& shape, int axis) {
   return broadcast_to(along_axis(builder.iota(shape[axis]), axis, length(shape)), shape);
 }
 
-Value checked_index(Value indices, Dim extent) {
+namespace {
+
+Value checked(Op check, Value indices, Dim extent) {
   // A faulty index reads element 0, which therefore has to exist.
   if (extent == 0 && indices.size() != 0) {
     fail<InputError>("cannot take elements from an axis of size 0");
   }
-  return map(Op::CheckIndex, {cast(indices, DType::Int64), extent});
+  return map(check, {cast(indices, DType::Int64), extent});
+}
+
+}  // namespace
+
+Value checked_index(Value indices, Dim extent) { return checked(Op::CheckIndex, indices, extent); }
+
+Value checked_position(Value positions, Dim extent) {
+  return checked(Op::CheckPosition, positions, extent);
 }
 
 Value gather(Value data, const Values& indices) {

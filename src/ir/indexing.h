@@ -12,6 +12,9 @@ Value coordinate(Builder& builder, const Dims& shape, int axis);
 /// is out of range becomes an error of the run.
 Value checked_index(Value indices, Dim extent);
 
+/// Likewise, for positions and lengths, which cannot be negative.
+Value checked_position(Value positions, Dim extent);
+
 /// `data` at one index for each of its axes. The indices broadcast together, and are in range.
 Value gather(Value data, const Values& indices);
 

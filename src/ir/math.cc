@@ -114,7 +114,9 @@ Value softmax(Value x, AxisSet axes) {
   return raised * (1 / sum(raised, axes));
 }
 
-Value matmul(Value a, Value b) {
+namespace {
+
+Value multiply(Value a, Value b, MatMul how) {
   if (a.size(-1) != b.size(-2)) {
     fail<InputError>("cannot multiply matrices {} and {}, for {} and {} differ", text(a.shape()),
                      text(b.shape()), a.size(-1).text(), b.size(-2).text());
@@ -126,7 +128,8 @@ Value matmul(Value a, Value b) {
 
   // With one matrix on the right, the batch is just more rows.
   if (!batch.empty() && known_equal(product(b_batch), 1)) {
-    return reshape(matmul(merge_axes(a, 0, a.rank() - 1), merge_axes(b, 0, b.rank() - 1)), shape);
+    return reshape(multiply(merge_axes(a, 0, a.rank() - 1), merge_axes(b, 0, b.rank() - 1), how),
+                   shape);
   }
   const int rows = length(batch);
   a = broadcast_to(a, concatenated(batch, {a.size(-2), a.size(-1)}));
@@ -134,10 +137,15 @@ Value matmul(Value a, Value b) {
   const bool has_bytes = a.type() == DType::UInt8 && b.type() == DType::Int8;
   const DType type = has_bytes ? DType::Int32 : a.type();
   if ((is_float(type) || has_bytes) && a.size(-1) != 0) {
-    return a.builder().add(MatMul{}, type, shape, {a, b});
+    return a.builder().add(how, type, shape, {a, b});
   }
   const Value terms = unsqueeze(cast(a, type), {rows + 2}) * unsqueeze(cast(b, type), {rows});
   return squeeze(sum(terms, {rows + 1}), {rows + 1});
 }
+
+}  // namespace
+
+Value matmul(Value a, Value b) { return multiply(a, b, {}); }
+Value exact_matmul(Value a, Value b) { return multiply(a, b, {.is_exact = true}); }
 
 }  // namespace onnxfuse::ir

@@ -112,7 +112,8 @@ Value softmax(Value x, AxisSet axes);
 Dim group_size(Value x, AxisSet axes);
 
 /// NumPy's `matmul`, for operands of rank 2 or more. With uint8 on the left and int8 on the right,
-/// the result is int32.
+/// the result is int32. For the second, see `MatMul::is_exact`.
 Value matmul(Value a, Value b);
+Value exact_matmul(Value a, Value b);
 
 }  // namespace onnxfuse::ir

@@ -139,7 +139,8 @@ struct MatMul {
   int code_bits = 0;
   int64_t block = 0;
 
-  auto fields() const { return std::tie(code_bits, block); }
+  bool is_exact = false;  // Whether the floats stand for integers, so that none may be rounded.
+  auto fields() const { return std::tie(code_bits, block, is_exact); }
 };
 
 /// From images [n, space..., c] and filters [m, window..., c / groups], gives [n, space..., m].
@@ -148,7 +149,8 @@ struct Conv {
   std::vector<int64_t> dilations;
   Dims before;  // Zeros ahead of each spatial axis. The result's shape implies those behind.
   int64_t groups;
-  auto fields() const { return std::tie(strides, dilations, before, groups); }
+  bool is_exact = false;  // As in `MatMul`.
+  auto fields() const { return std::tie(strides, dilations, before, groups, is_exact); }
 };
 
 /// softmax((keep ? scale * Q Kt : 0) + bias) V, from Q [b, heads, s, d], K [b, kv_heads, t, d],

@@ -60,7 +60,9 @@ namespace onnxfuse::ir {
   X(Cast, 1, 1)                                                                                   \
   X(Promote, 1, 0) /* Between float32 and a half type, without forcing the half to be rounded. */ \
   X(Bitcast, 1, 0)                                                                                \
-  X(CheckIndex, 2, 3) /* An index and an extent: counts negatives from the end, or faults. */
+  /* These take an int64 and an extent, and fault unless it is in range. */                       \
+  X(CheckIndex, 2, 3)    /* Counts negatives from the end. */                                     \
+  X(CheckPosition, 2, 3) /* Refuses them. */
 
 enum class Op : uint8_t {
 #define ONNXFUSE_ENUMERATE(name, operands, cost) name,
@@ -79,6 +81,8 @@ const OpTraits& traits(Op op);
 constexpr bool is_comparison(Op op) {
   return op == Op::Equal || op == Op::Less || op == Op::LessEqual;
 }
+
+constexpr bool is_check(Op op) { return op == Op::CheckIndex || op == Op::CheckPosition; }
 
 /// The arg-reductions skip NaNs, except that one at index 0 wins.
 enum class Reducer : uint8_t { Sum, Product, Max, Min, ArgMax, ArgMin, LastArgMax, LastArgMin };

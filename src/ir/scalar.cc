@@ -117,6 +117,8 @@ uint64_t compute_integer(Op op, T a, T b) {
       return y < 64 ? x << y : 0;
     case Op::ShiftRight:
       return y < 64 ? x >> y : 0;
+    case Op::CheckPosition:
+      return x < y ? x : -1;
     case Op::CheckIndex: {
       const uint64_t index = std::cmp_less(a, 0) ? x + y : x;
       return index < y ? index : -1;

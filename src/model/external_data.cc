@@ -1,6 +1,7 @@
 #include "model/external_data.h"
 
 #include "core/fail.h"
+#include "model/misformat.h"
 
 namespace onnxfuse::model {
 namespace {
@@ -42,6 +43,8 @@ std::shared_ptr<const MappedFile> ExternalData::open(const std::string& location
     fail<ModelError>("cannot read its data file {}: {}; keep that file beside the model",
                      quote(location), error.code().message());
   }
+  if (is_lfs_pointer(file->text()))
+    fail<ModelError>("cannot read its data file {}: {}", quote(location), kLfsPointer);
   return file;
 }
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "core/mapped_file.h"
+#include "platform/mapped_file.h"
 
 namespace onnxfuse::model {
 

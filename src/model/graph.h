@@ -85,6 +85,8 @@ struct Function {
   Attributes defaults;
 };
 
+struct Skeleton;
+
 struct Model {
   Graph graph;
 
@@ -96,6 +98,8 @@ struct Model {
 
   /// If not, the shapes that the inputs declare are only a first guess.
   bool has_exact_shapes = true;
+  /// Of a model that was given as bytes.
+  std::shared_ptr<Skeleton> skeleton;
 };
 
 /// Puts each node after those it depends on, and otherwise keeps their order. Refuses cycles and

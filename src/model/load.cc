@@ -8,6 +8,8 @@
 #include "core/fail.h"
 #include "core/limits.h"
 #include "core/util.h"
+#include "model/misformat.h"
+#include "model/skeleton.h"
 #include "model/tensor_proto.h"
 
 namespace onnxfuse::model {
@@ -26,6 +28,20 @@ Opsets read_opsets(const Imports& imports, Opsets opsets = {}) {
         static_cast<int>(std::clamp<int64_t>(import.version(), 0, INT_MAX));
   }
   return opsets;
+}
+
+Opsets opsets_of(const proto::ModelProto& proto) {
+  // ONNX Runtime needs no import for its own operators, so its tools often write none.
+  Opsets implied{{"com.microsoft", 1}};
+  if (proto.opset_import().empty()) {
+    if (proto.ir_version() >= proto::IR_VERSION_2017_11_3) {
+      fail<ModelError>(
+          "the model imports no opset, as if its file were truncated; get the whole file, or add "
+          "an opset_import");
+    }
+    implied[""] = 1;
+  }
+  return read_opsets(proto.opset_import(), implied);
 }
 
 // Throws `UnsupportedError`, with a description of the type, if onnxfuse lacks it.
@@ -61,12 +77,12 @@ bool is_unspecified(const proto::TypeProto& type) {
 /// Turns protobuf messages into a `Model`, moving the weights out of them.
 class Reader {
  public:
-  explicit Reader(std::optional<std::filesystem::path> path) : external_(std::move(path)) {}
+  explicit Reader(std::optional<std::filesystem::path> path) : weights_(std::move(path)) {}
 
-  Model read(proto::ModelProto& proto) && {
-    // Before IR version 3 there were no imports, and opset 1 was implied.
-    const Opsets opsets =
-        proto.opset_import().empty() ? Opsets{{"", 1}} : read_opsets(proto.opset_import());
+  auto taken_weights() && { return std::move(weights_.taken); }
+
+  Model read(proto::ModelProto& proto) {
+    const Opsets opsets = opsets_of(proto);
     model_.graph = read_graph(*proto.mutable_graph(), opsets);
     for (proto::FunctionProto& function : *proto.mutable_functions()) {
       read_function(function, read_opsets(function.opset_import(), opsets));
@@ -90,7 +106,7 @@ class Reader {
   template <typename TensorMessage>
   void read_initializer(const std::string& name, TensorMessage& proto, Graph& graph) {
     try {
-      if (!graph.initializers.emplace(name, take_weight(proto, external_)).second) {
+      if (!graph.initializers.emplace(name, weights_.take(proto)).second) {
         fail<ModelError>("another has the same name");
       }
     } catch (const UnsupportedError& type) {
@@ -112,9 +128,9 @@ class Reader {
     if (is(Kind::INT, proto.has_i())) return proto.i();
     if (is(Kind::FLOAT, proto.has_f())) return proto.f();
     if (is(Kind::STRING, proto.has_s())) return proto.s();
-    if (is(Kind::TENSOR, proto.has_t())) return take_weight(*proto.mutable_t(), external_);
+    if (is(Kind::TENSOR, proto.has_t())) return weights_.take(*proto.mutable_t());
     if (is(Kind::SPARSE_TENSOR, false)) {
-      return take_weight(*proto.mutable_sparse_tensor(), external_);
+      return weights_.take(*proto.mutable_sparse_tensor());
     }
     if (is(Kind::GRAPH, proto.has_g())) {
       return std::make_shared<const Graph>(read_graph(*proto.mutable_g(), opsets));
@@ -200,32 +216,9 @@ class Reader {
     }
   }
 
-  ExternalData external_;
+  WeightReader weights_;
   Model model_;
 };
-
-// What people most often pass in place of a model, told by its first bytes.
-std::string_view diagnose(std::string_view start) {
-  if (start.empty()) return "it is empty";
-  if (start.starts_with("version https://git-lfs")) {
-    return "it is a Git LFS pointer; fetch the real file with `git lfs pull`";
-  }
-  if (start.starts_with("PK")) {
-    return "it is a zip archive, such as a PyTorch checkpoint; export the model to ONNX";
-  }
-  if (start.starts_with("GGUF")) return "it is a GGUF file; export the model to ONNX";
-  if (start.starts_with("\x93NUMPY")) return "it is a NumPy array";
-  if (start.starts_with("<") || start.starts_with("{")) {
-    return "it is text, such as a web page or JSON; get the binary .onnx file";
-  }
-  const auto has_at = [&](size_t offset, std::string_view mark) {
-    return start.size() > offset && start.substr(offset).starts_with(mark);
-  };
-  if (has_at(4, "ORTM")) return "it is in ONNX Runtime's .ort format; use the .onnx file";
-  if (has_at(4, "TFL3")) return "it is a TensorFlow Lite model; convert it to ONNX";
-  if (has_at(8, "{\"")) return "it is a safetensors file, which has no graph; export the model";
-  return "it is truncated, damaged, nested too deeply or in another format";
-}
 
 void check_size(std::string_view what, uintmax_t bytes) {
   if (bytes > INT_MAX) {
@@ -254,23 +247,28 @@ Model load_file(const std::filesystem::path& path) {
 
   proto::ModelProto proto;
   if (!proto.ParseFromIstream(&file) || !proto.has_graph()) {
-    std::array<char, 32> start{};
+    std::array<char, kTellingBytes> start{};
     file.clear();
     file.seekg(0).read(start.data(), start.size());
     fail<ModelError>("{} is not an ONNX model: {}", name,
-                     diagnose({start.data(), static_cast<size_t>(file.gcount())}));
+                     diagnose_model({start.data(), static_cast<size_t>(file.gcount())}));
   }
   return Reader(path).read(proto);
 }
 
 Model load_bytes(std::span<const std::byte> bytes) {
   check_size("the model", bytes.size());
-  proto::ModelProto proto;
-  if (!proto.ParseFromArray(bytes.data(), length(bytes)) || !proto.has_graph()) {
+  const auto proto = std::make_shared<proto::ModelProto>();
+  if (!proto->ParseFromArray(bytes.data(), length(bytes)) || !proto->has_graph()) {
     fail<ModelError>("the data is not an ONNX model: {}",
-                     diagnose({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
+                     diagnose_model({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
   }
-  return Reader(std::nullopt).read(proto);
+  Reader reader(std::nullopt);
+  Model model = reader.read(*proto);
+  model.skeleton = std::make_shared<Skeleton>();
+  model.skeleton->message = proto;
+  model.skeleton->tensors = std::move(reader).taken_weights();
+  return model;
 }
 
 }  // namespace onnxfuse::model

@@ -1,24 +1,35 @@
 #include "model/tensor_file.h"
 
+#include <strings.h>
 #include <fstream>
 
 #include "core/fail.h"
-#include "core/mapped_file.h"
+#include "model/misformat.h"
 #include "model/npy.h"
 #include "model/tensor_proto.h"
+#include "platform/mapped_file.h"
 
 namespace onnxfuse::model {
 
-Tensor read_tensor(const std::filesystem::path& path) {
+namespace {
+
+bool has_extension(const std::filesystem::path& path, const char* extension) {
+  return strcasecmp(path.extension().c_str(), extension) == 0;
+}
+
+}  // namespace
+
+NamedTensors read_tensors(const std::filesystem::path& path) {
   try {
     const MappedFile file(path);
-    if (path.extension() == ".npy") return parse_npy(file.text());
+    if (is_lfs_pointer(file.text())) fail<InputError>("{}", kLfsPointer);
+    if (has_extension(path, ".npz")) return read_npz(path);
+    if (has_extension(path, ".npy")) return {{"", parse_npy(file.text())}};
     proto::TensorProto proto;
     if (!proto.ParseFromString(std::string(file.text())) || !proto.has_data_type()) {
-      fail<InputError>("it is not an ONNX TensorProto; use a .pb or .npy file");
+      fail<InputError>("it is not an ONNX TensorProto; use a .pb, .npy or .npz file");
     }
-    ExternalData external(path);
-    return take_weight(proto, external)->tensor();
+    return {{"", WeightReader(path).take(proto)->tensor()}};
   } catch (const std::system_error& error) {
     fail<InputError>("cannot read {}: {}", quote(path.string()), error.code().message());
   } catch (const Error& error) {
@@ -27,7 +38,9 @@ Tensor read_tensor(const std::filesystem::path& path) {
 }
 
 void write_tensor(const Tensor& dense, const std::filesystem::path& path) {
-  const bool is_npy = path.extension() == ".npy";
+  if (has_extension(path, ".npz"))
+    fail<InputError>("cannot write {}; use a .npy or .pb file", quote(path.string()));
+  const bool is_npy = has_extension(path, ".npy");
   const std::string header = is_npy ? npy_header(dense) : "";
   if (!is_npy && dense.bytes() >= std::numeric_limits<int>::max()) {
     fail<InputError>("a .pb file cannot hold {}, which is over 2 GB", dense.describe());

@@ -69,7 +69,8 @@ Bytes external_bytes(const proto::TensorProto& proto, size_t needed, ExternalDat
   for (const auto& entry : proto.external_data()) {
     if (entry.key() == "location") location = entry.value();
     if (entry.key() == "offset") offset = parse_count(entry);
-    if (entry.key() == "length") size = parse_count(entry);
+    // Some writers give a length of zero for one that they leave to the shape.
+    if (entry.key() == "length" && parse_count(entry) != 0) size = parse_count(entry);
   }
   if (location.empty()) fail<ModelError>("its data is external, but it names no file");
   const auto file = external.open(location);
@@ -80,8 +81,6 @@ Bytes external_bytes(const proto::TensorProto& proto, size_t needed, ExternalDat
   }
   return {file->bytes().subspan(offset, size), file};
 }
-
-}  // namespace
 
 WeightPtr take_weight(proto::TensorProto& proto, ExternalData& external) {
   const std::optional<DType> type = dtype_from_code(proto.data_type());
@@ -104,9 +103,29 @@ WeightPtr take_weight(proto::TensorProto& proto, ExternalData& external) {
       is_external ? Weight::Backing::MappedFile : Weight::Backing::Memory);
 }
 
-WeightPtr take_weight(proto::SparseTensorProto& proto, ExternalData& external) {
-  const Tensor values = take_weight(*proto.mutable_values(), external)->tensor();
-  const Tensor indices = take_weight(*proto.mutable_indices(), external)->tensor();
+}  // namespace
+
+// Clearing a field would keep its memory.
+void drop_data(proto::TensorProto& proto) {
+  const auto free = []<typename Field>(Field* field) { Field().Swap(field); };
+  delete proto.release_raw_data();
+  free(proto.mutable_float_data());
+  free(proto.mutable_double_data());
+  free(proto.mutable_int32_data());
+  free(proto.mutable_int64_data());
+  free(proto.mutable_uint64_data());
+}
+
+WeightPtr WeightReader::take(proto::TensorProto& proto) {
+  const WeightPtr weight = take_weight(proto, external_);
+  drop_data(proto);
+  taken.emplace_back(&proto, weight);
+  return weight;
+}
+
+WeightPtr WeightReader::take(proto::SparseTensorProto& proto) {
+  const Tensor values = take(*proto.mutable_values())->tensor();
+  const Tensor indices = take(*proto.mutable_indices())->tensor();
   const Tensor dense = Tensor::empty(values.dtype(), {proto.dims().begin(), proto.dims().end()});
 
   // An index is either one position in the flattened tensor, or one for each axis.

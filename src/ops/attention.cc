@@ -74,6 +74,25 @@ Value rotate(Value x, Value cosines, Value sines, bool is_interleaved) {
 
 namespace {
 
+// Input 3, as what is added to the scores. Only from opset 24 on is a last axis of one padded.
+Value given_bias(Call& op, Value scores) {
+  const Value mask = op.input_of_rank_at_least(3, 1);
+  const Value none = op.builder().real(scores.type(), 0);
+  const Value bias =
+      mask.type() == DType::Bool ? where(mask, none, -HUGE_VAL) : promote(mask, scores.type());
+  const bool broadcasts = op.opset() < 24 && mask.size(-1) == 1;
+  const Dim missing = broadcasts ? 0 : max(scores.size(3) - mask.size(-1), 0);
+  return broadcast_to(pad_axis(bias, mask.rank() - 1, 0, missing, none - HUGE_VAL), scores.shape());
+}
+
+// For each row of a bias, without reading one twice that batches or heads share.
+Value hides_all_keys(Value bias) {
+  for (int axis = 0; axis < 3; ++axis) {
+    if (is_broadcast(bias.node(), axis)) bias = slice(bias, axis, 0, min(bias.size(axis), 1));
+  }
+  return equal(reduce(Reducer::Max, bias, {3}), -HUGE_VAL);
+}
+
 Data attention(Call& op) {
   const bool is_joined = op.input(0).rank() == 3;
   const auto heads = [&](int index, std::string_view count) {
@@ -87,31 +106,35 @@ Data attention(Call& op) {
 
   Values stages{scaled_scores(op, heads(0, "q_num_heads"), keys)};
   Value scores = stages.emplace_back(capped(op, stages[0]));
-  if (op.has_input(3)) {
-    Value mask = op.input_of_rank_at_least(3, 1);
-    const Value none = op.builder().real(scores.type(), 0);
-    mask = mask.type() == DType::Bool ? where(mask, none, -HUGE_VAL) : promote(mask, scores.type());
-    mask =
-        pad_axis(mask, mask.rank() - 1, 0, max(keys.size(2) - mask.size(-1), 0), none - HUGE_VAL);
-    scores = scores + broadcast_to(mask, scores.shape());
-  }
+  const auto filled = [&] { return along_axis(op.input_shaped(6, {keys.size(0)}), 0, 4); };
+  Value bias = op.has_input(3) ? given_bias(op, scores) : full_like(scores, -0.0);
   if (op.flag("is_causal")) {
-    const Dim past = op.has_input(4) ? op.input(4).size(2) : 0;
-    scores = scores +
-             mask_bias(scores, key_positions(scores) <= query_positions(scores) + past, -HUGE_VAL);
+    // The queries follow the past, or are the last of the positions that are filled.
+    const Value queries = query_positions(scores);
+    const Value last_seen = op.has_input(4)   ? queries + op.input(4).size(2)
+                            : op.has_input(6) ? queries + (filled() - scores.size(2))
+                                              : queries;
+    bias = bias + mask_bias(scores, key_positions(scores) <= last_seen, -HUGE_VAL);
   }
+  scores = scores + bias;
+  Value used_values = values;
   if (op.has_input(6)) {
-    scores = scores +
-             mask_bias(scores,
-                       key_positions(scores) < along_axis(op.input_shaped(6, {keys.size(0)}), 0, 4),
-                       -HUGE_VAL);
+    // The rest of a cache may hold anything, and even a weight of zero would pass on a NaN.
+    const Value is_filled = key_positions(scores) < filled();
+    bias = where(is_filled, bias, -HUGE_VAL);
+    scores = where(is_filled, scores, -HUGE_VAL);
+    used_values = where(move_axis(is_filled, 3, 2), values, 0);
   }
-  stages.push_back(scores);
-  stages.push_back(softmax(op.integer("softmax_precision") == static_cast<int>(DType::Float64)
-                               ? cast(scores, DType::Float64)
-                               : scores,
-                           {3}));
-  const Value mixed = mix(stages[3], values);
+
+  const bool is_double = op.integer("softmax_precision") == static_cast<int>(DType::Float64);
+  Value weights = softmax(is_double ? cast(scores, DType::Float64) : scores, {3});
+  Value mixed = mix(weights, used_values);
+  if (op.has_input(3) || op.has_input(6)) {
+    const Value sees_nothing = hides_all_keys(bias);
+    weights = where(sees_nothing, 0, weights);
+    mixed = where(sees_nothing, 0, mixed);
+  }
+  stages.insert(stages.end(), {scores, weights});
   return {is_joined ? join_heads(mixed) : mixed, keys, values,
           stages[op.integer("qk_matmul_output_mode")]};
 }

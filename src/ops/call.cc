@@ -83,7 +83,8 @@ bool Call::flag(std::string_view name, bool fallback) const {
 }
 
 std::string Call::text(std::string_view name, const char* fallback) const {
-  return get<std::string>(name, fallback);
+  const auto given = get<std::string>(name, "");
+  return given.empty() ? fallback : given;
 }
 
 std::vector<int64_t> Call::integers(std::string_view name, std::vector<int64_t> fallback) const {

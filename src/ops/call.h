@@ -1,6 +1,8 @@
 // What a lowering sees of its node.
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <optional>
 #include <variant>
 
@@ -33,6 +35,24 @@ struct TracedSequence {
   Values tail;
 };
 
+/// Something to do at one position of a sequence.
+struct SequenceEdit {
+  enum class Kind : uint8_t {
+    Isolate,  // Drops every other tensor.
+    Erase,
+    MoveLast,  // Moves the last tensor there.
+  };
+  Kind kind;
+  Dim position;
+
+  template <typename Item>
+  void apply(std::vector<Item>& items, int64_t at) const {
+    if (kind == Kind::Isolate) items = {Item(items[at])};
+    if (kind == Kind::Erase) items.erase(items.begin() + at);
+    if (kind == Kind::MoveLast) std::rotate(items.begin() + at, items.end() - 1, items.end());
+  }
+};
+
 /// `std::monostate` is an omitted value, or an optional that holds nothing.
 using Datum = std::variant<std::monostate, Value, TracedSequence>;
 using Data = std::vector<Datum>;
@@ -54,6 +74,13 @@ class Host {
 
   virtual Dim length_of(StoredSequence sequence) = 0;
   virtual Values open(StoredSequence sequence) = 0;
+  /// One tensor, which is in range, without assuming anything of the others.
+  virtual Value element_of(StoredSequence sequence, int position) = 0;
+
+  /// The sequence after the edit that `describe` gives. This ends the stage as `carry` does, so
+  /// that one trace serves every length and position. Within a loop region it gives nothing.
+  virtual std::optional<StoredSequence> edit(const TracedSequence& sequence,
+                                             const std::function<SequenceEdit()>& describe) = 0;
 
   /// A uint64 scalar that counts how often the session has run a stage with random operators.
   virtual Value draw_number() = 0;

@@ -78,6 +78,8 @@ class Checker {
       if (inputs[i]) check_input(takes[std::min(i, takes.size() - 1)], node_.inputs[i], *inputs[i]);
     }
     if (!verdict_.problems.empty()) return;
+    for (size_t i = 0; i < inputs.size(); ++i)
+      has_untyped_input_ |= !inputs[i] && !node_.inputs[i].empty();
     for (size_t i = 0; i < node_.outputs.size(); ++i) {
       verdict_.outputs[i] = infer_output(gives[std::min(i, gives.size() - 1)]);
     }
@@ -89,7 +91,7 @@ class Checker {
   template <typename... Args>
   void report(Blame blame, fmt::format_string<Args...> format, Args&&... args) {
     const std::string message = fmt::format(format, std::forward<Args>(args)...);
-    verdict_.problems.push_back({node_.label() + ": " + message, blame == Unsupported});
+    verdict_.problems.push_back(Problem::of(node_, message, blame == Unsupported));
   }
 
   bool check_count(std::string_view what, const std::vector<Parameter>& parameters,
@@ -156,7 +158,8 @@ class Checker {
     if (!is_choice) return;
     const std::string given =
         is_number ? std::to_string(std::get<int64_t>(value)) : std::get<std::string>(value);
-    if (!contains(split(kind, "|"), given)) {
+    // Old exporters write an empty string for the default.
+    if (!given.empty() && !contains(split(kind, "|"), given)) {
       report(Unsupported, "attribute {} is {}; use one of {}", quote(name),
              is_number ? given : quote(given), join(split(kind, "|"), ", "));
     }
@@ -215,6 +218,8 @@ class Checker {
     const size_t equals = parameter.type.find('=');
     for (const std::string_view source : split(parameter.type.substr(equals + 1), "|")) {
       MaybeType type = resolve(source);
+      // Falling back on the next would only make more problems of an earlier one.
+      if (!type && has_untyped_input_ && source.size() == 1) return std::nullopt;
       if (!type) continue;
       if (equals != parameter.type.npos) {
         const TypeSet allowed = allowed_types(parameter.type.substr(0, equals));
@@ -234,16 +239,26 @@ class Checker {
   const model::Node& node_;
   const Operator& row_;
   Verdict& verdict_;
+  bool has_untyped_input_ = false;
   std::map<std::string_view, std::pair<Type, std::string_view>> bound_;  // With the first input.
 };
 
 }  // namespace
 
+Problem Problem::of(const model::Node& node, const std::string& message, bool is_unsupported) {
+  std::string cause = message;
+  for (const std::string& input : node.inputs) {
+    const std::string mention = "input " + quote(input);
+    if (const size_t at = cause.find(mention); at != cause.npos) cause.erase(at, mention.size());
+  }
+  return {node.label() + ": " + message, is_unsupported, node.domain + "." + node.op_type + cause};
+}
+
 Verdict check_node(const model::Node& node, const Operator* row,
                    const std::vector<MaybeType>& inputs) {
   Verdict verdict{.outputs = std::vector<MaybeType>(node.outputs.size())};
   if (row == nullptr) {
-    verdict.problems.push_back({node.label() + ": " + explain_missing(node), true});
+    verdict.problems.push_back(explain_missing(node));
   } else {
     Checker(node, *row, verdict).check(inputs);
   }

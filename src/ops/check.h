@@ -15,7 +15,11 @@ using MaybeType = std::optional<model::Type>;
 
 struct Problem {
   std::string message;
-  bool is_unsupported;  // As opposed to invalid.
+  bool is_unsupported = false;  // As opposed to invalid.
+  std::string cause = message;  // The same for all the problems that one remedy mends.
+
+  /// Nodes of one operator share its cause, if only the names of their inputs differ.
+  static Problem of(const model::Node& node, const std::string& message, bool is_unsupported);
 };
 
 struct Verdict {

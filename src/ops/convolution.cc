@@ -68,7 +68,7 @@ Value transposed_convolution(Call& op) {
   }
   const std::vector<int64_t> extra = per_axis(op, "output_padding", window.rank(), 0);
   const std::vector<int64_t> wanted = op.integers("output_shape");
-  if (op.has("output_shape") && length(wanted) < window.rank())
+  if (!wanted.empty() && length(wanted) < window.rank())
     op.reject("its output_shape needs {} sizes", window.rank());
 
   Value result = spread_image(x, op.input(1), window);

@@ -47,7 +47,7 @@ Data skip_rms_normalization(Call& op) {
 Data embed_layer_normalization(Call& op) {
   const Value ids = op.input(0, 2);
   const auto look_up = [&](int table, Value indices) {
-    return widen(take(op.input(table, 2), checked_index(indices, op.input(table).size(0)), 0));
+    return widen(take(op.input(table, 2), checked_position(indices, op.input(table).size(0)), 0));
   };
   Value x = look_up(2, ids);
   x = x + broadcast_to(look_up(3, op.has_input(8) ? op.input(8) : op.builder().iota(ids.size(1))),

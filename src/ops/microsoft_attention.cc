@@ -7,28 +7,41 @@
 namespace onnxfuse::ops {
 namespace {
 
-// The keys that a padding mask leaves visible: from lengths, from ends and starts, or from flags.
-Value visible_keys(Call& op, int index, Value scores) {
+// The keys that a padding mask leaves visible. It holds flags; or for each batch an end, and then
+// perhaps a start, or two lists of offsets that only a kernel for packed rows has a use for.
+Value visible_keys(Call& op, int index, Value scores, Dim past) {
   const Value mask = cast(op.input_of_rank_at_least(index, 1), DType::Int64);
-  if (mask.rank() > 3) op.reject("{}, must have rank 1, 2 or 3", op.describe(index));
+  if (mask.rank() > 3) {
+    // A square for the longest sequence, of which this step is some rows.
+    if (op.input(index, 4).size(2) < past + scores.size(2) || mask.size(3) < scores.size(3))
+      op.reject("{}, is too small for {} keys", op.describe(index), scores.size(3).text());
+    return slice(slice(mask, 2, past, scores.size(2)), 3, 0, scores.size(3)) > 0;
+  }
   if (mask.rank() > 1) return unsqueeze(mask > 0, integers(1, 5 - mask.rank()));
+
   const Dim batches = scores.size(0);
-  if (mask.size() != batches) op.input_shaped(index, {2 * batches});
   const auto bound = [&](Dim first) { return along_axis(slice(mask, 0, first, batches), 0, 4); };
-  const Value is_early = key_positions(scores) < bound(0);
-  return mask.size() == batches ? is_early : is_early & (key_positions(scores) >= bound(batches));
+  if (mask.size() == batches || mask.size() == 3 * batches + 2)
+    return key_positions(scores) < bound(0);
+  if (mask.size() != 2 * batches) {
+    op.reject("{}, must have {}, {} or {} elements", op.describe(index), batches.text(),
+              (2 * batches).text(), (3 * batches + 2).text());
+  }
+  return (key_positions(scores) < bound(0)) & (key_positions(scores) >= bound(batches));
 }
 
-Value attend(Call& op, const Values& projections, int mask, int bias) {
+Value attend(Call& op, const Values& projections, int mask, int bias, Dim past) {
   Value scores = scaled_scores(op, projections[0], projections[1]);
   if (op.has_input(bias)) scores = scores + broadcast_to(op.wide(bias), scores.shape());
   if (op.has_input(mask))
-    scores = scores + mask_bias(scores, visible_keys(op, mask, scores),
+    scores = scores + mask_bias(scores, visible_keys(op, mask, scores, past),
                                 op.real("mask_filter_value", -10000));
   if (op.flag("unidirectional")) {
-    const Value is_earlier =
-        key_positions(scores) <= query_positions(scores) + (scores.size(3) - scores.size(2));
-    scores = scores + mask_bias(scores, is_earlier, -0x1.fffffep127);
+    // Where there are more new keys than queries, ONNX Runtime lets the last query see them all.
+    const Value queries = query_positions(scores);
+    const Value is_visible =
+        (key_positions(scores) <= queries + past) | equal(queries, scores.size(2) - 1);
+    scores = scores + mask_bias(scores, is_visible, -0x1.fffffep127);
   }
   return join_heads(mix(softmax(scores, {3}), projections[2]));
 }
@@ -57,7 +70,7 @@ Data projected_attention(Call& op) {
     for (const int i : {1, 2})
       projections[i] = ir::concat({pick(op.input(4), 0, i - 1), projections[i]}, 2);
   }
-  Data results{attend(op, projections, 3, 5)};
+  Data results{attend(op, projections, 3, 5, op.has_input(4) ? op.input(4).size(3) : 0)};
   if (op.wants(1)) results.emplace_back(ir::stack({projections[1], projections[2]}, 0));
   return results;
 }
@@ -92,7 +105,8 @@ Data multi_head_attention(Call& op) {
   for (const int i : {1, 2}) {
     if (op.has_input(5 + i)) projections[i] = ir::concat({op.input(5 + i, 4), projections[i]}, 2);
   }
-  return {attend(op, projections, 4, 5), projections[1], projections[2]};
+  return {attend(op, projections, 4, 5, op.has_input(6) ? op.input(6).size(2) : 0), projections[1],
+          projections[2]};
 }
 
 // `x` is [b, heads, s, d] and `positions` is [b, s].
@@ -101,7 +115,7 @@ Value rotate_at(Call& op, Value x, Value positions, int tables, Dim pairs, bool 
     const Value rows = op.input(index, 2);
     if (rows.size(1) < pairs)
       op.reject("{}, must have {} columns", op.describe(index), pairs.text());
-    return unsqueeze(take(slice(rows, 1, 0, pairs), checked_index(positions, rows.size(0)), 0),
+    return unsqueeze(take(slice(rows, 1, 0, pairs), checked_position(positions, rows.size(0)), 0),
                      {1});
   };
   return rotate(x, table(tables), table(tables + 1), is_interleaved);
@@ -126,13 +140,24 @@ Value microsoft_rotary_embedding(Call& op) {
 Value extended_cache(Call& op, int past, Value added, Value start, Dim size) {
   const Dims shape{added.size(0), added.size(1), size, added.size(3)};
   const Value offset = unsqueeze(op.builder().iota(size) - start, {1, 3});
-  const Value fresh =
-      take_along(added, broadcast_to(clamp(offset, 0, added.size(2) - 1), shape), 2);
   const Value old =
       op.has_input(past)
           ? broadcast_to(pad_axis(op.input(past, 4), 2, 0, size - op.input(past).size(2)), shape)
           : full(op.builder(), added.type(), shape, 0);
+  if (added.size(2) == 0) return where(offset < 0, old, 0);
+  const Value fresh =
+      take_along(added, broadcast_to(clamp(offset, 0, added.size(2) - 1), shape), 2);
   return where(offset < 0, old, where(offset < added.size(2), fresh, 0));
+}
+
+// Input 9. Of those for a prompt, only the very first counts.
+Value given_positions(Call& op, Dim batches, Dim steps, Dim is_continued) {
+  const Value given = op.input(9, 2);
+  if (given.size() == 0 || (given.size(0) != batches && given.size(0) != 1) ||
+      (given.size(1) < steps && is_continued != 0))
+    op.reject("{}, must have a position for each query", op.describe(9));
+  if (is_continued != 0) return slice(given, 1, 0, steps);
+  return crop(given, {0, 0}, {1, 1}) + op.builder().iota(steps);
 }
 
 Data group_query_attention(Call& op) {
@@ -148,15 +173,23 @@ Data group_query_attention(Call& op) {
   if (steps < 1 || total < steps)
     op.reject("a total length of {} does not suit {}", total.text(), op.describe(0));
   // Each batch's last position. A prompt starts at 0 even if it is padded.
-  const Value last = reshape(cast(op.input(5), DType::Int64), {projections[0].size(0), 1});
-  const Value start = (last + 1 - steps) * is_less(steps, total);
-  const Value positions = op.builder().iota(steps) + start;
-  if (op.flag("do_rotary")) {
-    for (const int i : {0, 1}) {
-      projections[i] = rotate_at(op, projections[i], op.has_input(9) ? op.input(9, 2) : positions,
-                                 7, op.input(7, 2).size(1), op.flag("rotary_interleaved"));
-    }
+  const Dim batches = projections[0].size(0);
+  const Dim is_continued = is_less(steps, total);
+  const Value last = checked_position(reshape(op.input(5), {batches, 1}), total);
+  const Value first = checked_position((last + 1 - steps) * is_continued, total - steps + 1);
+  const Value positions = op.builder().iota(steps) + first;
+
+  // A layer that borrows the cache of another adds nothing to it.
+  const bool adds_keys = projections[1].size(2) != 0;
+  if (adds_keys && projections[1].size(2) != steps)
+    op.reject("{}, must have a key for each query, or none", op.describe(1));
+  for (int i = 0; op.flag("do_rotary") && i < (adds_keys ? 2 : 1); ++i) {
+    projections[i] =
+        rotate_at(op, projections[i],
+                  op.has_input(9) ? given_positions(op, batches, steps, is_continued) : positions,
+                  7, op.input(7, 2).size(1), op.flag("rotary_interleaved"));
   }
+  const Value start = adds_keys ? first : last + 1;
   const Dim size = op.has_input(3) ? max(total, op.input(3, 4).size(2)) : total;
   const Value keys = extended_cache(op, 3, projections[1], start, size);
   const Value values = extended_cache(op, 4, projections[2], start, size);
@@ -165,11 +198,13 @@ Data group_query_attention(Call& op) {
   if (op.has_input(10)) scores = scores + broadcast_to(op.wide(10), scores.shape());
   const Value distance = unsqueeze(positions, {1, 3}) - key_positions(scores);
   Value is_visible = (distance >= 0) & (key_positions(scores) <= unsqueeze(last, {1, 3}));
-  if (const int64_t window = op.integer("local_window_size", -1); window >= 0)
-    is_visible = is_visible & (distance < window);
+  const int64_t window = op.integer("local_window_size", -1);
+  if (window >= 0) is_visible = is_visible & (distance < window);
   const Value weights = softmax(scores + mask_bias(scores, is_visible, -HUGE_VAL), {3});
-  return {join_heads(mix(where(is_nan(weights), 0, weights), slice(values, 2, 0, total))), keys,
-          values};
+  Value mixed = mix(weights, slice(values, 2, 0, total));
+  // The padding of a prompt may lie more than a window past the last key.
+  if (window >= 0) mixed = where(unsqueeze(max(positions - last, 0) < window, {1, 3}), mixed, 0);
+  return {join_heads(mixed), keys, values};
 }
 
 }  // namespace

@@ -127,8 +127,13 @@ Value lp_normalization(Call& op) {
 Value local_response_normalization(Call& op) {
   const Value x = widen(op.input_of_rank_at_least(0, 2));
   const int64_t size = op.positive("size");
-  const Value squares = pad_axis(x * x, 1, (size - 1) / 2, size / 2);
-  const Value energy = squeeze(sum(windows(squares, 1, x.size(1), 1, size, 1), {2}), {2});
+  // However long the window is, no two channels are further apart than this.
+  const Dim farthest = max(x.size(1) - 1, 0);
+  const Dim before = min((size - 1) / 2, farthest);
+  const Dim after = min(size / 2, farthest);
+  const Value squares = pad_axis(x * x, 1, before, after);
+  const Value energy =
+      squeeze(sum(windows(squares, 1, x.size(1), 1, before + 1 + after, 1), {2}), {2});
   const double weight = op.real("alpha", 1e-4F) / static_cast<double>(size);
   return x / pow(mul_add(energy, weight, op.real("bias", 1)), op.real("beta", 0.75F));
 }

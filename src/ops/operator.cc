@@ -65,20 +65,27 @@ const Operator* find_operator(const model::Node& node) {
   return found;
 }
 
-std::string explain_missing(const model::Node& node) {
+Problem explain_missing(const model::Node& node) {
   const std::span<const Operator> rows = rows_named(qualified_name(node));
   if (rows.empty()) {
-    return fmt::format(
-        "onnxfuse does not run {}; to run such a model, use onnxfuse as a plugin of ONNX Runtime "
-        "(docs/onnxruntime.md)",
-        excluded_kind(node));
+    return Problem::of(node,
+                       fmt::format("onnxfuse does not run {}; to run such a model, use onnxfuse as "
+                                   "a plugin of ONNX Runtime "
+                                   "(docs/onnxruntime.md)",
+                                   excluded_kind(node)),
+                       true);
   }
-  if (node.opset == 0) {
-    return fmt::format("the model imports no opset for domain {}; add one", quote(node.domain));
-  }
-  return fmt::format(
-      "onnxfuse runs it at opsets {} to {}, not {}; convert the model with onnx.version_converter",
-      rows[0].first_opset, newest_opset(node.domain), node.opset);
+  const int newest = newest_opset(node.domain);
+  Problem problem = Problem::of(
+      node,
+      node.opset == 0
+          ? fmt::format("the model imports no opset for domain {}; add one", quote(node.domain))
+          : fmt::format("onnxfuse runs it at opsets {} to {}, not {}; convert the model with "
+                        "onnx.version_converter",
+                        rows[0].first_opset, newest, node.opset),
+      true);
+  if (node.opset == 0 || node.opset > newest) problem.cause = "the opset of " + node.domain;
+  return problem;
 }
 
 OperatorInfo describe(const Operator& row) {

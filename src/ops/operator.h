@@ -63,7 +63,7 @@ const Table& all_operators();
 const Operator* find_operator(const model::Node& node);
 
 /// Why `find_operator` found nothing, and what to do.
-std::string explain_missing(const model::Node& node);
+Problem explain_missing(const model::Node& node);
 
 OperatorInfo describe(const Operator& row);
 

@@ -8,7 +8,11 @@ namespace {
 // Up to this size, a window is a chain of operations on shifted views rather than a reduction.
 constexpr int64_t kShortWindow = 7;
 
+// A window that is this many times as long as the image is nearly all padding.
+constexpr int64_t kOversized = 4;
+
 Dims kernel_shape(Call& op) {
+  if (op.integers("kernel_shape").empty()) op.reject(R"(attribute "kernel_shape" is empty)");
   const std::vector<int64_t> size =
       per_axis(op, "kernel_shape", op.input_of_rank_at_least(0, 3).rank() - 2, 1);
   return {size.begin(), size.end()};
@@ -22,16 +26,51 @@ Value identity_for(Reducer reducer, Value x) {
   return x.builder().literal(x.type(), {}, {identity_of(reducer, x.type())});
 }
 
+// Where each window along an axis has its first tap, counted from the start of the image.
+Value window_starts(ir::Builder& builder, const Window& window, int axis) {
+  return builder.iota(window.counts[axis]) * window.conv.strides[axis] - window.conv.before[axis];
+}
+
+// How many taps of each window lie short of `position`.
+Value taps_before(ir::Builder& builder, const Window& window, int axis, Dim position) {
+  const int64_t dilation = window.conv.dilations[axis];
+  const Value distance = max(position - window_starts(builder, window, axis), 0);
+  return min((distance + (dilation - 1)) / dilation, window.size[axis]);
+}
+
+/// An image with one spatial axis as two: the windows, and their taps.
+struct Unfolded {
+  Value taps;
+  Value positions;  // Along that axis of the image, as [windows, taps].
+};
+
+// Of an oversized window it takes only as many taps as the image could hold, so that the work is
+// bounded by the tensors, whatever the attributes say.
+Unfolded unfold(Value x, const Window& window, int axis, Value fill) {
+  ir::Builder& builder = x.builder();
+  const Dim extent = x.size(axis + 2);
+  const Dim count = window.counts[axis];
+  const Dim stride = window.conv.strides[axis];
+  const int64_t dilation = window.conv.dilations[axis];
+  const Value starts = unsqueeze(window_starts(builder, window, axis), {1});
+  if (window.size[axis] <= kShortWindow || window.size[axis] <= kOversized * extent) {
+    const Dim before = window.conv.before[axis];
+    const Dim after = max((count - 1) * stride + window.reach(axis) - before - extent, 0);
+    return {windows(pad_axis(x, axis + 2, before, after, fill), axis + 2, count, stride,
+                    window.size[axis], dilation),
+            starts + builder.iota(window.size[axis]) * dilation};
+  }
+  const Value numbers = unsqueeze(taps_before(builder, window, axis, 0), {1}) +
+                        builder.iota(max(divide_up(extent, dilation), 1));
+  const Value positions = starts + numbers * dilation;
+  const Value inside = where(numbers < window.size[axis], min(positions, extent), extent);
+  return {take(pad_axis(x, axis + 2, 0, 1, fill), inside, axis + 2), positions};
+}
+
 // Axis by axis, which takes the sum of the window's sides where all at once takes their product.
 Value pool(Reducer reducer, Value x, const Window& window) {
   for (int axis = 0; axis < window.rank(); ++axis) {
-    const Dim stride = window.conv.strides[axis];
-    const Dim before = window.conv.before[axis];
-    const Dim after =
-        max((window.counts[axis] - 1) * stride + window.reach(axis) - before - x.size(axis + 2), 0);
-    const Value taps =
-        windows(pad_axis(x, axis + 2, before, after, identity_for(reducer, x)), axis + 2,
-                window.counts[axis], stride, window.size[axis], window.conv.dilations[axis]);
+    const Value taps = unfold(x, window, axis, identity_for(reducer, x)).taps;
     if (window.size[axis] > kShortWindow) {
       x = squeeze(reduce(reducer, taps, {axis + 3}), {axis + 3});
       continue;
@@ -46,18 +85,22 @@ Value pool(Reducer reducer, Value x, const Window& window) {
 Value positions_of_maxima(Call& op, const Window& window) {
   const Value x = op.input(0);
   const int rank = window.rank();
-  const Value covered = patches(channels_last(x), window.conv, window.counts, window.size,
-                                identity_for(Reducer::Max, x));
-  Value tap = channels_first(
-      squeeze(reduce(Reducer::ArgMax, merge_axes(covered, rank + 1, 2 * rank + 1), {rank + 1}),
-              {rank + 1}));
+  // Becomes [n, c, windows..., taps...].
+  Value covered = x;
+  Values positions;
+  for (int axis = 0; axis < rank; ++axis) {
+    const Unfolded unfolded = unfold(covered, window, axis, identity_for(Reducer::Max, x));
+    covered = move_axis(unfolded.taps, axis + 3, covered.rank());
+    positions.push_back(unfolded.positions);
+  }
+  Value tap = squeeze(
+      reduce(Reducer::ArgMax, merge_axes(covered, rank + 2, 2 * rank + 2), {rank + 2}), {rank + 2});
+
   const auto at = [&](int axis) { return coordinate(op.builder(), tap.shape(), axis); };
   const Dims image = spatial_sizes(x);
   Value flat = (at(0) * x.size(1) + at(1)) * product(image);
-  for (int axis = rank - 1; axis >= 0; tap = tap / window.size[axis--]) {
-    const Value position = at(axis + 2) * window.conv.strides[axis] +
-                           tap % window.size[axis] * window.conv.dilations[axis] -
-                           window.conv.before[axis];
+  for (int axis = rank - 1; axis >= 0; tap = tap / positions[axis--].size(1)) {
+    const Value position = gather(positions[axis], {at(axis + 2), tap % positions[axis].size(1)});
     const Dim stride = product(op.flag("storage_order") ? ir::sizes_of(image, 0, axis)
                                                         : ir::sizes_of(image, axis + 1, rank));
     flat = flat + clamp(position, 0, image[axis] - 1) * stride;
@@ -78,14 +121,11 @@ Value average_pool(Call& op) {
   const bool counts_pads = op.flag("count_include_pad");
   Value count = op.builder().real(total.type(), 1);
   for (int axis = 0; axis < window.rank(); ++axis) {
-    const Dims plane{window.counts[axis], window.size[axis]};
-    const Dim before = window.conv.before[axis];
-    const Value position = coordinate(op.builder(), plane, 0) * window.conv.strides[axis] +
-                           coordinate(op.builder(), plane, 1) * window.conv.dilations[axis];
-    const Dim end = before + op.input(0).size(axis + 2) + (counts_pads ? window.after[axis] : 0);
-    const Value counts =
-        cast((position >= (counts_pads ? 0 : before)) & (position < end), total.type());
-    count = count * along_axis(squeeze(sum(counts, {1}), {1}), axis + 2, total.rank());
+    const Dim begin = counts_pads ? -window.conv.before[axis] : 0;
+    const Dim end = op.input(0).size(axis + 2) + (counts_pads ? window.after[axis] : 0);
+    const Value taps = taps_before(op.builder(), window, axis, end) -
+                       taps_before(op.builder(), window, axis, begin);
+    count = count * along_axis(cast(taps, total.type()), axis + 2, total.rank());
   }
   return total / count;
 }
@@ -110,28 +150,29 @@ Value global_lp_pool(Call& op) {
 Value global_average_pool(Call& op) { return mean(op.input(0), spatial_axes(op)); }
 Value global_max_pool(Call& op) { return reduce(Reducer::Max, op.input(0), spatial_axes(op)); }
 
-// The indices count in the image that the attributes imply. `output_shape` only pads that.
-Value max_unpool(Call& op) {
-  const Value x = op.input(0);
+Dims unpooled_shape(Call& op) {
+  Dims shape = op.input(0).shape();
   const Window window(op, kernel_shape(op));
-  Dims shape = x.shape();
+  if (op.has_input(2)) {
+    op.input_shaped(2, {shape.size()});
+    return op.sizes(2);
+  }
   for (int axis = 0; axis < window.rank(); ++axis) {
     shape[axis + 2] = max((shape[axis + 2] - 1) * window.conv.strides[axis] + window.size[axis] -
                               window.conv.before[axis] - window.after[axis],
                           0);
   }
+  return shape;
+}
+
+Value max_unpool(Call& op) {
+  const Value x = op.input(0);
+  const Dims shape = unpooled_shape(op);
   const Value rows =
-      checked_index(reshape(op.input_shaped(1, x.shape()), {x.size()}), product(shape));
-  Value image = reshape(scatter(full(op.builder(), x.type(), {product(shape), 1}, 0), rows,
-                                reshape(x, {x.size(), 1}), {}),
-                        shape);
-  if (!op.has_input(2)) return image;
-  op.input_shaped(2, {x.rank()});
-  for (int axis = 0; const Dim size : op.sizes(2)) {
-    image = pad_axis(image, axis, 0, size - shape[axis]);
-    ++axis;
-  }
-  return image;
+      checked_position(reshape(op.input_shaped(1, x.shape()), {x.size()}), product(shape));
+  return reshape(scatter(full(op.builder(), x.type(), {product(shape), 1}, 0), rows,
+                         reshape(x, {x.size(), 1}), {}),
+                 shape);
 }
 
 }  // namespace

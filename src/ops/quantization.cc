@@ -62,7 +62,7 @@ Data quantize_dynamically(Call& op) {
   const Value flat = reshape(x, {x.size()});
   const Value low = min(squeeze(reduce(Reducer::Min, flat, {0}), {0}), 0);
   const Value span = max(squeeze(reduce(Reducer::Max, flat, {0}), {0}), 0) - low;
-  const Value scale = where(equal(span, 0), 1, span) / 255;
+  const Value scale = where(equal(span, 0), 1, span / 255);
   const Value zero_point = round_to(-low / scale, DType::UInt8, {});
   return {round_to(x / scale, DType::UInt8, zero_point), scale, zero_point};
 }
@@ -133,7 +133,8 @@ Value integer_matmul(Call& op, Factors at) {
 
 Value integer_convolution(Call& op, Factors at) {
   const Value filters = op.input(at.right);
-  const Window window = convolution_window(op, at.right);
+  Window window = convolution_window(op, at.right);
+  window.conv.is_exact = true;
   return exact_product(
       filters.size(1), product(window.size), [&](DType type, Dim start, Dim count) {
         const Value grouped = split_axis(centred(op, at.left, at.left_zero, 1, type), 1,

@@ -94,6 +94,16 @@ class Resizer {
     });
   }
 
+  // A scale such as 0.2 is a little off in float32. PyTorch and ONNX Runtime round that error away
+  // by dividing in float32, and only so does a position that was meant to be whole pick its
+  // element.
+  Value unscaled(Value position, const Stretch& stretch) const {
+    constexpr double kHoldsQuarters = 0x1p22;
+    const Value exact = position * stretch.denominator / stretch.numerator;
+    if (mode_ != "nearest" || is_given(3)) return exact;
+    return where(exact < kHoldsQuarters, cast(cast(exact, DType::Float32), DType::Float64), exact);
+  }
+
   // Where in the input each position of the result lies.
   Value sources(const Stretch& stretch) const {
     const auto& [axis, size, numerator, denominator] = stretch;
@@ -101,8 +111,8 @@ class Resizer {
     const Value given = number(extent(axis));
     const Value exact_size = given * numerator / denominator;
     const Value is_single = equal(exact_size, 1);
-    const Value centred = (at + 0.5) * denominator / numerator - 0.5;
-    if (transformation_ == "asymmetric") return at * denominator / numerator;
+    const Value centred = unscaled(at + 0.5, stretch) - 0.5;
+    if (transformation_ == "asymmetric") return unscaled(at, stretch);
     if (transformation_ == "half_pixel") return centred;
     if (transformation_ == "tf_half_pixel_for_nn") return centred + 0.5;
     if (transformation_ == "pytorch_half_pixel") return where(number(size) > 1, centred, 0);
@@ -122,7 +132,9 @@ class Resizer {
       return where(stretch.numerator < stretch.denominator, ceil(source), floor(source));
     const std::string rule = op_.text("nearest_mode", "round_prefer_floor");
     if (rule == "floor" || rule == "ceil") return rule == "floor" ? floor(source) : ceil(source);
-    return rule == "round_prefer_floor" ? ceil(source - 0.5) : floor(source + 0.5);
+    // An inexact scale may also just miss a tie, which ONNX Runtime then takes for one.
+    const double half = is_given(3) ? 0.5 : 0.5 + 1e-6;
+    return rule == "round_prefer_floor" ? ceil(source - half) : floor(source + half);
   }
 
   Value blend(Value x, Value source, const Stretch& stretch) const {

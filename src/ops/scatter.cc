@@ -66,7 +66,7 @@ Value tensor_scatter(Call& op) {
                                       : full(op.builder(), DType::Int64, {shape[0]}, 0);
   const bool wraps = op.text("mode", "linear") == "circular";
   const Value start =
-      along_axis(wraps ? given % size : checked_index(given, size - count + 1), 0, cache.rank());
+      along_axis(wraps ? given % size : checked_position(given, size - count + 1), 0, cache.rank());
   Value offset = coordinate(op.builder(), cache.shape(), axis) - start;
   if (wraps) offset = (offset + size) % size;
   return where((offset >= 0) & (offset < count),

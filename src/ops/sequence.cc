@@ -9,51 +9,82 @@ namespace {
 
 Data sequence_of(Values tensors) { return {TracedSequence{.tail = std::move(tensors)}}; }
 
-// Input `index` as a position in a sequence of `count`, up to `highest`.
-int64_t position(Call& op, int index, int64_t count, int64_t highest) {
-  const int64_t given = op.dim(index).concrete();
-  if (given < -count || given > highest) {
-    op.reject("position {} is out of range for a sequence of {}; use one from {} to {}", given,
-              count, -count, highest);
-  }
-  return given < 0 ? given + count : given;
-}
-
 TracedSequence unopened(Call& op) {
   const auto* sequence = std::get_if<TracedSequence>(&op.datum(0));
   return sequence != nullptr ? *sequence : TracedSequence{.tail = op.sequence(0)};
 }
 
+Dim length_of(Call& op, const TracedSequence& sequence) {
+  return (sequence.head ? op.host().length_of(*sequence.head) : 0) + sequence.tail.size();
+}
+
+void check_length(Call& op, Dim count) {
+  if (count > limits::kSequenceLength)
+    op.reject("a sequence of {} tensors is past the limit of {}", count.text(),
+              limits::kSequenceLength);
+}
+
+// `given` as a position from 0 in a sequence of `count`, up to `highest`.
+Dim position(Call& op, Dim given, Dim count, Dim highest) {
+  if (highest < 0) op.reject("the sequence is empty");
+  if (given < -count || given > highest) {
+    op.reject("position {} is out of range for a sequence of {}; use one from {} to {}",
+              given.text(), count.text(), (-count).text(), highest.text());
+  }
+  return select(is_less(given, 0), given + count, given);
+}
+
+// At the position `given`, which for an insertion counts among the tensors that were there before.
+TracedSequence edited(Call& op, TracedSequence sequence, SequenceEdit::Kind kind, Dim given) {
+  // So few positions cost fewer traces than the stage that would be added.
+  constexpr size_t kFewTensors = 8;
+  const auto describe = [&] {
+    const Dim count = length_of(op, sequence);
+    return SequenceEdit{
+        kind,
+        position(op, given, kind == SequenceEdit::Kind::MoveLast ? count - 1 : count, count - 1)};
+  };
+  if (sequence.head || (!given.known() && sequence.tail.size() > kFewTensors)) {
+    if (const auto stored = op.host().edit(sequence, describe)) return {stored};
+  }
+  const SequenceEdit edit = describe();
+  Values tensors =
+      concatenated(sequence.head ? op.host().open(*sequence.head) : Values{}, sequence.tail);
+  edit.apply(tensors, edit.position.concrete());
+  return {.tail = tensors};
+}
+
 Data sequence_empty(Call& /*op*/) { return sequence_of({}); }
-Data sequence_construct(Call& op) { return sequence_of(op.inputs()); }
+Data sequence_construct(Call& op) {
+  check_length(op, op.input_count());
+  return sequence_of(op.inputs());
+}
 
 Value sequence_length(Call& op) {
-  const auto [head, tail] = unopened(op);
-  return op.builder().integer(DType::Int64, (head ? op.host().length_of(*head) : 0) + tail.size());
+  return op.builder().integer(DType::Int64, length_of(op, unopened(op)));
 }
 
 Value sequence_at(Call& op) {
-  const Values tensors = op.sequence(0);
-  return tensors[position(op, 1, length(tensors), length(tensors) - 1)];
+  const TracedSequence sequence = unopened(op);
+  const Dim given = op.dim(1);
+  const int64_t fixed = given.known().value_or(INT64_MIN);
+  if (fixed < 0 && fixed >= -length(sequence.tail)) return sequence.tail.end()[fixed];
+  if (fixed >= 0 && sequence.head && given < op.host().length_of(*sequence.head))
+    return op.host().element_of(*sequence.head, static_cast<int>(fixed));
+  const auto [head, tail] = edited(op, sequence, SequenceEdit::Kind::Isolate, given);
+  return head ? op.host().element_of(*head, 0) : tail[0];
 }
 
 Data sequence_insert(Call& op) {
-  if (!op.has_input(2)) {
-    TracedSequence sequence = unopened(op);
-    sequence.tail.push_back(op.input(1));
-    return {sequence};
-  }
-  Values tensors = op.sequence(0);
-  tensors.insert(tensors.begin() + position(op, 2, length(tensors), length(tensors)), op.input(1));
-  return sequence_of(tensors);
+  TracedSequence sequence = unopened(op);
+  sequence.tail.push_back(op.input(1));
+  check_length(op, length_of(op, sequence));
+  return {op.has_input(2) ? edited(op, sequence, SequenceEdit::Kind::MoveLast, op.dim(2))
+                          : sequence};
 }
 
 Data sequence_erase(Call& op) {
-  Values tensors = op.sequence(0);
-  const int last = length(tensors) - 1;
-  if (tensors.empty()) op.reject("the sequence is empty");
-  tensors.erase(tensors.begin() + (op.has_input(1) ? position(op, 1, last + 1, last) : last));
-  return sequence_of(tensors);
+  return {edited(op, unopened(op), SequenceEdit::Kind::Erase, op.has_input(1) ? op.dim(1) : -1)};
 }
 
 Data split_to_sequence(Call& op) {
@@ -65,9 +96,7 @@ Data split_to_sequence(Call& op) {
   const Dim size = op.has_input(1) ? op.dim(1) : 1;
   if (size < 1) op.reject("it cannot split into pieces of {}", size.text());
   const int64_t count = divide_up(extent, size).concrete();
-  if (count > limits::kSequenceLength) {
-    op.reject("{} pieces are past the limit of {}", count, limits::kSequenceLength);
-  }
+  check_length(op, count);
   Dims sizes(count, size);
   if (count > 0 && op.has_input(1)) sizes.back() = extent - size * (count - 1);
   const bool drops_axis = !op.has_input(1) && !op.flag("keepdims", true);

@@ -6,9 +6,9 @@
 namespace onnxfuse::ops {
 namespace {
 
-// Input 0, whose last axis holds a real part and perhaps an imaginary one.
-Complex read_signal(Call& op) {
-  const Value x = cast(op.input_of_rank_at_least(0, 2), DType::Float64);
+// The last axis of `given` holds a real part and perhaps an imaginary one.
+Complex read_signal(Call& op, Value given) {
+  const Value x = cast(given, DType::Float64);
   if (x.size(-1) != 1 && x.size(-1) != 2)
     op.reject("the last size of {}, must be 1 or 2", op.describe(0));
   const Value real = pick(x, x.rank() - 1, 0);
@@ -31,7 +31,7 @@ Complex forward(const Complex& x, bool is_one_sided) {
 }
 
 Value discrete_fourier_transform(Call& op) {
-  const Complex given = read_signal(op);
+  const Complex given = read_signal(op, op.input_of_rank_at_least(0, 2));
   const int last = given.real.rank() - 1;
   const int axis = op.axis(op.has_input(2) ? op.dim(2).concrete()
                                            : op.integer("axis", op.opset() < 20 ? 1 : -2));
@@ -60,14 +60,16 @@ Value discrete_fourier_transform(Call& op) {
 }
 
 Value short_time_fourier_transform(Call& op) {
-  const Dim samples = op.input(0, 3).size(1);
+  // PyTorch exports a real signal without its last axis.
+  const Value signal = op.input(0).rank() == 2 ? unsqueeze(op.input(0), {2}) : op.input(0, 3);
+  const Dim samples = signal.size(1);
   const Dim step = op.dim(1);
   const Dim size = op.has_input(3) ? op.dim(3) : op.has_input(2) ? op.input(2).size() : samples;
   if (step < 1 || size < 1 || size > samples) {
     op.reject("frames of {} that are {} apart do not suit {}", size.text(), step.text(),
               op.describe(0));
   }
-  const Complex frames = read_signal(op).each([&](Value part) {
+  const Complex frames = read_signal(op, signal).each([&](Value part) {
     const Value framed = windows(part, 1, (samples - size) / step + 1, step, size, 1);
     const bool is_weighted = op.has_input(2) && uniform_real(part.node()) != 0.0;
     return is_weighted ? framed * cast(op.input_shaped(2, {size}), DType::Float64) : framed;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/limits.h"
 #include "ops/operator.h"
 #include "ops/sampling.h"
 #include "ops/window.h"
@@ -103,7 +104,14 @@ Value roi_align(Call& op) {
     const Value span = per_region(pick(corners, 1, 3 - axis)) - begin;
     const Value bin = (is_centred ? span : max(span, 1)) / bins;
     const Value count = ratio > 0 ? op.builder().integer(type, ratio) : max(ceil(bin), 0);
-    const Value number = counting(op, ratio > 0 ? ratio : most_of(op, count), axis + 3, type);
+    const Dim most = ratio > 0 ? ratio : most_of(op, count);
+    if (most > max(limits::kSamplesPerPixel * size, limits::kSamplesPerBin)) {
+      op.reject(
+          "{} samples along a bin are past the limit for {}; use a smaller region or "
+          "sampling_ratio",
+          most.text(), op.describe(0));
+    }
+    const Value number = counting(op, most, axis + 3, type);
     const Value position =
         begin + counting(op, bins, axis + 1, type) * bin + (number + 0.5) * bin / count;
     const Value is_inside = (position >= -1) & (position <= size) & (number < count);
@@ -112,7 +120,7 @@ Value roi_align(Call& op) {
     samples = samples * count;
     is_wanted = is_wanted & (number < max(count, 1));
   }
-  const Value image = per_region(checked_index(op.input(2), x.size(0)));
+  const Value image = per_region(checked_position(op.input(2), x.size(0)));
   const auto pooled = [](Value bins) { return channels_first(squeeze(bins, {3, 4})); };
   if (op.text("mode", "avg") == "avg") {
     return pooled(sum(interpolate(x, image, axes), {3, 4}) /
@@ -147,7 +155,7 @@ Value max_roi_pool(Call& op) {
     is_inside = is_inside & (position < end);
   }
   const Value pixels =
-      interpolate(x, per_region(checked_index(pick(regions, 1, 0), x.size(0))), axes);
+      interpolate(x, per_region(checked_position(pick(regions, 1, 0), x.size(0))), axes);
   is_inside = unsqueeze(is_inside, {kSampleRank});
   const Value best = reduce(Reducer::Max, where(is_inside, pixels, -HUGE_VAL), {3, 4});
   return channels_first(squeeze(where(reduce(Reducer::Max, is_inside, {3, 4}), best, 0), {3, 4}));

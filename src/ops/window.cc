@@ -5,7 +5,8 @@
 namespace onnxfuse::ops {
 
 std::vector<int64_t> per_axis(Call& op, std::string_view name, size_t count, int64_t least) {
-  std::vector<int64_t> values = op.integers(name, std::vector(count, least));
+  std::vector<int64_t> values = op.integers(name);
+  if (values.empty()) values.assign(count, least);
   const auto is_valid = [&](int64_t value) { return value >= least && value <= INT32_MAX; };
   if (values.size() != count || !std::ranges::all_of(values, is_valid)) {
     op.reject("attribute {} is [{}]; for {}, it needs {} entries from {} to 2^31", quote(name),
@@ -56,8 +57,7 @@ Window& Window::place(Call& op, const Dims& image) {
 Dims filter_window(Call& op, int filters) {
   Dims size = spatial_sizes(op.input(filters, op.input_of_rank_at_least(0, 3).rank()));
   const std::vector<int64_t> declared = op.integers("kernel_shape");
-  if (product(size) == 0 ||
-      (op.has("kernel_shape") && size != Dims(declared.begin(), declared.end()))) {
+  if (product(size) == 0 || (!declared.empty() && size != Dims(declared.begin(), declared.end()))) {
     op.reject("{}, must have a window that is not empty and agrees with kernel_shape",
               op.describe(filters));
   }

@@ -130,14 +130,13 @@ ONNXFUSE_API OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase
   }
   Ort::InitApi(api);
   return guarded([&] {
-    factories[0] = std::make_unique<Factory>().release();
+    // Never destroyed: a session that outlives the library's registration still calls it to close.
+    static auto* const factory = new Factory;
+    factories[0] = factory;
     *count = 1;
   });
 }
 
-ONNXFUSE_API OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) noexcept {
-  delete static_cast<onnxfuse::ort::Factory*>(factory);
-  return nullptr;
-}
+ONNXFUSE_API OrtStatus* ReleaseEpFactory(OrtEpFactory* /*factory*/) noexcept { return nullptr; }
 
 }  // extern "C"

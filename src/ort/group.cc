@@ -6,12 +6,13 @@
 #include "core/storage.h"
 #include "onnxfuse/provider.h"
 #include "ort/read_graph.h"
+#include "platform/mutex.h"
 
 namespace onnxfuse::ort {
 namespace {
 
 std::atomic<int64_t> run_count = 0;
-std::mutex open_mutex;
+Mutex open_mutex;
 std::set<const Group*> open_groups;
 
 model::Model read_group(Ort::ConstGraph graph, Ort::ConstNode fused) {

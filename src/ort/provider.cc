@@ -35,6 +35,12 @@ Options read_options(Device device, const OrtSessionOptions* settings) {
   Ort::ThrowOnError(Ort::GetApi().GetSessionOptionsConfigEntries(settings, &entries));
   Options options{.device = device.name()};
   for (const auto& [key, value] : Ort::KeyValuePairs(entries).GetKeyValuePairs()) {
+    if (key == "ep.context_enable" && value == "1") {
+      fail<InputError>(
+          "ep.context_enable is set, but onnxfuse compiles for each shape as it comes and writes "
+          "no "
+          "EPContext model; unset it, for kernels are kept on disk without it");
+    }
     if (key.starts_with(kOptionPrefix))
       set_option(options, key.substr(kOptionPrefix.size()), value);
   }

@@ -4,14 +4,19 @@
 #include "backend/cuda/cuda_backend.h"
 #include "core/storage.h"
 #include "model/load.h"
+#include "model/skeleton.h"
 #include "model/tensor_file.h"
+#include "runtime/profile.h"
 #include "runtime/session_state.h"
 
 namespace onnxfuse {
 
 class Session::Impl : public runtime::SessionState {
  public:
-  using SessionState::SessionState;
+  Impl(const model::Model& model, const Options& options)
+      : SessionState(model, options), skeleton(model.skeleton) {}
+
+  std::shared_ptr<model::Skeleton> skeleton;
 };
 
 Session::Session(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -21,6 +26,11 @@ Session::Session(const std::filesystem::path& model, const Options& options)
 
 Session Session::from_bytes(std::span<const std::byte> model, const Options& options) {
   return Session(std::make_unique<Impl>(model::load_bytes(model), options));
+}
+
+std::string Session::to_bytes() const {
+  if (!impl_->skeleton) fail<InputError>("the session was made from a file; read that instead");
+  return serialize(*impl_->skeleton);
 }
 
 Session::Session(Session&&) noexcept = default;
@@ -64,7 +74,11 @@ Explanation Session::explain(const ValueFeeds& feeds, std::string_view device) c
   return impl_->explain(feeds, device);
 }
 
-Profile Session::profile(const ValueFeeds& feeds) const { return impl_->profile(feeds); }
+Profile Session::profile(const ValueFeeds& feeds) const { return profile(feeds, {}); }
+
+Profile Session::profile(const ValueFeeds& feeds, const std::function<void()>& poll) const {
+  return runtime::profile(*impl_, feeds, {.poll = poll});
+}
 
 Stats Session::stats() const { return impl_->stats(); }
 void Session::release_memory() const { impl_->backend().release_memory(); }
@@ -74,6 +88,15 @@ Tensor Tensor::to(Device device) const {
   const Tensor host = dense_copy(device_.is_cpu() ? *this : backend::cuda::download(*this));
   return device.is_cpu() ? host : backend::cuda::upload(host, device.index);
 }
+
+Tensor Tensor::clone() const {
+  if (!is_dense()) return to(device_);
+  if (!device_.is_cpu()) return backend::cuda::upload(*this, device_.index);
+  return copy_of(type_, shape_, {static_cast<const std::byte*>(data_), bytes()});
+}
+
+DeviceScope::DeviceScope(Device device)
+    : current_(device.is_cpu() ? nullptr : backend::cuda::make_current(device.index)) {}
 
 Tensor Tensor::from_doubles(DType type, Shape shape, std::span<const double> values) {
   Tensor tensor = empty(type, std::move(shape));
@@ -95,7 +118,16 @@ std::vector<double> Tensor::to_doubles() const {
   return values;
 }
 
-Tensor Tensor::load(const std::filesystem::path& path) { return model::read_tensor(path); }
+Tensor Tensor::load(const std::filesystem::path& path) {
+  const model::NamedTensors tensors = load_all(path);
+  if (tensors.size() != 1)
+    fail<InputError>("{} holds {} arrays, not one", quote(path.string()), tensors.size());
+  return tensors[0].second;
+}
+
+model::NamedTensors Tensor::load_all(const std::filesystem::path& path) {
+  return model::read_tensors(path);
+}
 
 void Tensor::save(const std::filesystem::path& path) const {
   model::write_tensor(to(Device::cpu()), path);
@@ -108,6 +140,10 @@ std::vector<Component> devices() {
 
 std::vector<Component> libraries() { return backend::cuda::libraries(); }
 std::vector<OperatorInfo> operators() { return map_to_vector(ops::all_operators(), ops::describe); }
-void check_cuda_source(const std::string& source) { backend::cuda::check_source(source); }
+void check_cuda_source(const std::string& source) { check_cuda_source(source, "sm_90"); }
+
+void check_cuda_source(const std::string& source, std::string_view architecture) {
+  backend::cuda::check_source(source, architecture);
+}
 
 }  // namespace onnxfuse

@@ -143,6 +143,13 @@ class FlowWriter {
     return (script_.loops[index] = std::move(loop)).outputs;
   }
 
+  // Some exporters declare the counter or the condition of a body as a vector of one element.
+  int as_declared(int scalar, const model::Port& port) {
+    if (!port.info.shape) return scalar;
+    const int64_t rank = std::ssize(*port.info.shape);
+    return helper("Reshape", {scalar, writer_.constant(Integers(rank, 1), {rank})});
+  }
+
   Slots write_plain_loop(Slots inputs) {
     inputs.resize(std::max<size_t>(inputs.size(), 2), kNoSlot);
     const Graph& body = graph("body");
@@ -152,8 +159,10 @@ class FlowWriter {
                     .first_condition = inputs[1],
                     .first_states = part(inputs, 2, inputs.size())};
     return write_loop(loop, std::span(body.outputs).subspan(1), [&](const Loop& own) {
-      const Slots outputs = writer_.write_graph(
-          body, scope_.inner(), concatenated({own.counter, own.condition}, own.states));
+      const Slots scalars{as_declared(own.counter, body.inputs[0]),
+                          as_declared(own.condition, body.inputs[1])};
+      const Slots outputs =
+          writer_.write_graph(body, scope_.inner(), concatenated(scalars, own.states));
       return Trip{outputs[0], part(outputs, 1, outputs.size())};
     });
   }

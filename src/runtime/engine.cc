@@ -13,16 +13,32 @@ namespace {
 
 using backend::Address;
 
-// Passes on a call to the caller's `poll` only now and then.
-std::function<void()> throttled(const std::function<void()>& poll) {
-  using Clock = std::chrono::steady_clock;
-  if (!poll) return [] {};
-  return [&poll, next = Clock::time_point()]() mutable {
+/// Counts the steps of a run, and now and then calls the caller's `poll` and `progress`.
+class Pacer {
+ public:
+  explicit Pacer(const RunOptions& options) : options_(options) {}
+
+  void begin_stage(size_t steps) {
+    progress_ = {progress_.stage + 1, 0, static_cast<int64_t>(steps)};
+  }
+
+  void advance(int steps) {
+    constexpr auto kInterval = std::chrono::milliseconds(50);
+    progress_.steps_done += steps;
+    if (!options_.poll && !options_.progress) return;
     const Clock::time_point now = Clock::now();
-    if (now < next) return;
-    if (std::exchange(next, now + std::chrono::milliseconds(50)) != Clock::time_point()) poll();
-  };
-}
+    if (now < next_ || std::exchange(next_, now + kInterval) == Clock::time_point()) return;
+    if (options_.poll) options_.poll();
+    if (options_.progress) options_.progress(progress_);
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  const RunOptions& options_;
+  Progress progress_;
+  Clock::time_point next_;
+};
 
 class Runner {
  public:
@@ -31,11 +47,12 @@ class Runner {
         route_(route),
         arguments_(arguments),
         store_(arguments.store),
-        request_{arguments.options.stream, throttled(arguments.options.poll)},
+        pacer_(arguments.options),
+        request_{arguments.options.stream, [this](int steps) { pacer_.advance(steps); }},
         run_(engine.backend.begin_run(request_)) {}
 
   std::vector<Value> run() {
-    for (int position = 0;; request_.poll()) {
+    for (int position = 0;; pacer_.advance(0)) {
       if (engine_.script.has_randomness) {
         store_[kDrawNumberKey] = {Tensor::from(std::vector{engine_.counters.draws++}, {})};
       }
@@ -105,6 +122,7 @@ class Runner {
         return join(describe_origins(engine_.script, step), ", ");
       })};
     }
+    pacer_.begin_stage(binding->plan().steps.size());
     run_->execute(binding, externals, times ? &*times : nullptr);
     if (onlooker != nullptr) {
       onlooker->ran({specialization, selection.sizes, alignments, binding.get(),
@@ -133,12 +151,13 @@ class Runner {
     return specialization.add_binding(key, std::move(binding));
   }
 
-  static void evaluate(const Selection& selection, const std::vector<Tensor>& outputs) {
+  void evaluate(const Selection& selection, const std::vector<Tensor>& outputs) {
     const Trace& trace = selection.specialization->trace();
     const std::vector<ir::Elements> inputs = map_to_vector(
         trace.operands, [&](int operand) { return ir::elements_of(*selection.tensors[operand]); });
     const auto address = [](const ir::Elements& elements) { return &elements; };
-    const auto results = ir::evaluate(trace.program, map_to_vector(inputs, address));
+    pacer_.begin_stage(trace.program.live_nodes().size());
+    const auto results = ir::evaluate(trace.program, map_to_vector(inputs, address), request_.poll);
     for (size_t i = 0; i < outputs.size(); ++i)
       ir::store_elements(selection.sizes(results[i]), outputs[i]);
   }
@@ -173,11 +192,25 @@ class Runner {
     for (size_t i = 0; i < values.size(); ++i) store_[trace.exports[i].key] = std::move(values[i]);
 
     for (const Export& entry : trace.exports) {
-      if (entry.kind != Export::Kind::Sequence || entry.products.empty()) continue;
-      auto& sequence = std::get<SharedSequence>(store_[entry.key].value);
-      if (sequence.use_count() > 1) sequence = std::make_shared<Sequence>(*sequence);
-      for (const Product& product : entry.products) sequence->push_back(outputs[product.index]);
+      if (entry.kind == Export::Kind::Sequence)
+        complete(std::get<SharedSequence>(store_[entry.key].value), entry, selection.sizes,
+                 outputs);
     }
+  }
+
+  static void complete(SharedSequence& sequence, const Export& entry, const ir::Sizes& sizes,
+                       const std::vector<Tensor>& outputs) {
+    const int64_t position = entry.edit ? sizes(entry.edit->position) : 0;
+    if (entry.edit && entry.edit->kind == ops::SequenceEdit::Kind::Isolate &&
+        position < length(*sequence)) {
+      // Without a copy of all the rest, which would make a loop over them quadratic.
+      sequence = std::make_shared<Sequence>(1, (*sequence)[position]);
+      return;
+    }
+    if (entry.products.empty() && !entry.edit) return;
+    if (sequence.use_count() > 1) sequence = std::make_shared<Sequence>(*sequence);
+    for (const Product& product : entry.products) sequence->push_back(outputs[product.index]);
+    if (entry.edit) entry.edit->apply(*sequence, position);
   }
 
   void stack_slices(const Loop& loop) {
@@ -210,19 +243,41 @@ class Runner {
 
   std::vector<Value> results(const Trace& trace, std::vector<Tensor>& outputs) {
     if (arguments_.onlooker != nullptr && arguments_.onlooker->skips_last_stage) return {};
+    // What earlier stages left of a sequence may be the caller's own, or be in another result too.
+    const size_t computed = outputs.size();
+    for (const Export& entry : trace.exports) {
+      if (!entry.head) continue;
+      for (const Tensor& tensor : stored_sequence(*entry.head))
+        outputs.push_back(duplicate(tensor));
+    }
     run_->finish(outputs, arguments_.to_host);
+
+    auto copies = outputs.begin() + static_cast<ptrdiff_t>(computed);
     return map_to_vector(trace.exports, [&](const Export& entry) -> Value {
       const auto take = [&](const Product& product) { return std::move(outputs[product.index]); };
+      if (entry.kind == Export::Kind::Nothing) return {};
       if (entry.kind == Export::Kind::Tensor) return take(entry.products[0]);
-      return entry.kind == Export::Kind::Sequence ? Value(map_to_vector(entry.products, take))
-                                                  : Value();
+      const auto first =
+          std::exchange(copies, copies + (entry.head ? length(stored_sequence(*entry.head)) : 0));
+      return concatenated(Sequence(first, copies), map_to_vector(entry.products, take));
     });
+  }
+
+  const Sequence& stored_sequence(int64_t key) const {
+    return *std::get<SharedSequence>(store_.at(key).value);
+  }
+
+  Tensor duplicate(const Tensor& tensor) {
+    Tensor copy = run_->allocate(tensor.dtype(), tensor.shape());
+    run_->copy(tensor.is_dense() ? tensor : dense_copy(run_->fetch(tensor)), copy, 0);
+    return copy;
   }
 
   Engine& engine_;
   Route& route_;
   RunArguments& arguments_;
   Store& store_;
+  Pacer pacer_;
   backend::RunRequest request_;
   std::unique_ptr<backend::Run> run_;
 };
@@ -247,10 +302,14 @@ void with_faults_named(const Script& script, const std::function<void()>& action
   try {
     action();
   } catch (const ir::IndexFault& fault) {
+    const std::string node = script.nodes[fault.origin].label();
+    if (fault.lowest == 0) {
+      fail<InputError>("{}: the position or length {} is out of range; use one from 0 to {}", node,
+                       fault.index, fault.extent - 1);
+    }
     fail<InputError>(
-        "{}: index {} is out of range for an axis of size {}; use an index from {} to {}",
-        script.nodes[fault.origin].label(), fault.index, fault.extent, -fault.extent,
-        fault.extent - 1);
+        "{}: index {} is out of range for an axis of size {}; use an index from {} to {}", node,
+        fault.index, fault.extent, fault.lowest, fault.extent - 1);
   } catch (const backend::SteeringFault& fault) {
     fail<InputError>(
         "{}: a value that decides shapes or branches has changed since the run was captured, so "

@@ -2,6 +2,7 @@
 
 #include "compiler/constants.h"
 #include "onnxfuse/session.h"
+#include "platform/mutex.h"
 #include "runtime/stage.h"
 
 namespace onnxfuse::runtime {
@@ -21,7 +22,7 @@ class Route {
  private:
   Slots outputs_;
   Liveness liveness_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::map<int, Stage> stages_;
 };
 

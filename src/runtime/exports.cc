@@ -29,7 +29,7 @@ Product Exporter::computed(ir::Value value) {
   return {Product::Kind::Computed, position, value.type(), value.shape()};
 }
 
-void Exporter::add(int64_t key, const ops::Datum& datum) {
+Export& Exporter::add(int64_t key, const ops::Datum& datum) {
   Export& entry = trace_.exports.emplace_back(Export{key});
   if (const auto* value = std::get_if<ir::Value>(&datum)) {
     entry.kind = Export::Kind::Tensor;
@@ -48,14 +48,11 @@ void Exporter::add(int64_t key, const ops::Datum& datum) {
     entry.hint = std::make_shared<Hint>(std::move(hint));
   } else if (const auto* sequence = std::get_if<ops::TracedSequence>(&datum)) {
     entry.kind = Export::Kind::Sequence;
-    ir::Values tensors = sequence->tail;
-    if (sequence->head && trace_.is_last) {
-      tensors = concatenated(intake_.open(sequence->head->key), tensors);
-    } else if (sequence->head) {
-      entry.head = sequence->head->key;
-    }
-    entry.products = map_to_vector(tensors, [&](ir::Value tensor) { return computed(tensor); });
+    if (sequence->head) entry.head = sequence->head->key;
+    entry.products =
+        map_to_vector(sequence->tail, [&](ir::Value tensor) { return computed(tensor); });
   }
+  return entry;
 }
 
 }  // namespace onnxfuse::runtime

@@ -9,7 +9,7 @@ class Exporter {
  public:
   Exporter(Trace& trace, Intake& intake);
 
-  void add(int64_t key, const ops::Datum& datum);
+  Export& add(int64_t key, const ops::Datum& datum);
   const ir::Values& outputs() const { return outputs_; }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "core/limits.h"
 #include "core/storage.h"
 
 namespace onnxfuse::runtime {
@@ -125,6 +126,10 @@ void FeedChecker::add_feed(const std::string& name, const Value& value,
   }
   Stored& stored = arguments.store[input.slot] = {{}, input.hint};
   if (sequence == nullptr) return;
+  if (sequence->size() > limits::kSequenceLength) {
+    fail<InputError>("input {} has {} tensors, past the limit of {}", quote(name), sequence->size(),
+                     limits::kSequenceLength);
+  }
   stored.value = std::make_shared<Sequence>(map_to_vector(
       *sequence, [&](const Tensor& tensor) { return checked(input, tensor, arguments); }));
 }
@@ -140,6 +145,7 @@ void FeedChecker::check_destination(const std::string& name, const Tensor& tenso
     refuse(fmt::format("is on {}, but the session runs on {}", tensor.device().name(),
                        device_.name()));
   }
+  if (tensor.is_read_only()) refuse("is read-only");
   if (!tensor.is_dense() || !is_aligned(tensor))
     refuse("must be contiguous and aligned to its elements");
   for (const auto& [input_name, input] : inputs_) {

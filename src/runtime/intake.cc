@@ -148,12 +148,16 @@ Dim Intake::length_of(int64_t key) {
   return entry->second;
 }
 
+ir::Value Intake::element_of(int64_t key, int position) {
+  const Reference reference{key, position};
+  if (const auto known = elements_.find(reference); known != elements_.end()) return known->second;
+  return elements_.emplace(reference, take_tensor(reference, store_.at(key).hint.get(), false))
+      .first->second;
+}
+
 ir::Values Intake::open(int64_t key) {
-  const auto [entry, is_new] = opened_.try_emplace(key);
-  for (int i = 0; is_new && i < length_of(key).concrete(); ++i) {
-    entry->second.push_back(take_tensor({key, i}, store_.at(key).hint.get(), false));
-  }
-  return entry->second;
+  return map_to_vector(integers(0, static_cast<int>(length_of(key).concrete())),
+                       [&](int position) { return element_of(key, position); });
 }
 
 }  // namespace onnxfuse::runtime

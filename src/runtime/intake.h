@@ -30,6 +30,7 @@ class Intake {
   std::optional<ops::Datum> take(int64_t key, bool may_be_known);
 
   ir::Dim length_of(int64_t key);
+  ir::Value element_of(int64_t key, int position);
   ir::Values open(int64_t key);
 
   /// The operand behind an `Input` node, and that node's elements as a steering value.
@@ -60,7 +61,7 @@ class Intake {
   std::vector<int> operands_;
   std::map<std::pair<int64_t, int64_t>, ir::Dim> shared_;  // By label and value.
   std::map<int64_t, ir::Dim> lengths_;
-  std::map<int64_t, ir::Values> opened_;
+  std::map<Reference, ir::Value> elements_;  // Of sequences.
   std::map<int, std::vector<int>>
       orders_;  // Of strided operands: their axes as they lie in memory.
 };

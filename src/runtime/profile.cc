@@ -4,46 +4,37 @@
 
 #include "runtime/explain.h"
 #include "runtime/roofline.h"
+#include "runtime/work.h"
 
 namespace onnxfuse::runtime {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 constexpr int kMostRuns = 21;
 constexpr auto kPatience = std::chrono::seconds(2);
 
 struct Samples {
   TimedStep step;
-  DType type;                   // Of its arithmetic, as far as the roofline cares.
+  Work work;                    // Of its first call.
   std::vector<double> seconds;  // For each run.
 };
 
-DType type_of(const compiler::Step& step) {
-  const auto* call = std::get_if<compiler::Call>(&step.work);
-  const bool multiplies =
-      call != nullptr && (call->epilogue || std::holds_alternative<ir::Attention>(call->primitive));
-  return multiplies ? call->outputs[0].type : DType::Float32;
-}
-
-}  // namespace
-
-Profile profile(Engine& engine, Route& route, const Options& options,
-                const std::function<RunArguments()>& arguments) {
+std::vector<Samples> sample(SessionState& session, const ValueFeeds& feeds,
+                            const RunOptions& options) {
+  using Clock = std::chrono::steady_clock;
   std::vector<Samples> samples;
   std::map<const compiler::Step*, size_t> places;
   int run = 0;
   const auto record = [&](const StageEvent& event) {
     const backend::Binding& binding = *event.binding;
     const StageReport stage =
-        report_stage(engine.script, event.specialization.trace(), binding, event.sizes);
+        report_stage(session.script(), event.specialization.trace(), binding, event.sizes);
     auto report = stage.steps.begin();
     for (size_t index = 0; index < binding.launches().size(); ++index) {
       if (!binding.launches()[index]) continue;
       const compiler::Step& step = binding.plan().steps[index];
       const auto [place, is_new] = places.try_emplace(&step, samples.size());
-      Samples& own =
-          is_new ? samples.emplace_back(Samples{{*report}, type_of(step)}) : samples[place->second];
+      if (is_new) samples.push_back({{*report}, work_of(binding.plan(), step, event.sizes)});
+      Samples& own = samples[place->second];
       if (run == 0 && own.step.calls++ > 0) {
         own.step.bytes += report->bytes;
         own.step.operations += report->operations;
@@ -53,26 +44,35 @@ Profile profile(Engine& engine, Route& route, const Options& options,
       ++report;
     }
   };
-  const Onlooker onlooker{.ran = record, .times_steps = true};
 
-  run_route(engine, route, arguments());
+  session.run(feeds, options);
   for (const Clock::time_point start = Clock::now();
        run < kMostRuns && (run == 0 || Clock::now() < start + kPatience); ++run) {
-    RunArguments watched = arguments();
-    watched.onlooker = &onlooker;
-    run_route(engine, route, std::move(watched));
+    session.watch(feeds, options, {.ran = record, .times_steps = true});
   }
+  return samples;
+}
 
-  Roofline roofline(options, engine.backend.device());
-  Profile result{.device = engine.backend.device().name(),
-                 .bytes_per_second = roofline.bytes_per_second(),
+}  // namespace
+
+Profile profile(SessionState& session, const ValueFeeds& feeds, const RunOptions& options) {
+  if (session.options().device == "reference")
+    fail<InputError>("the reference evaluator has no kernels to profile");
+  std::vector<Samples> samples = sample(session, feeds, options);
+
+  const Device device = session.backend().device();
+  Roofline roofline(session.options(), device);
+  Profile result{.device = device.name(),
+                 .bytes_per_second = roofline.bytes_per_second(INT64_MAX),
                  .operations_per_second = roofline.operations_per_second(DType::Float32)};
-  for (auto& [step, type, seconds] : samples) {
+  for (auto& [step, work, seconds] : samples) {
     std::ranges::sort(seconds);
     step.seconds = seconds[seconds.size() / 2];
-    const double peak = roofline.operations_per_second(type);
-    step.roofline_seconds = std::max(static_cast<double>(step.bytes) / result.bytes_per_second,
-                                     static_cast<double>(step.operations) / peak);
+    const double peak = roofline.operations_per_second(work.type);
+    const double bound =
+        std::max(static_cast<double>(step.bytes) / roofline.bytes_per_second(work.working_set),
+                 static_cast<double>(step.operations) / peak);
+    step.roofline_seconds = std::min(bound, step.seconds);
     result.operations_per_second = std::max(result.operations_per_second, peak);
     result.steps.push_back(std::move(step));
   }

@@ -1,13 +1,11 @@
 #pragma once
 
-#include "onnxfuse/profile.h"
-#include "runtime/engine.h"
+#include "runtime/session_state.h"
 
 namespace onnxfuse::runtime {
 
-/// Each step's median over several runs, each of which takes fresh `arguments`. The roofline is
-/// measured under the session's `options`.
-Profile profile(Engine& engine, Route& route, const Options& options,
-                const std::function<RunArguments()>& arguments);
+/// Each step's median over several runs, against a roofline that is measured under the session's
+/// own options.
+Profile profile(SessionState& session, const ValueFeeds& feeds, const RunOptions& options);
 
 }  // namespace onnxfuse::runtime

@@ -1,11 +1,12 @@
 #include "runtime/script_writer.h"
 
 #include "core/limits.h"
+#include "platform/mutex.h"
 
 namespace onnxfuse::runtime {
 namespace {
 
-constexpr size_t kMostProblemsShown = 1000;
+constexpr size_t kMostCausesShown = 1000;
 
 // The node with each attribute that refers to the enclosing call's replaced by that.
 model::Node resolved(model::Node node, const Scope& scope) {
@@ -26,19 +27,16 @@ model::Node resolved(model::Node node, const Scope& scope) {
 
 }  // namespace
 
-Script::Script(const model::Model& model) { ScriptWriter(model, *this).write(); }
+Script::Script(const model::Model& model) {
+  const ForkGuard guard;  // The first use makes the operator table.
+  ScriptWriter(model, *this).write();
+}
 
 void ScriptWriter::write() {
-  for (const auto& [name, type] : model_.opaque_values) {
-    problems_.push_back(
-        {fmt::format("value {} has {}; onnxfuse runs only numbers and bools, and its plugin leaves "
-                     "the rest to ONNX Runtime (docs/onnxruntime.md)",
-                     quote(name), type),
-         true});
-  }
   Scope scope;
   write_inputs(scope);
   write_outputs(write_body(model_.graph, scope));
+  report_opaque_values();
   throw_problems();
   script_.has_exact_shapes = model_.has_exact_shapes;
   for (const model::Node& node : model_.graph.nodes) {
@@ -115,7 +113,7 @@ ops::MaybeType ScriptWriter::type_of(int slot) const {
 }
 
 void ScriptWriter::report(int origin, const std::string& message) {
-  problems_.push_back({script_.nodes[origin].label() + ": " + message});
+  problems_.push_back(ops::Problem::of(script_.nodes[origin], message, false));
 }
 
 int ScriptWriter::look_up(const std::string& name, const Scope& scope, const std::string& user) {
@@ -124,8 +122,8 @@ int ScriptWriter::look_up(const std::string& name, const Scope& scope, const std
       return found->second;
   }
   if (!model_.opaque_values.contains(name)) {
-    problems_.push_back({fmt::format("{}: {} is not an input, an initializer or any node's output",
-                                     user, quote(name))});
+    const std::string cause = quote(name) + " is not an input, an initializer or any node's output";
+    problems_.push_back({user + ": " + cause, false, cause});
   }
   return new_slot({});
 }
@@ -208,6 +206,8 @@ Slots ScriptWriter::write_operator(model::Node node, const ops::Operator* row, c
   const size_t outputs = node.outputs.size();
   if (!problems.empty()) {
     problems_ = concatenated(std::move(problems_), problems);
+    refused_values_.insert(node.inputs.begin(), node.inputs.end());
+    refused_values_.insert(node.outputs.begin(), node.outputs.end());
     return unknown_slots(outputs);
   }
   const int origin = length(script_.nodes);
@@ -240,16 +240,38 @@ int ScriptWriter::write_helper(int origin, const ops::Operator& row, const Slots
                         &row, inputs, {})[0];
 }
 
+// The strings around an operator on text are no problem of their own.
+void ScriptWriter::report_opaque_values() {
+  for (const auto& [name, type] : model_.opaque_values) {
+    if (refused_values_.contains(name)) continue;
+    problems_.push_back(
+        {fmt::format("value {} has {}; onnxfuse runs only numbers and bools, and its plugin leaves "
+                     "the rest to ONNX Runtime (docs/onnxruntime.md)",
+                     quote(name), type),
+         true, type});
+  }
+}
+
 void ScriptWriter::throw_problems() const {
   if (problems_.empty()) return;
-  std::string message = problems_[0].message;
-  if (problems_.size() > 1) {
-    const std::span shown(problems_.data(), std::min(problems_.size(), kMostProblemsShown));
-    message = fmt::format("the model has {} problems:\n  {}", problems_.size(),
-                          join(shown, "\n  ", std::mem_fn(&ops::Problem::message)));
-    if (shown.size() < problems_.size()) {
-      message += fmt::format("\n  and {} more", problems_.size() - shown.size());
-    }
+  std::map<std::string_view, int> counts;
+  std::vector<const ops::Problem*> examples;
+  for (const ops::Problem& problem : problems_) {
+    if (counts[problem.cause]++ == 0) examples.push_back(&problem);
+  }
+  const auto describe = [&](const ops::Problem* example) {
+    const int count = counts[example->cause];
+    return count == 1 ? example->message
+                      : fmt::format("{} times, as in {}", count, example->message);
+  };
+
+  std::string message = describe(examples[0]);
+  if (examples.size() > 1) {
+    const std::span shown(examples.data(), std::min(examples.size(), kMostCausesShown));
+    message = fmt::format("the model has {} problems:\n  {}", examples.size(),
+                          join(shown, "\n  ", describe));
+    if (shown.size() < examples.size())
+      message += fmt::format("\n  and {} more", examples.size() - shown.size());
   }
   if (std::ranges::any_of(problems_, &ops::Problem::is_unsupported))
     throw UnsupportedError(message);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <unordered_map>
 
 #include "runtime/script.h"
@@ -56,11 +57,13 @@ class ScriptWriter {
                    const Scope& scope);
   int look_up(const std::string& name, const Scope& scope, const std::string& user);
   Slots unknown_slots(size_t count);
+  void report_opaque_values();
   void throw_problems() const;
 
   const model::Model& model_;
   Script& script_;
   std::vector<ops::Problem> problems_;
+  std::set<std::string> refused_values_;  // What the nodes that have a problem read and write.
   std::vector<const model::Function*> call_stack_;
   int64_t expanded_ = 0;
 };

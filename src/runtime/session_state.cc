@@ -4,7 +4,6 @@
 #include "backend/cuda/cuda_backend.h"
 #include "compiler/compile.h"
 #include "runtime/explain.h"
-#include "runtime/profile.h"
 
 namespace onnxfuse::runtime {
 namespace {
@@ -51,7 +50,7 @@ std::vector<Tensor> evaluate_constants(const ir::Program& program, int threads) 
     externals.push_back({static_cast<std::byte*>(outputs.back().data())});
   }
   const std::vector alignments(externals.size(), backend::Binder::kAlignment);
-  const backend::RunRequest request{.poll = [] {}};
+  const backend::RunRequest request;
   cpu->begin_run(request)->execute(
       std::make_shared<backend::Binding>(*cpu, std::make_shared<backend::Executable>(plan), sizes,
                                          alignments),
@@ -82,9 +81,13 @@ std::shared_ptr<Route> SessionState::route_for(const std::vector<std::string>& o
 }
 
 Explanation SessionState::explain(const ValueFeeds& feeds, std::string_view device) {
-  const Device chosen = device.empty() ? backend_->device() : Device::parse(device);
+  const bool is_architecture = device.starts_with("sm_");
+  const Device chosen =
+      device.empty() || is_architecture ? backend_->device() : Device::parse(device);
   std::unique_ptr<backend::Backend> other;
-  if (!chosen.is_cpu()) {
+  if (is_architecture) {
+    other = backend::cuda::make_describer(device, options_);
+  } else if (!chosen.is_cpu()) {
     other = backend::cuda::make_describer(chosen.index, options_);
   } else if (!backend_->device().is_cpu()) {
     other = backend::cpu::make_backend(options_);
@@ -93,11 +96,11 @@ Explanation SessionState::explain(const ValueFeeds& feeds, std::string_view devi
   return runtime::explain(engine_, other ? *other : *backend_, checker_.arguments(feeds, options));
 }
 
-Profile SessionState::profile(const ValueFeeds& feeds) {
-  if (engine_.uses_reference) fail<InputError>("the reference evaluator has no kernels to profile");
-  const RunOptions options;
-  return runtime::profile(engine_, *full_route_, options_,
-                          [&] { return checker_.arguments(feeds, options); });
+void SessionState::watch(const ValueFeeds& feeds, const RunOptions& options,
+                         const Onlooker& onlooker) {
+  RunArguments arguments = checker_.arguments(feeds, options);
+  arguments.onlooker = &onlooker;
+  run_route(engine_, *full_route_, std::move(arguments));
 }
 
 void SessionState::synchronize() const {

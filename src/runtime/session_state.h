@@ -1,5 +1,6 @@
 #pragma once
 
+#include "platform/mutex.h"
 #include "runtime/feeds.h"
 
 namespace onnxfuse::runtime {
@@ -9,6 +10,7 @@ class SessionState {
  public:
   SessionState(const model::Model& model, const Options& options);
 
+  const Options& options() const { return options_; }
   const Script& script() const { return script_; }
   backend::Backend& backend() const { return *backend_; }
 
@@ -20,7 +22,8 @@ class SessionState {
     return run_route(engine_, *route_for(options.output_names), std::move(arguments));
   }
 
-  Profile profile(const ValueFeeds& feeds);
+  /// A run for all the outputs, in the sight of an onlooker.
+  void watch(const ValueFeeds& feeds, const RunOptions& options, const Onlooker& onlooker);
   Explanation explain(const ValueFeeds& feeds, std::string_view device);
   void synchronize() const;
   Stats stats() const;
@@ -38,7 +41,7 @@ class SessionState {
   FeedChecker checker_;
 
   std::shared_ptr<Route> full_route_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   LruCache<Slots, std::shared_ptr<Route>> routes_{kMostRoutes};
 };
 

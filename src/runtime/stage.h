@@ -1,10 +1,10 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 
 #include "backend/binding.h"
 #include "core/lru_cache.h"
+#include "platform/mutex.h"
 #include "runtime/trace.h"
 
 namespace onnxfuse::runtime {
@@ -45,7 +45,7 @@ class Specialization {
   std::vector<bool> is_read_;
   ir::Dims dims_;  // All that the program depends on.
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   LruCache<std::vector<int64_t>, BindingPtr> bindings_{kMostBindings};
   LruCache<std::vector<int64_t>, SteeringValues> steering_{kMostBindings};
 };
@@ -62,13 +62,13 @@ class Stage {
   void add(std::shared_ptr<Specialization> specialization);
 
   /// Held while tracing, so that threads that meet the same new shape trace it once.
-  std::mutex tracing;
+  Mutex tracing;
   SizeHistory history;
 
  private:
   static constexpr size_t kMostSpecializations = 32;
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::shared_ptr<const List> list_ = std::make_shared<List>();
 };
 

@@ -40,6 +40,23 @@ std::optional<std::map<int, const Node*>> collect(const Node& root, bool is_in_s
   return nodes;
 }
 
+// Whether working them out would pin the trace to today's data, as an ArgMax of an input would.
+bool guards_data(const std::map<int, const Node*>& nodes) {
+  std::map<const Node*, bool> follows_data;
+  for (const auto& [id, node] : nodes) {
+    const std::vector<bool> operands =
+        map_to_vector(node->operands, [&](const Node* operand) { return follows_data[operand]; });
+    const bool reads_data = contains(operands, true);
+    // Sizes are another matter: they are few, and a view of an input may well have them.
+    if (reads_data && !node->is<ir::View, ir::Reshape>() &&
+        !evaluates_without_guards(*node, operands)) {
+      return true;
+    }
+    follows_data[node] = reads_data || node->is<ir::Input>();
+  }
+  return false;
+}
+
 }  // namespace
 
 std::optional<ir::Elements> evaluate_steering(ir::Value value, bool is_in_stage, Intake& intake,
@@ -48,7 +65,7 @@ std::optional<ir::Elements> evaluate_steering(ir::Value value, bool is_in_stage,
     fail<InputError>("a {} tensor is too large to give sizes or axes", value.describe());
   }
   const auto nodes = collect(value.node(), is_in_stage);
-  if (!nodes) return std::nullopt;
+  if (!nodes || guards_data(*nodes)) return std::nullopt;
   std::map<int, ir::Elements> results;
   for (const auto& [id, node] : *nodes) {
     const ir::Operands operands = map_to_vector(

@@ -15,10 +15,17 @@ using ops::Datum;
 // A longer loop is run trip by trip, which keeps a CUDA graph of it from growing without bound.
 constexpr int64_t kMostTripsInRegion = 4096;
 
+/// What a lowering hands to itself in the next stage.
+struct Carried {
+  int64_t key;
+  ops::TracedSequence tensors;
+  std::optional<ops::SequenceEdit> edit;
+};
+
 /// Thrown to end the stage at a statement, which the next stage then begins with.
 struct StageEnd {
   std::string why;
-  std::optional<std::pair<int64_t, Values>> carried;
+  std::optional<Carried> carried;
 };
 
 /// An error that already names its node.
@@ -37,7 +44,7 @@ class Tracer : public ops::Host {
         position_(request.start) {}
 
   void run() {
-    std::optional<std::pair<int64_t, Values>> carried;
+    std::optional<Carried> carried;
     Data results;
     try {
       advance_to(length(script_.statements));
@@ -49,7 +56,7 @@ class Tracer : public ops::Host {
     }
     Exporter exporter(trace_, intake_);
     for (int i = 0; i < length(results); ++i) exporter.add(i, results[i]);
-    if (carried) exporter.add(carried->first, ops::TracedSequence{.tail = carried->second});
+    if (carried) exporter.add(carried->key, carried->tensors).edit = carried->edit;
     for (const auto& [slot, datum] : assigned_) {
       if (!trace_.is_last && !script_.slots[slot].is_constant && is_kept(slot))
         exporter.add(slot, datum);
@@ -79,7 +86,22 @@ class Tracer : public ops::Host {
   Values carry(const Values& values) override {
     const int64_t key = carry_key(current_, calls_++);
     if (builder_ == &root_ && intake_.take(key, false)) return intake_.open(key);
-    throw StageEnd{label() + " needs a value that is computed from data", {{key, values}}};
+    throw StageEnd{label() + " needs a value that is computed from data",
+                   {{key, {.tail = values}}}};
+  }
+
+  Value element_of(ops::StoredSequence sequence, int position) override {
+    return intake_.element_of(sequence.key, position);
+  }
+
+  std::optional<ops::StoredSequence> edit(
+      const ops::TracedSequence& sequence,
+      const std::function<ops::SequenceEdit()>& describe) override {
+    if (builder_ != &root_) return std::nullopt;
+    const int64_t key = carry_key(current_, calls_++);
+    if (intake_.take(key, false)) return {{key}};
+    throw StageEnd{label() + " works at a position that may change from run to run",
+                   {{key, sequence, describe()}}};
   }
 
   Value draw_number() override {

@@ -24,6 +24,7 @@ struct Export {
   Kind kind = Kind::Nothing;
   std::optional<int64_t> head;  // The key of a sequence to which the products are appended.
   std::vector<Product> products;
+  std::optional<ops::SequenceEdit> edit;  // What is then done to that sequence.
   std::shared_ptr<const Hint> hint;
 };
 

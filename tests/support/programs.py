@@ -1,5 +1,7 @@
 """Other programs, run to their end."""
 
+import functools
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +19,20 @@ def run(*arguments, code=0, **options):
 
 def python(*arguments, **options):
     return run(sys.executable, *arguments, **options)
+
+
+def in_own_process(test):
+    """Runs a test in a fresh interpreter, where it may crash, hang or change the process's limits."""
+
+    @functools.wraps(test)
+    def launch(**arguments):
+        call = f"{test.__name__}.__wrapped__(**{arguments!r})"
+        script = f"from {test.__module__} import {test.__name__}; {call}"
+        python(
+            "-c", script, timeout=300, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        )
+
+    return launch
 
 
 def command(*arguments, **options):

@@ -8,6 +8,7 @@
 #include "backend/cpu/launches.h"
 #include "backend/cpu/microkernel.h"
 #include "backend/cpu/score_rows.h"
+#include "backend/cpu/scratch.h"
 #include "core/fail.h"
 #include "core/util.h"
 

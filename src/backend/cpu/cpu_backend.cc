@@ -6,13 +6,14 @@
 #include <cstring>
 
 #include "backend/binding.h"
-#include "backend/cores.h"
 #include "backend/cpu/launches.h"
 #include "backend/cpu/routines.h"
 #include "backend/host_pool.h"
 #include "core/fail.h"
 #include "core/storage.h"
 #include "core/util.h"
+#include "platform/cores.h"
+#include "platform/mutex.h"
 
 namespace onnxfuse::backend::cpu {
 namespace {
@@ -40,21 +41,19 @@ struct Arena {
 
 class CpuQueue : public Queue {
  public:
-  CpuQueue(const RunRequest& request, std::vector<double>* seconds)
-      : request_(request), seconds_(seconds), last_(seconds ? Clock::now() : Clock::time_point()) {}
+  CpuQueue(const Poll& poll, std::vector<double>* seconds)
+      : Queue(poll), seconds_(seconds), last_(seconds ? Clock::now() : Clock::time_point()) {}
 
   void end_step() override {
+    Queue::end_step();
     if (seconds_ == nullptr) return;
     const Clock::time_point start = std::exchange(last_, Clock::now());
     seconds_->push_back(std::chrono::duration<double>(last_ - start).count());
   }
 
-  void poll() override { request_.poll(); }
-
  private:
   using Clock = std::chrono::steady_clock;
 
-  const RunRequest& request_;
   std::vector<double>* seconds_;
   Clock::time_point last_;
 };
@@ -84,10 +83,13 @@ class CpuBackend : public Backend {
         call.primitive);
   }
 
+  void prepare(std::span<const LaunchPtr> /*launches*/) override { prune_weights(); }
+
+  // Only the size is kept, so that the elements can still be retired once they are packed.
   Tensor resident(const WeightPtr& weight) override {
     Tensor tensor = weight->tensor();
-    const std::scoped_lock lock(mutex_);
-    plain_weight_bytes_[weight->id()] = static_cast<int64_t>(tensor.bytes());
+    plain_.get(weight, {},
+               [&] { return Tensor::wrap(tensor.dtype(), tensor.shape(), tensor.data()); });
     return tensor;
   }
 
@@ -97,16 +99,16 @@ class CpuBackend : public Backend {
   }
 
   void release_memory() override {
+    prune_weights();
     results_.clear();
     const std::scoped_lock lock(mutex_);
     idle_arenas_.clear();
   }
 
   void add_to(Stats& stats) const override {
-    stats.weight_bytes += packed_.bytes();
+    stats.weight_bytes += packed_.bytes() + plain_.bytes();
     stats.pool_bytes += results_.idle_bytes();
     const std::scoped_lock lock(mutex_);
-    for (const auto& [id, bytes] : plain_weight_bytes_) stats.weight_bytes += bytes;
     for (const Arena& arena : idle_arenas_) stats.workspace_bytes += arena.bytes;
   }
 
@@ -137,7 +139,7 @@ class CpuBackend : public Backend {
                  StepTimes* times) override {
       result_bytes_.end_stage();
       reserve(binding->arena_bytes());
-      CpuQueue queue(request_, times != nullptr ? &times->seconds : nullptr);
+      CpuQueue queue(request_.poll, times != nullptr ? &times->seconds : nullptr);
       binding->run(externals, {arena_.memory.get()}, queue);
     }
 
@@ -164,14 +166,19 @@ class CpuBackend : public Backend {
     RunBytes result_bytes_;
   };
 
+  void prune_weights() {
+    packed_.prune();
+    plain_.prune();
+  }
+
   ThreadPool pool_;
   std::optional<DType> precision_;
   PackedWeights packed_;
+  WeightCache<> plain_;
   HostPool results_;
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::vector<Arena> idle_arenas_;
-  std::map<uint64_t, int64_t> plain_weight_bytes_;
 };
 
 }  // namespace

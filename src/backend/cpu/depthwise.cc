@@ -3,6 +3,7 @@
 #include "backend/cpu/depthwise_filters.h"
 #include "backend/cpu/finisher.h"
 #include "backend/cpu/launches.h"
+#include "backend/cpu/scratch.h"
 #include "backend/cpu/taps.h"
 #include "backend/cpu/tile_runner.h"
 #include "core/fail.h"

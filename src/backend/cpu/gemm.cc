@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "backend/cpu/microkernel.h"
+#include "backend/cpu/scratch.h"
 #include "backend/cpu/tile_runner.h"
 #include "core/dtype.h"
 #include "core/fail.h"
@@ -165,9 +166,11 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
       const auto finish = [&](const std::byte* products, int64_t first, int64_t count) {
         finisher_->run(frame, products, width_, row + first, count, column, columns);
       };
-      multiply_panel({rows, block.rows, problem_.segments}, panels_, panel,
-                     packed_ ? packed_.get() + panels_.offset(block.group, panel) : own_panel, out,
-                     width_, finisher_ ? RowsDone(std::cref(finish)) : RowsDone());
+      multiply_panel(
+          {rows, block.rows, problem_.segments}, panels_, panel,
+          packed_ ? static_cast<std::byte*>(packed_->data()) + panels_.offset(block.group, panel)
+                  : own_panel,
+          out, width_, finisher_ ? RowsDone(std::cref(finish)) : RowsDone());
       if (epilogue) epilogue->run_block(out, row, block.rows, column, columns);
     }
   });

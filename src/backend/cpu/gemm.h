@@ -52,7 +52,7 @@ class Gemm {
   Gemm(const Call& call, const Binder& binder, Problem problem, bool shares_right, ThreadPool& pool,
        PackedWeights& packed);
 
-  bool is_packed() const { return packed_ != nullptr; }
+  bool is_packed() const { return packed_.has_value(); }
 
   void run(const Frame& frame, const FindRows& find_rows, const FindRight& find_right) const;
 
@@ -61,7 +61,7 @@ class Gemm {
  private:
   Problem problem_;
   Panels panels_;
-  std::shared_ptr<const std::byte> packed_;
+  std::optional<Tensor> packed_;
   ThreadPool& pool_;
   int64_t width_;  // Of a full panel.
   std::optional<Finisher> finisher_;

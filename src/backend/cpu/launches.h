@@ -2,8 +2,8 @@
 #pragma once
 
 #include "backend/cpu/packed_matrix.h"
-#include "backend/cpu/thread_pool.h"
 #include "backend/launch.h"
+#include "platform/thread_pool.h"
 
 namespace onnxfuse::backend::cpu {
 

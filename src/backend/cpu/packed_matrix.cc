@@ -100,12 +100,10 @@ void Panels::unpack(const std::byte* packed, int64_t group, int64_t panel,
   });
 }
 
-std::shared_ptr<const std::byte> PackedWeights::get(const WeightPtr& weight, int64_t offset,
-                                                    const Panels& panels, ThreadPool& pool) {
-  const std::scoped_lock lock(mutex_);
-  std::shared_ptr<const std::byte>& entry = packed_[{weight->id(), offset, panels.layout()}];
-  if (entry) return entry;
+namespace {
 
+Tensor pack_weight(const WeightPtr& weight, int64_t offset, const Panels& panels,
+                   ThreadPool& pool) {
   const Tensor original = weight->tensor();
   const std::shared_ptr<std::byte> packed = allocate_host(panels.bytes());
   const int64_t count = panels.layout().groups * panels.count();
@@ -122,7 +120,6 @@ std::shared_ptr<const std::byte> PackedWeights::get(const WeightPtr& weight, int
                     pack);
     weight->evict_pages();
   }
-  bytes_ += panels.bytes();
 
   if (offset == 0 && covers(panels.layout(), original.size())) {
     weight->retire([panels, packed, count, shape = original.shape()] {
@@ -135,12 +132,15 @@ std::shared_ptr<const std::byte> PackedWeights::get(const WeightPtr& weight, int
       return restored;
     });
   }
-  return entry = packed;
+  return Tensor::wrap(DType::UInt8, {panels.bytes()}, packed.get(), {}, {}, packed);
 }
 
-int64_t PackedWeights::bytes() const {
-  const std::scoped_lock lock(mutex_);
-  return bytes_;
+}  // namespace
+
+Tensor PackedWeights::get(const WeightPtr& weight, int64_t offset, const Panels& panels,
+                          ThreadPool& pool) {
+  return packed_.get(weight, {offset, panels.layout()},
+                     [&] { return pack_weight(weight, offset, panels, pool); });
 }
 
 }  // namespace onnxfuse::backend::cpu

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <map>
-#include <mutex>
-
 #include "backend/cpu/dequantization.h"
-#include "backend/cpu/thread_pool.h"
+#include "backend/weight_cache.h"
 #include "core/weight.h"
+#include "platform/thread_pool.h"
 
 namespace onnxfuse::backend::cpu {
 
@@ -69,16 +67,14 @@ class Panels {
 /// The weights that a session has packed. Each replaces its original.
 class PackedWeights {
  public:
-  /// `offset` is in bytes.
-  std::shared_ptr<const std::byte> get(const WeightPtr& weight, int64_t offset,
-                                       const Panels& panels, ThreadPool& pool);
+  /// The panels, as bytes. `offset` is in bytes too.
+  Tensor get(const WeightPtr& weight, int64_t offset, const Panels& panels, ThreadPool& pool);
 
-  int64_t bytes() const;
+  void prune() { packed_.prune(); }
+  int64_t bytes() const { return packed_.bytes(); }
 
  private:
-  mutable std::mutex mutex_;
-  std::map<std::tuple<uint64_t, int64_t, MatrixLayout>, std::shared_ptr<const std::byte>> packed_;
-  int64_t bytes_ = 0;
+  WeightCache<std::pair<int64_t, MatrixLayout>> packed_;
 };
 
 }  // namespace onnxfuse::backend::cpu

@@ -370,11 +370,12 @@ class Translator {
     const std::array in{value_of(map.operands[0]), value_of(map.operands[1]),
                         value_of(map.operands[2])};
     if (map.op == ir::Op::Bitcast) return in[0];
-    if (map.op == ir::Op::CheckIndex) {
+    if (is_check(map.op)) {
       return emit({.kind = OpKind::Check,
                    .out = add_register(map.type, span_of(in)),
                    .in = in,
-                   .origin = map.origin});
+                   .origin = map.origin,
+                   .counts_from_end = map.op == ir::Op::CheckIndex});
     }
     const DType from = kernel_.code[map.operands[traits(map.op).operands - 1]].type;
     const Routine routine =

@@ -60,8 +60,9 @@ struct TileOp {
   int walk = kNone;
   int total = kNone;
   int origin = kNone;
-  bool is_flat = false;   // Whether the tile can be taken as one row.
-  bool is_store = false;  // Whether it writes to memory.
+  bool counts_from_end = false;  // Whether a check takes negative indices.
+  bool is_flat = false;          // Whether the tile can be taken as one row.
+  bool is_store = false;         // Whether it writes to memory.
   bool along_rows = false;
   Routine routine = nullptr;
   TransferRoutine transfer = nullptr;

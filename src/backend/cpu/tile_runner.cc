@@ -5,7 +5,7 @@
 #include <cstring>
 #include <ranges>
 
-#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/scratch.h"
 #include "core/util.h"
 #include "ir/evaluate.h"
 
@@ -308,6 +308,7 @@ void TileRunner::check_indices(const TileOp& op) const {
   const Strip indices = strip_of(op.in[0], span);
   const Strip conditions = strip_of(op.in[2], span);
   const int64_t extent = element<int64_t>({data_[op.in[1]]}, 0, 0);
+  const int64_t lowest = op.counts_from_end ? -extent : 0;
   auto* out = reinterpret_cast<int64_t*>(data_[op.out]);
   for (int64_t row = 0; row < rows; ++row, out += columns) {
     if (!indices.is_splat &&
@@ -315,10 +316,10 @@ void TileRunner::check_indices(const TileOp& op) const {
       continue;
     for (int64_t column = 0; column < columns; ++column) {
       const int64_t index = element<int64_t>(indices, row, column);
-      const bool is_valid = index < extent && index >= -extent;
+      const bool is_valid = index < extent && index >= lowest;
       if (!is_valid &&
           (conditions.data == nullptr || element<int32_t>(conditions, row, column) != 0)) {
-        throw ir::IndexFault{op.origin, index, extent};
+        throw ir::IndexFault{op.origin, index, lowest, extent};
       }
       out[column] = !is_valid ? 0 : index < 0 ? index + extent : index;
     }

@@ -28,6 +28,9 @@ int64_t choose_bands(const Call& call, const BoundAttention& at, const GpuTraits
   return has_room && is_long && blocks >= 2 * gpu.multiprocessors ? 2 : 1;
 }
 
+constexpr int64_t kLeastTileKeys = 16;
+constexpr int64_t kRowPaddingBytes = 16;
+
 struct TileShape {
   int64_t bands;
   int64_t depth;
@@ -43,9 +46,9 @@ struct TileShape {
     const auto element = static_cast<int64_t>(size_of(at.q.type));
     // Few enough that several blocks fit on a multiprocessor.
     keys = std::clamp<int64_t>(std::bit_floor<uint64_t>(8192 / (std::max(depth, width) * element)),
-                               16, 64);
-    shared_bytes = static_cast<int>((rows() + 2 * keys) * (depth * element + 16) +
-                                    2 * keys * (width * element + 16));
+                               kLeastTileKeys, 64);
+    shared_bytes = static_cast<int>((rows() + 2 * keys) * (depth * element + kRowPaddingBytes) +
+                                    2 * keys * (width * element + kRowPaddingBytes));
   }
 };
 
@@ -53,10 +56,12 @@ std::string source_for(const BoundAttention& at, const TileShape& tile) {
   return fmt::format(
       "using T = {};\nusing Bias = {};\nconstexpr int kDepth = {}, kWidth = {}, kKeys = {}, kBands "
       "= {};\n"
+      "constexpr int kSharedBytes = {};\n"
       "constexpr bool kHasBias = {}, kHasKeep = {}, kZeroesUndefinedRows = {};\n{}{}",
       device_type(at.q.type), device_type(at.bias ? at.bias->type : DType::Float32), tile.depth,
-      tile.width, tile.keys, tile.bands, at.bias.has_value(), at.keep.has_value(),
-      at.how.zeroes_undefined_rows, device_code::attention_products, device_code::attention);
+      tile.width, tile.keys, tile.bands, tile.shared_bytes, at.bias.has_value(),
+      at.keep.has_value(), at.how.zeroes_undefined_rows, device_code::attention_products,
+      device_code::attention);
 }
 
 // Whether every row starts on a multiple of `elements`.
@@ -66,6 +71,15 @@ bool has_aligned_rows(const Array& array, const Binder& binder, int64_t elements
 }
 
 }  // namespace
+
+int64_t most_head_bytes(const GpuTraits& gpu) {
+  constexpr int64_t kInRegisters = 512;
+  // A head is padded to 16 elements, of up to 4 bytes.
+  constexpr int64_t kGrain = 64;
+  const int64_t in_shared_memory =
+      gpu.shared_bytes_per_block / (kRowsPerBand + 4 * kLeastTileKeys) - kRowPaddingBytes;
+  return std::min(kInRegisters, in_shared_memory / kGrain * kGrain);
+}
 
 LaunchPtr bind_attention(const Call& call, const Binder& binder, const Setting& setting) {
   const BoundAttention at(call, binder);

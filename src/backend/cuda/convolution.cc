@@ -26,7 +26,7 @@ struct ConvolutionProblem {
 class Engine {
  public:
   Engine(const Gpu& gpu, const ConvolutionProblem& problem)
-      : problem_(problem), handle_(cudnn_handle(gpu)), plan_(choose(operation_graph())) {}
+      : gpu_(gpu), problem_(problem), plan_(make_plan()) {}
 
   int64_t scratch_bytes() const {
     return plan_.values<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1)[0];
@@ -35,7 +35,7 @@ class Engine {
   void issue(CUstream stream, std::span<void* const> at) const {
     const auto pointers =
         map_to_vector(operands_, [&](int64_t operand) { return at[operand - 1]; });
-    execute(handle_, stream, plan_,
+    execute(gpu_, stream, plan_,
             Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
                 .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, operands_)
                 .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers)
@@ -44,6 +44,11 @@ class Engine {
   }
 
  private:
+  Descriptor make_plan() {
+    const CudnnLease lease(gpu_, CudnnLease::Purpose::Planning);
+    return choose(operation_graph(lease.handle()), lease.handle());
+  }
+
   cudnnDataType_t compute_type() const {
     return problem_.type == DType::Float64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
   }
@@ -113,7 +118,7 @@ class Engine {
         .finish();
   }
 
-  Descriptor operation_graph() {
+  Descriptor operation_graph(cudnnHandle_t handle) {
     Shape channels(problem_.result.size(), 1);
     channels.back() = problem_.result.back();
     std::vector<std::optional<Descriptor>> terms;
@@ -132,7 +137,7 @@ class Engine {
     }
     return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
         .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
-        .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle_)
+        .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
         .finish();
   }
 
@@ -156,7 +161,7 @@ class Engine {
   }
 
   // An engine that has to be compiled would stall each new shape, and is the last resort.
-  Descriptor choose(const Descriptor& graph) const {
+  Descriptor choose(const Descriptor& graph, cudnnHandle_t handle) const {
     for (const auto& [mode, may_compile] :
          {std::pair(CUDNN_HEUR_MODE_A, false), std::pair(CUDNN_HEUR_MODE_FALLBACK, false),
           std::pair(CUDNN_HEUR_MODE_A, true)}) {
@@ -171,7 +176,7 @@ class Engine {
             candidate.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
         if (!is_exact(engine) || (needs_compiling(engine) && !may_compile)) continue;
         Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-        plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle_)
+        plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
             .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {candidate});
         if (plan.try_finish()) return plan;
       }
@@ -181,8 +186,8 @@ class Engine {
                       describe(problem_.type, problem_.filters));
   }
 
+  const Gpu& gpu_;
   ConvolutionProblem problem_;
-  cudnnHandle_t handle_;
   std::vector<int64_t> operands_;  // As cuDNN's ids, which start at 1.
   int64_t next_virtual_ = 100;
   Descriptor plan_;
@@ -201,8 +206,7 @@ LaunchPtr bind_convolution(const Call& call, const Binder& binder, const Setting
       conv.strides,
       conv.dilations,
       binder.sizes()(conv.before),
-      std::min({operands.result_alignment, binder.alignment(operands.left.place),
-                binder.alignment(operands.right.place)}),
+      std::min({operands.result_alignment, operands.alignment(Left), operands.alignment(Right)}),
       setting.allows_tf32,
       operands.fused};
   const Shape window(problem.filters.begin() + 1, problem.filters.end() - 1);

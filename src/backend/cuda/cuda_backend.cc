@@ -4,7 +4,9 @@
 
 #include "backend/cuda/launches.h"
 #include "backend/cuda/nvrtc.h"
+#include "backend/cuda/quarantine.h"
 #include "backend/cuda/run.h"
+#include "backend/weight_cache.h"
 #include "core/fail.h"
 
 namespace onnxfuse::backend::cuda {
@@ -25,7 +27,7 @@ class Describer : public Backend {
     return {.steps_are_costly = true,
             .has_own_gemm = false,
             .scatters_in_parallel = true,
-            .most_head_bytes = 512,
+            .most_head_bytes = most_head_bytes(traits_),
             .precision = precision_};
   }
 
@@ -75,9 +77,9 @@ class CudaBackend : public Describer {
 
   ~CudaBackend() override {
     const OnGpu current(gpu_);
-    resources_->wait_for_runs();
     resources_.reset();
     weights_.clear();
+    Quarantine::of(gpu_).clear();
     gpu_.trim();
   }
 
@@ -85,6 +87,7 @@ class CudaBackend : public Describer {
 
   void prepare(std::span<const LaunchPtr> launches) override {
     const OnGpu current(gpu_);
+    weights_.prune();
     std::vector<Function*> needed;
     for (const LaunchPtr& launch : launches) {
       auto* own = dynamic_cast<GpuLaunch*>(launch.get());
@@ -96,12 +99,11 @@ class CudaBackend : public Describer {
   }
 
   Tensor resident(const WeightPtr& weight) override {
-    const std::scoped_lock lock(mutex_);
-    if (const auto found = weights_.find(weight->id()); found != weights_.end())
-      return found->second;
-    const Tensor copy = upload(weight->tensor(), gpu_.index());
-    weight->retire([copy] { return download(copy); });
-    return weights_.emplace(weight->id(), copy).first->second;
+    return weights_.get(weight, {}, [&] {
+      const Tensor copy = upload(weight->tensor(), gpu_.index());
+      weight->retire([copy] { return download(copy); });
+      return copy;
+    });
   }
 
   std::unique_ptr<Run> begin_run(const RunRequest& request) override {
@@ -115,22 +117,20 @@ class CudaBackend : public Describer {
 
   void release_memory() override {
     const OnGpu current(gpu_);
+    weights_.prune();
     resources_->release_memory();
   }
 
   void add_to(Stats& stats) const override {
     functions().add_to(stats);
     resources_->add_to(stats);
-    const std::scoped_lock lock(mutex_);
-    for (const auto& [id, tensor] : weights_)
-      stats.weight_bytes += static_cast<int64_t>(tensor.bytes());
+    stats.weight_bytes += weights_.bytes();
   }
 
  private:
   const Gpu& gpu_;
   std::optional<Resources> resources_;
-  mutable std::mutex mutex_;
-  std::map<uint64_t, Tensor> weights_;
+  WeightCache<> weights_;
 };
 
 template <typename Describe>
@@ -169,6 +169,12 @@ std::unique_ptr<Backend> make_describer(int index, const Options& options) {
   return std::make_unique<Describer>(index, traits, options);
 }
 
+std::unique_ptr<Backend> make_describer(std::string_view architecture, const Options& options) {
+  return std::make_unique<Describer>(0, GpuTraits::typical_of(architecture), options);
+}
+
+std::shared_ptr<void> make_current(int index) { return std::make_shared<OnGpu>(Gpu::get(index)); }
+
 std::vector<Component> devices() {
   int count = 0;
   const Component any = probe("cuda", [&] { return std::to_string(count = gpu_count()); });
@@ -201,6 +207,8 @@ std::vector<Component> libraries() {
           probe("cuDNN", cudnn_version)};
 }
 
-void check_source(const std::string& source) { compile_cubin(source, GpuTraits().architecture); }
+void check_source(const std::string& source, std::string_view architecture) {
+  compile_cubin(source, GpuTraits::typical_of(architecture).architecture);
+}
 
 }  // namespace onnxfuse::backend::cuda

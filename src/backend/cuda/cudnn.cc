@@ -35,9 +35,6 @@ void check_cudnn(cudnnStatus_t status) {
     fail<DeviceError>("cuDNN failed: {}", cudnn().cudnnGetErrorString(status));
 }
 
-// A handle has one stream at a time.
-std::mutex handle_mutex;
-
 }  // namespace
 
 Descriptor::Descriptor(cudnnBackendDescriptorType_t type) {
@@ -87,17 +84,24 @@ std::vector<Descriptor> Descriptor::parts(cudnnBackendAttributeName_t name,
   return found;
 }
 
-cudnnHandle_t cudnn_handle(const Gpu& gpu) {
-  static std::map<int, cudnnHandle_t> handles;
-  const std::scoped_lock lock(handle_mutex);
-  cudnnHandle_t& handle = handles[gpu.index()];
-  if (handle == nullptr) check_cudnn(cudnn().cudnnCreate(&handle));
-  return handle;
+CudnnLease::CudnnLease(const Gpu& gpu, Purpose purpose) {
+  struct Guarded {
+    std::mutex mutex;
+    cudnnHandle_t handle = nullptr;
+  };
+  static std::mutex mutex;
+  static std::map<std::pair<int, Purpose>, Guarded> handles;
+  std::unique_lock finding(mutex);
+  Guarded& guarded = handles[{gpu.index(), purpose}];
+  finding.unlock();
+  lock_ = std::unique_lock(guarded.mutex);
+  if (guarded.handle == nullptr) check_cudnn(cudnn().cudnnCreate(&guarded.handle));
+  handle_ = guarded.handle;
 }
 
-void execute(cudnnHandle_t handle, CUstream stream, const Descriptor& plan,
-             const Descriptor& addresses) {
-  const std::scoped_lock lock(handle_mutex);
+void execute(const Gpu& gpu, CUstream stream, const Descriptor& plan, const Descriptor& addresses) {
+  const CudnnLease lease(gpu, CudnnLease::Purpose::Running);
+  cudnnHandle_t handle = lease.handle();
   check_cudnn(cudnn().cudnnSetStream(handle, stream));
   const cudnnStatus_t status = cudnn().cudnnBackendExecute(handle, plan.get(), addresses.get());
   // The stream may be gone by the time that the handle is next used.

@@ -3,6 +3,7 @@
 
 #include <cudnn.h>
 
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -54,10 +55,20 @@ class Descriptor {
   std::vector<Descriptor> parts_;
 };
 
-/// One for each GPU, which must be current.
-cudnnHandle_t cudnn_handle(const Gpu& gpu);
+/// The sole use of a handle, which cuDNN lets no two threads share. Each GPU has one for planning
+/// and one for running, so that runs do not wait for a plan to be made. The GPU must be current.
+class CudnnLease {
+ public:
+  enum class Purpose : uint8_t { Planning, Running };
 
-void execute(cudnnHandle_t handle, CUstream stream, const Descriptor& plan,
-             const Descriptor& addresses);
+  CudnnLease(const Gpu& gpu, Purpose purpose);
+  cudnnHandle_t handle() const { return handle_; }
+
+ private:
+  std::unique_lock<std::mutex> lock_;
+  cudnnHandle_t handle_;
+};
+
+void execute(const Gpu& gpu, CUstream stream, const Descriptor& plan, const Descriptor& addresses);
 
 }  // namespace onnxfuse::backend::cuda

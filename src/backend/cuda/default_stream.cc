@@ -18,7 +18,8 @@ void free_in_order(int index, void* memory) {
 void copy_in_order(int index, void* to, const void* from, size_t bytes, bool waits) {
   const OnGpu current(Gpu::get(index));
   copy_async(to, from, bytes, CU_STREAM_LEGACY);
-  if (waits) check(driver().cuStreamSynchronize(CU_STREAM_LEGACY), "running on the GPU");
+  if (waits || is_read_in_place(from))
+    check(driver().cuStreamSynchronize(CU_STREAM_LEGACY), "running on the GPU");
 }
 
 }  // namespace onnxfuse::backend::cuda

@@ -91,6 +91,7 @@ GpuTraits traits_of(int index) {
                       attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
       .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
       .threads_per_multiprocessor = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+      .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
       .memory_bytes = static_cast<int64_t>(memory),
       .pci_bus_id = bus.data()};
   if (traits.architecture < kOldestArchitecture) {
@@ -127,6 +128,19 @@ void Gpu::trim() const {
   driver().cuMemPoolTrimTo(pool_, 0);
 }
 
+// The calls that are meant for this invalidate every capture in the context. But the driver cannot
+// know which kernels use a plain allocation, so it waits for them all before it unmaps one.
+void Gpu::wait_for_all_streams() const {
+  constexpr size_t kPageBytes = 2 << 20;
+  const OnGpu current(*this);
+  CUdeviceptr page = 0;
+  if (driver().cuMemAlloc(&page, kPageBytes) == CUDA_SUCCESS) {
+    driver().cuMemFree(page);
+  } else {
+    driver().cuCtxSynchronize();
+  }
+}
+
 OnGpu::OnGpu(const Gpu& gpu) {
   driver().cuCtxPushCurrent(gpu.context());
   driver().cuThreadExchangeStreamCaptureMode(&mode_);
@@ -143,6 +157,20 @@ Owned<CUstream> make_stream(const Gpu& gpu) {
   CUstream stream = nullptr;
   check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "making a stream");
   return own(gpu, stream, driver().cuStreamDestroy);
+}
+
+StreamId identify(CUstream stream) {
+  unsigned long long id = 0;
+  check(driver().cuStreamGetId(stream, &id), "asking about a stream");
+  return StreamId{id};
+}
+
+bool is_read_in_place(const void* memory) {
+  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+  unsigned type = 0;  // Stays so for pageable memory, which the driver does not know.
+  void* answer = &type;
+  driver().cuPointerGetAttributes(1, &attribute, &answer, to_handle(memory));
+  return type != 0;
 }
 
 bool is_capturing(CUstream stream) {

@@ -32,6 +32,7 @@ struct Driver {
   ONNXFUSE_IMPORT(cuThreadExchangeStreamCaptureMode);
   ONNXFUSE_IMPORT(cuStreamCreate);
   ONNXFUSE_IMPORT(cuStreamDestroy);
+  ONNXFUSE_IMPORT(cuStreamGetId);
   ONNXFUSE_IMPORT(cuStreamSynchronize);
   ONNXFUSE_IMPORT(cuStreamWaitEvent);
   ONNXFUSE_IMPORT(cuStreamIsCapturing);
@@ -41,10 +42,14 @@ struct Driver {
   ONNXFUSE_IMPORT(cuEventCreate);
   ONNXFUSE_IMPORT(cuEventDestroy);
   ONNXFUSE_IMPORT(cuEventRecord);
+  ONNXFUSE_IMPORT(cuEventRecordWithFlags);
   ONNXFUSE_IMPORT(cuEventQuery);
   ONNXFUSE_IMPORT(cuEventSynchronize);
   ONNXFUSE_IMPORT(cuEventElapsedTime);
   ONNXFUSE_IMPORT(cuMemGetInfo);
+  ONNXFUSE_IMPORT(cuMemAlloc);
+  ONNXFUSE_IMPORT(cuMemFree);
+  ONNXFUSE_IMPORT(cuPointerGetAttributes);
   ONNXFUSE_IMPORT(cuMemPoolCreate);
   ONNXFUSE_IMPORT(cuMemPoolSetAttribute);
   ONNXFUSE_IMPORT(cuMemPoolTrimTo);
@@ -66,6 +71,8 @@ struct Driver {
   ONNXFUSE_IMPORT(cuGraphExecDestroy);
   ONNXFUSE_IMPORT(cuGraphExecKernelNodeSetParams);
   ONNXFUSE_IMPORT(cuGraphLaunch);
+  ONNXFUSE_IMPORT(cuUserObjectCreate);
+  ONNXFUSE_IMPORT(cuGraphRetainUserObject);
 };
 
 /// Opened and initialised when first used. Throws `DeviceError`.
@@ -92,6 +99,9 @@ class Gpu {
 
   /// Returns all freed memory to the driver.
   void trim() const;
+
+  /// Waits for all that any stream has been given, and leaves any capture under way intact.
+  void wait_for_all_streams() const;
 
  private:
   explicit Gpu(int index);
@@ -132,6 +142,15 @@ Owned<Handle> own(const Gpu& gpu, Handle handle, Result (*destroy)(Handle)) {
 Owned<CUstream> make_stream(const Gpu& gpu);
 
 bool is_capturing(CUstream stream);
+
+/// Tells a stream from all others that the process ever has, which its handle does not: that of a
+/// destroyed stream is given out again. Asking would break a capture of the stream.
+enum class StreamId : uint64_t {};
+StreamId identify(CUstream stream);
+
+/// Whether the GPU reads this memory itself, so that a copy from it is not done when its call
+/// returns.
+bool is_read_in_place(const void* memory);
 
 inline CUstream to_handle(Stream stream) {
   return stream == Stream{} ? CU_STREAM_LEGACY : std::bit_cast<CUstream>(stream);

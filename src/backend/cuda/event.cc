@@ -22,7 +22,8 @@ Spares& spares() {
 
 }  // namespace
 
-Event::Event(const Gpu& gpu, CUstream stream) : gpu_(gpu), stream_(stream) {
+Event::Event(const Gpu& gpu, CUstream stream)
+    : gpu_(gpu), stream_(stream), stream_id_(identify(stream)) {
   const std::scoped_lock lock(spares().mutex);
   std::vector<CUevent>& handles = spares().handles[&gpu];
   if (handles.empty()) {
@@ -46,15 +47,27 @@ Event::~Event() {
 // If any of these fails the context is lost, which the next call that can throw reports.
 void Event::record() {
   driver().cuEventRecord(handle_, stream_);
+  std::vector<std::shared_ptr<void>> released;
+  const std::scoped_lock lock(mutex_);
   is_recorded_.store(true, std::memory_order_release);
+  released.swap(kept_);
+}
+
+void Event::keep_until_recorded(std::shared_ptr<void> object) {
+  const std::scoped_lock lock(mutex_);
+  if (!is_recorded()) kept_.push_back(std::move(object));
 }
 
 bool Event::has_passed() const {
   return is_recorded() && driver().cuEventQuery(handle_) != CUDA_ERROR_NOT_READY;
 }
 
+void Event::order(const Event& later) const {
+  if (!shares_stream(later)) order(later.stream());
+}
+
 void Event::order(CUstream stream) const {
-  if (!precedes(stream) && is_recorded()) driver().cuStreamWaitEvent(stream, handle_, 0);
+  if (is_recorded()) driver().cuStreamWaitEvent(stream, handle_, 0);
 }
 
 void Event::wait() const {

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
+#include <thread>
+#include <vector>
 
 #include "backend/cuda/driver.h"
 
@@ -14,26 +17,34 @@ class Event {
   Event& operator=(const Event&) = delete;
   ~Event();
 
-  /// Only to compare: the stream may have been destroyed.
+  /// Only until the event is recorded, and for the thread that made it, is the stream sure to
+  /// exist.
   CUstream stream() const { return stream_; }
+  bool is_open_here() const { return !is_recorded() && thread_ == std::this_thread::get_id(); }
 
   void record();
   bool is_recorded() const { return is_recorded_.load(std::memory_order_acquire); }
   bool has_passed() const;
 
-  /// Whether work that is queued on `stream` now is sure to come after, with no further ado.
-  bool precedes(CUstream stream) const {
-    return stream == stream_ && stream != CU_STREAM_PER_THREAD;
-  }
+  bool shares_stream(const Event& other) const { return stream_id_ == other.stream_id_; }
 
-  /// Makes `stream` wait. The event is recorded, or else is on that stream.
+  /// Makes a stream wait: that of `later`, or any. This event is recorded, or else is on that
+  /// stream.
+  void order(const Event& later) const;
   void order(CUstream stream) const;
+
+  /// Lets go of `object` when the event is recorded.
+  void keep_until_recorded(std::shared_ptr<void> object);
   void wait() const;
 
  private:
   const Gpu& gpu_;
   CUstream stream_;
+  StreamId stream_id_;
+  std::thread::id thread_ = std::this_thread::get_id();
   CUevent handle_ = nullptr;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<void>> kept_;
   std::atomic<bool> is_recorded_ = false;
 };
 

@@ -96,7 +96,7 @@ std::string operation(const Instruction& instruction, const Recipe& recipe,
   if (instruction.op == Op::Cast) function += fmt::format("<{}>", device_type(instruction.type));
   if (instruction.op == Op::Bitcast)
     function = fmt::format("bitcast<{}>", device_type(instruction.type));
-  if (instruction.op == Op::CheckIndex) {
+  if (is_check(instruction.op)) {
     operands.insert(operands.begin(), {text_of(recipe.control), text_of(step.value)});
   }
   if (instruction.is_approximate &&

@@ -2,9 +2,9 @@
 
 #include <future>
 
-#include "backend/cores.h"
 #include "backend/cuda/nvrtc.h"
 #include "core/util.h"
+#include "platform/cores.h"
 
 namespace onnxfuse::backend::cuda {
 
@@ -50,7 +50,8 @@ void FunctionCache::load(const Gpu& gpu, std::vector<Function*> functions) {
   };
   std::vector<std::future<void>> helpers;
   for (int left = std::min(length(functions), available_cores()); left > 1; --left) {
-    helpers.push_back(std::async(std::launch::async, work));
+    // Deferred if its thread cannot start, and by then there is nothing left for it to do.
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
   }
   work();
   for (std::future<void>& helper : helpers) helper.get();

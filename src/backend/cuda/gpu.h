@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace onnxfuse::backend::cuda {
 
@@ -11,8 +12,12 @@ struct GpuTraits {
   int architecture = 90;  // The compute capability, times ten.
   int multiprocessors = 132;
   int threads_per_multiprocessor = 2048;
+  int shared_bytes_per_block = 227 << 10;  // For a kernel that opts in to more than 48 KiB.
   int64_t memory_bytes = 0;
   std::string pci_bus_id;
+
+  /// Those of a common GPU of an architecture such as "sm_75".
+  static GpuTraits typical_of(std::string_view architecture);
 
   bool has_clusters() const { return architecture >= 90; }
 };

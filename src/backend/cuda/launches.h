@@ -20,6 +20,9 @@ LaunchPtr bind_scatter(const Call& call, const Binder& binder, const Setting& se
 LaunchPtr bind_scan(const Call& call, const Binder& binder, const Setting& setting);
 LaunchPtr bind_sort(const Call& call, const Binder& binder, const Setting& setting);
 
+/// The longest key or value whose tiles fit in registers and shared memory.
+int64_t most_head_bytes(const GpuTraits& gpu);
+
 /// These throw `DeviceError` if the library is missing.
 std::string cublas_version();
 std::string cudnn_version();

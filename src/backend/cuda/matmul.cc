@@ -222,8 +222,8 @@ LaunchPtr bind_matmul(const Call& call, const Binder& binder, const Setting& set
   const int64_t columns = right.shape.back();
   const MatmulProblem problem{
       .type = left.type,
-      .right = matrix_of(call.inputs[1], right, binder.alignment(right.place)),
-      .left = matrix_of(call.inputs[0], left, binder.alignment(left.place)),
+      .right = matrix_of(call.inputs[1], right, operands.alignment(Right)),
+      .left = matrix_of(call.inputs[0], left, operands.alignment(Left)),
       .result = {columns, rows, columns, rows * columns, false, operands.result_alignment},
       .batches = product_of(std::span(left.shape).first(left.shape.size() - 2)),
       .allows_tf32 = setting.allows_tf32,

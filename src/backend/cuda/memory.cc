@@ -1,6 +1,7 @@
 #include "backend/cuda/memory.h"
 
 #include "backend/cuda/cuda_backend.h"
+#include "backend/cuda/quarantine.h"
 #include "core/fail.h"
 #include "core/storage.h"
 
@@ -15,28 +16,31 @@ class DeviceStorage : public Storage {
   }
 
   ~DeviceStorage() override {
-    for (CUstream stream : consumers_) {
-      const OnGpu current(*block_.gpu);
-      // What a stream did before its capture began is long done, and an event would join the graph.
-      if (is_capturing(stream)) continue;
-      try {
-        const auto done = std::make_shared<Event>(*block_.gpu, stream);
-        done->record();
-        block_.add_user(done);
-      } catch (const DeviceError&) {
-        driver().cuStreamSynchronize(stream);
-      }
+    if (readers_.empty()) {
+      if (const auto pool = pool_.lock()) pool->give_back(std::move(block_));
+      return;
     }
-    if (const auto pool = pool_.lock()) pool->give_back(std::move(block_));
+    const OnGpu current(*block_.gpu);
+    Quarantine& quarantine = Quarantine::of(*block_.gpu);
+    quarantine.admit(std::move(block_), pool_, std::move(readers_));
+    try {
+      // The default stream is the one that cannot be destroyed.
+      if (!is_capturing(CU_STREAM_LEGACY)) quarantine.meet(CU_STREAM_LEGACY);
+      // Without its session, no run may come that would clear it.
+      if (pool_.expired() && quarantine.is_full()) quarantine.clear();
+    } catch (const DeviceError&) {
+      return;  // The context is lost, and its memory with it.
+    }
   }
 
   void use_on(Stream stream) override {
     CUstream consumer = to_handle(stream);
     const OnGpu current(*block_.gpu);
     if (is_capturing(consumer)) return await_producer();
+    Quarantine::of(*block_.gpu).meet(consumer);
     if (producer_) producer_->order(consumer);
     const std::scoped_lock lock(mutex_);
-    intern(consumers_, consumer);
+    intern(readers_, identify(consumer));
   }
 
   void await_producer() const {
@@ -44,7 +48,7 @@ class DeviceStorage : public Storage {
   }
 
   void share_with(const EventPtr& user) {
-    if (producer_) producer_->order(user->stream());
+    if (producer_) producer_->order(*user);
     const std::scoped_lock lock(mutex_);
     block_.add_user(user);
   }
@@ -54,7 +58,7 @@ class DeviceStorage : public Storage {
   std::weak_ptr<DevicePool> pool_;
   EventPtr producer_;
   std::mutex mutex_;
-  std::vector<CUstream> consumers_;
+  std::vector<StreamId> readers_;  // The streams that `use_on` has named.
 };
 
 DeviceStorage* storage_of(const Tensor& tensor) {
@@ -72,6 +76,7 @@ DeviceBlock::DeviceBlock(const Gpu& gpu, int64_t bytes, CUstream stream) : gpu(&
   // The pool would first grow as far as it can, at the expense of everything else on the GPU.
   CUresult result = bytes > gpu.traits().memory_bytes ? CUDA_ERROR_OUT_OF_MEMORY : allocate();
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    Quarantine::of(gpu).clear();
     gpu.trim();
     size_t free = 0;
     size_t total = 0;
@@ -91,11 +96,19 @@ DeviceBlock::DeviceBlock(const Gpu& gpu, int64_t bytes, CUstream stream) : gpu(&
 DeviceBlock::~DeviceBlock() {
   if (data == nullptr) return;
   const OnGpu current(*gpu);
-  // A user that is not recorded yet is a run under way, whose stream is therefore alive.
-  CUstream stream = gpu->cleanup_stream();
+  // A user that is not recorded yet is a run under way. One of this thread's frees the block in its
+  // own order, and so can use the memory again at once. Any other must first come to its end.
+  const Event* own = nullptr;
   for (const EventPtr& user : users) {
-    if (!user->is_recorded()) stream = user->stream();
+    if (user->is_recorded()) continue;
+    if (own != nullptr || !user->is_open_here()) {
+      const EventPtr other = user;
+      other->keep_until_recorded(std::make_shared<DeviceBlock>(std::move(*this)));
+      return;
+    }
+    own = user.get();
   }
+  CUstream stream = own != nullptr ? own->stream() : gpu->cleanup_stream();
   for (const EventPtr& user : users) user->order(stream);
   driver().cuMemFreeAsync(to_handle(data), stream);
 }
@@ -109,7 +122,7 @@ void DeviceBlock::swap(DeviceBlock& other) noexcept {
 
 void DeviceBlock::add_user(const EventPtr& event) {
   std::erase_if(users, [&](const EventPtr& user) {
-    return user == event || (user->is_recorded() && user->precedes(event->stream()));
+    return user == event || (user->is_recorded() && user->shares_stream(*event));
   });
   users.push_back(event);
 }
@@ -145,20 +158,30 @@ Tensor read_back(const Tensor& tensor, CUstream stream) {
                       tensor.strides(), memory);
 }
 
-// The default stream, which is where a caller who names none will have left a tensor of its own.
-Tensor download(const Tensor& tensor) {
-  const OnGpu current(Gpu::get(tensor.device().index));
+namespace {
+
+// A stream on which to copy the tensor. For one of the caller's own on the GPU that is the default
+// stream, where a caller who names none will have left it.
+CUstream stream_after(const Tensor& tensor) {
   const DeviceStorage* storage = storage_of(tensor);
   if (storage != nullptr) storage->await_producer();
-  return read_back(tensor, storage != nullptr ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY);
+  return storage != nullptr || tensor.device().is_cpu() ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+}
+
+}  // namespace
+
+Tensor download(const Tensor& tensor) {
+  const OnGpu current(Gpu::get(tensor.device().index));
+  return read_back(tensor, stream_after(tensor));
 }
 
 Tensor upload(const Tensor& dense, int index) {
   const Gpu& gpu = Gpu::get(index);
   const OnGpu current(gpu);
-  DeviceBlock block(gpu, static_cast<int64_t>(dense.bytes()), CU_STREAM_PER_THREAD);
-  copy_async(block.data, dense.data(), dense.bytes(), CU_STREAM_PER_THREAD);
-  check(driver().cuStreamSynchronize(CU_STREAM_PER_THREAD), "copying a tensor");
+  CUstream stream = stream_after(dense);
+  DeviceBlock block(gpu, static_cast<int64_t>(dense.bytes()), stream);
+  copy_async(block.data, dense.data(), dense.bytes(), stream);
+  check(driver().cuStreamSynchronize(stream), "copying a tensor");
   return make_tensor(std::move(block), {}, nullptr, dense.dtype(), dense.shape());
 }
 

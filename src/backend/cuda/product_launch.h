@@ -1,6 +1,7 @@
 // What the calls of cuBLASLt and cuDNN share.
 #pragma once
 
+#include "backend/cuda/memory.h"
 #include "backend/cuda/queue.h"
 #include "compiler/epilogue.h"
 #include "core/lru_cache.h"
@@ -20,25 +21,28 @@ struct Fused {
   auto operator<=>(const Fused&) const = default;
 };
 
+/// A library picks its algorithm, and with it the order of each sum, by how the operands are
+/// aligned. So that no bit depends on a caller's addresses, an operand in a misaligned buffer goes
+/// through scratch memory, where it lies as it would in an aligned one.
+struct Detour {
+  Operand operand;
+  int64_t offset;  // Within the scratch of all detours.
+  int64_t bytes;
+};
+
 struct ProductOperands {
-  ProductOperands(const Call& call, const Binder& binder)
-      : left(binder.array(call.inputs[0])),
-        right(binder.array(call.inputs[1])),
-        places{left.place, right.place} {
-    const compiler::SimpleEpilogue epilogue = *as_simple_epilogue(*call.epilogue);
-    fused = {epilogue.bias != nullptr, epilogue.residual != nullptr,
-             epilogue.activation == compiler::SimpleEpilogue::Activation::Relu};
-    for (const Access* access : {epilogue.result, epilogue.bias, epilogue.residual}) {
-      places.push_back(binder.place(access != nullptr ? *access : *epilogue.result));
-      result_alignment = std::min(result_alignment, binder.alignment(places.back()));
-    }
-  }
+  ProductOperands(const Call& call, const Binder& binder);
+
+  /// As the library will find it.
+  int alignment(Operand operand) const { return alignment_of(places[operand].offset); }
 
   Array left;
   Array right;
   std::vector<Place> places;
   Fused fused{};
   int result_alignment = Binder::kAlignment;  // Of the bias and the residual too.
+  std::vector<Detour> detours;
+  int64_t detour_bytes = 0;
 };
 
 /// The layers of a model pose the same few problems. An `Algorithm` is made from a GPU and a
@@ -62,12 +66,16 @@ class ProductLaunch : public GpuLaunch, LibraryCall {
   ProductLaunch(const ProductOperands& operands, Problem problem, std::string schedule)
       : places_(operands.places),
         fused_(operands.fused),
+        detours_(operands.detours),
+        detour_bytes_(operands.detour_bytes),
         problem_(std::move(problem)),
         schedule_(std::move(schedule)) {}
 
   void prepare(const Gpu& gpu) override { algorithm_ = algorithm_for<Algorithm>(gpu, problem_); }
 
-  int64_t scratch_bytes() const override { return algorithm_ ? algorithm_->scratch_bytes() : 0; }
+  int64_t scratch_bytes() const override {
+    return detour_bytes_ + (algorithm_ ? algorithm_->scratch_bytes() : 0);
+  }
 
   void run(const Frame& frame) const override {
     std::array<Address, Operand::Room + 1> addresses;
@@ -78,16 +86,29 @@ class ProductLaunch : public GpuLaunch, LibraryCall {
 
   std::string schedule() const override {
     return schedule_ + (fused_.bias ? ", bias" : "") + (fused_.residual ? ", residual" : "") +
-           (fused_.relu ? ", ReLU" : "");
+           (fused_.relu ? ", ReLU" : "") + (detours_.empty() ? "" : ", realigned");
   }
 
  private:
   void issue(CUstream stream, std::span<void* const> pointers) const override {
-    algorithm_->issue(stream, pointers);
+    std::array<void*, Operand::Room + 1> moved;
+    std::ranges::copy(pointers, moved.begin());
+    auto* const scratch = static_cast<std::byte*>(pointers[Room]);
+    moved[Room] = scratch + detour_bytes_;
+    for (const auto [operand, offset, bytes] : detours_) {
+      moved[operand] = scratch + offset;
+      if (operand != Result) copy_async(moved[operand], pointers[operand], bytes, stream);
+    }
+    algorithm_->issue(stream, moved);
+    for (const auto [operand, offset, bytes] : detours_) {
+      if (operand == Result) copy_async(pointers[operand], moved[operand], bytes, stream);
+    }
   }
 
   std::vector<Place> places_;
   Fused fused_;
+  std::vector<Detour> detours_;
+  int64_t detour_bytes_;
   Problem problem_;
   std::string schedule_;
   std::shared_ptr<const Algorithm> algorithm_;

@@ -34,14 +34,13 @@ class GpuLaunch : public Launch {
 /// Sends work straight to a stream.
 class GpuQueue : public Queue {
  public:
-  GpuQueue(const Gpu& gpu, CUstream stream, std::byte* control, const std::function<void()>& poll)
-      : gpu_(gpu), stream_(stream), control_(control), poll_(poll) {}
+  GpuQueue(const Gpu& gpu, CUstream stream, std::byte* control, const Poll& poll)
+      : Queue(poll), gpu_(gpu), stream_(stream), control_(control) {}
 
   static GpuQueue& of(const Frame& frame) { return static_cast<GpuQueue&>(frame.queue); }
 
   void launch(const Function& function, Grid grid, const Arguments& arguments, const Frame& frame);
   virtual void call(const LibraryCall& callee, std::span<const Address> addresses);
-  void poll() override { poll_(); }
 
   /// An argument that points into an input or an output.
   struct Moving {
@@ -60,7 +59,6 @@ class GpuQueue : public Queue {
   const Gpu& gpu_;
   CUstream stream_;
   std::byte* control_;
-  const std::function<void()>& poll_;
 };
 
 /// What the driver takes as a kernel's parameters.

@@ -233,7 +233,7 @@ class RecipeMaker {
     }
     if (instruction.kind == Kind::Constant)
       step.value = scalar(instruction.type, instruction.value);
-    if (instruction.is(ir::Op::CheckIndex)) {
+    if (instruction.kind == Kind::Map && is_check(instruction.op)) {
       need_control();
       step.value = declare(Role::Scalar, bound_.arguments.add(instruction.origin), DType::Int32);
     }

@@ -75,7 +75,7 @@ class Replay::Recorder : public GpuQueue {
                         })});
   }
 
-  static inline const std::function<void()> no_poll_ = [] {};
+  static inline const Poll no_poll_ = [](int /*steps*/) {};
 
   std::span<const Address> externals_;
   Replay& replay_;

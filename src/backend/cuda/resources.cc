@@ -1,6 +1,7 @@
 #include "backend/cuda/resources.h"
 
 #include "backend/cuda/device_code.h"
+#include "backend/cuda/quarantine.h"
 
 namespace onnxfuse::backend::cuda {
 namespace {
@@ -10,27 +11,46 @@ constexpr size_t kMostBusyWorkspaces = 4;
 
 }  // namespace
 
-void Resources::throw_any_fault() {
-  for (const auto* workspaces : {&idle_, &pinned_}) {
-    for (const std::unique_ptr<Workspace>& workspace : *workspaces) {
-      if (workspace->has_fault()) workspace->throw_fault();
-    }
+Resources::~Resources() {
+  for (const Pending& each : pending_) each.run->wait();
+  for (const std::unique_ptr<Workspace>& workspace : idle_) workspace->wait();
+  Capture::keep_orphans(std::move(captures_));
+}
+
+template <typename Visit>
+void Resources::for_each_workspace(Visit visit) const {
+  for (const std::unique_ptr<Workspace>& workspace : idle_) visit(*workspace);
+  for (const std::shared_ptr<Capture>& capture : captures_) {
+    for (const std::unique_ptr<Workspace>& workspace : capture->workspaces) visit(*workspace);
   }
 }
 
-std::unique_ptr<Workspace> Resources::lease(CUstream run_stream) {
+void Resources::collect() {
   // Released after the lock, for a keepsake's deleter may wait for Python's.
   std::vector<Keepsakes> done;
   const std::scoped_lock lock(mutex_);
   for (; !pending_.empty() && pending_.front().run->has_passed(); pending_.pop_front()) {
     done.push_back(std::move(pending_.front().keepsakes));
   }
-  throw_any_fault();
+  std::erase_if(captures_, [&](const std::shared_ptr<Capture>& capture) {
+    if (!capture->is_graph_gone()) return false;
+    done.push_back(std::move(capture->keepsakes));
+    std::ranges::move(capture->workspaces, std::back_inserter(idle_));
+    return true;
+  });
+  for_each_workspace([](Workspace& workspace) {
+    if (workspace.has_fault()) workspace.throw_fault();
+  });
+}
+
+std::unique_ptr<Workspace> Resources::lease(const Event& run) {
+  collect();
+  const std::scoped_lock lock(mutex_);
   const auto newest_first = idle_ | std::views::reverse;
-  const auto ready = std::ranges::find_if(
-      newest_first, [&](const auto& each) { return each->follows(run_stream); });
+  const auto ready =
+      std::ranges::find_if(newest_first, [&](const auto& each) { return each->is_ready_for(run); });
   if (ready == newest_first.end() && idle_.size() < kMostBusyWorkspaces) {
-    return std::make_unique<Workspace>(gpu, run_stream);
+    return std::make_unique<Workspace>(gpu, run.stream());
   }
   const auto chosen = ready == newest_first.end() ? idle_.begin() : std::next(ready).base();
   std::unique_ptr<Workspace> workspace = std::move(*chosen);
@@ -45,8 +65,8 @@ void Resources::retire(std::unique_ptr<Workspace> workspace, EventPtr run, Keeps
 }
 
 std::unique_ptr<Workspace> Resources::lease_for_capture() {
+  collect();
   const std::scoped_lock lock(mutex_);
-  throw_any_fault();
   if (idle_.empty()) {
     auto workspace = std::make_unique<Workspace>(gpu, stream.get());
     check(driver().cuStreamSynchronize(stream.get()), "making a workspace");
@@ -60,30 +80,24 @@ std::unique_ptr<Workspace> Resources::lease_for_capture() {
   return workspace;
 }
 
-void Resources::pin(std::unique_ptr<Workspace> workspace, Keepsakes keepsakes) {
+void Resources::retire(std::shared_ptr<Capture> capture) {
   const std::scoped_lock lock(mutex_);
-  (keepsakes.empty() ? idle_ : pinned_).push_back(std::move(workspace));
-  pinned_keepsakes_ = concatenated(std::move(pinned_keepsakes_), keepsakes);
+  captures_.push_back(std::move(capture));
 }
 
-void Resources::wait_for_runs() noexcept {
-  std::deque<Pending> pending;
-  bool has_captures = false;
+// The runs stay listed while it waits, for another thread may have to wait for them too.
+void Resources::synchronize() {
+  std::vector<EventPtr> runs;
+  std::vector<std::shared_ptr<Capture>> captures;
   {
     const std::scoped_lock lock(mutex_);
-    pending.swap(pending_);
-    has_captures = !pinned_.empty();
+    runs = map_to_vector(pending_, std::mem_fn(&Pending::run));
+    captures = captures_;
   }
-  // A caller's graph may be running on any stream.
-  if (has_captures) driver().cuCtxSynchronize();
-  for (const Pending& each : pending) each.run->wait();
-}
-
-void Resources::synchronize() {
-  wait_for_runs();
+  for (const EventPtr& run : runs) run->wait();
+  for (const std::shared_ptr<Capture>& capture : captures) capture->wait();
   check(driver().cuStreamSynchronize(stream.get()), "running on the GPU");
-  const std::scoped_lock lock(mutex_);
-  throw_any_fault();
+  collect();
 }
 
 void Resources::release_memory() {
@@ -91,9 +105,11 @@ void Resources::release_memory() {
   {
     const std::scoped_lock lock(mutex_);
     std::erase_if(idle_, [](const auto& workspace) {
-      return workspace->follows(nullptr) && !workspace->has_fault();
+      return workspace->is_idle() && !workspace->has_fault();
     });
   }
+  Capture::keep_orphans({});
+  Quarantine::of(gpu).clear();
   device_pool->clear();
   host_pool.clear();
   gpu.trim();
@@ -103,17 +119,15 @@ void Resources::add_to(Stats& stats) const {
   stats.graph_replays += graph_replays;
   stats.pool_bytes += device_pool->idle_bytes() + host_pool.idle_bytes();
   const std::scoped_lock lock(mutex_);
-  for (const auto* workspaces : {&idle_, &pinned_}) {
-    for (const std::unique_ptr<Workspace>& workspace : *workspaces)
-      stats.workspace_bytes += workspace->bytes();
-  }
+  for_each_workspace(
+      [&](const Workspace& workspace) { stats.workspace_bytes += workspace.bytes(); });
 }
 
-const Function& Resources::steering_check() {
+FunctionPtr Resources::steering_check() {
   const std::scoped_lock lock(mutex_);
   if (!steering_check_) steering_check_ = functions_.get(std::string(device_code::steering));
   functions_.load(gpu, {steering_check_.get()});
-  return *steering_check_;
+  return steering_check_;
 }
 
 }  // namespace onnxfuse::backend::cuda

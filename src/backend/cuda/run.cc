@@ -1,6 +1,7 @@
 #include "backend/cuda/run.h"
 
 #include "backend/cuda/cuda_backend.h"
+#include "backend/cuda/quarantine.h"
 #include "backend/cuda/timing.h"
 #include "core/fail.h"
 #include "core/storage.h"
@@ -35,20 +36,22 @@ class GpuRun : public Run {
   const RunRequest& request_;
   CUstream stream_;
   std::unique_ptr<Workspace> workspace_;
-  Resources::Keepsakes keepsakes_;
+  Keepsakes keepsakes_;
 };
 
 class QueuedRun : public GpuRun {
  public:
   QueuedRun(Resources& resources, const RunRequest& request, CUstream stream)
       : GpuRun(resources, request, stream), done_(std::make_shared<Event>(resources.gpu, stream)) {
-    workspace_ = resources.lease(stream);
+    if (request.stream) Quarantine::of(resources.gpu).meet(stream);
+    workspace_ = resources.lease(*done_);
     workspace_->begin(done_);
   }
 
   ~QueuedRun() override {
     done_->record();
     resources_.retire(std::move(workspace_), done_, std::move(keepsakes_));
+    if (inputs_read_) inputs_read_->wait();
   }
 
   Tensor allocate(DType type, Shape shape) override {
@@ -60,8 +63,8 @@ class QueuedRun : public GpuRun {
     };
     std::optional<DeviceBlock> block =
         resources_.device_pool->take(bytes, device_bytes_.add(bytes), can_follow);
-    if (!block) block = with_room([&] { return DeviceBlock(resources_.gpu, bytes, stream_); });
-    for (const EventPtr& user : block->users) user->order(stream_);
+    if (!block) block = fresh_block(bytes);
+    for (const EventPtr& user : block->users) user->order(*done_);
     block->users.clear();
     return make_tensor(std::move(*block), resources_.device_pool, done_, type, std::move(shape));
   }
@@ -114,6 +117,12 @@ class QueuedRun : public GpuRun {
   }
 
  private:
+  DeviceBlock fresh_block(int64_t bytes) {
+    Quarantine& quarantine = Quarantine::of(resources_.gpu);
+    if (quarantine.is_full()) quarantine.clear();
+    return with_room([&] { return DeviceBlock(resources_.gpu, bytes, stream_); });
+  }
+
   template <typename Allocate>
   std::invoke_result_t<Allocate> with_room(Allocate allocate) {
     try {
@@ -136,31 +145,41 @@ class QueuedRun : public GpuRun {
       return known->second;
     Tensor device = allocate(host.dtype(), host.shape());
     copy_async(device.data(), host.data(), host.bytes(), stream_);
+    if (is_read_in_place(host.data())) {
+      inputs_read_ = std::make_shared<Event>(resources_.gpu, stream_);
+      inputs_read_->record();
+    }
     if (is_small) {
       stage_uploads_.push_back(device);
     } else {
-      // If the memory is pinned, the copy has not even begun.
-      keep(Storage::owner_of(host));
       uploads_.emplace_back(host, device);
     }
     return device;
   }
 
   EventPtr done_;
+  /// After the last copy from pinned memory, which the caller may reuse once the run returns.
+  EventPtr inputs_read_;
   RunBytes device_bytes_;
   std::vector<std::pair<Tensor, Tensor>> uploads_;
   std::vector<Tensor> stage_uploads_;
 };
 
-/// Everything that it touches stays alive and in place until the session closes.
+/// Everything that it touches stays alive and in place as long as the caller's graph does.
 class CapturedRun : public GpuRun {
  public:
   CapturedRun(Resources& resources, const RunRequest& request, CUstream stream)
-      : GpuRun(resources, request, stream) {
+      : GpuRun(resources, request, stream),
+        capture_(std::make_shared<Capture>(resources.gpu, stream)) {
     workspace_ = resources.lease_for_capture();
   }
 
-  ~CapturedRun() override { resources_.pin(std::move(workspace_), std::move(keepsakes_)); }
+  ~CapturedRun() override {
+    capture_->mark_end(stream_);
+    capture_->workspaces.push_back(std::move(workspace_));
+    capture_->keepsakes = std::move(keepsakes_);
+    resources_.retire(std::move(capture_));
+  }
 
   bool is_captured() const override { return true; }
 
@@ -190,10 +209,15 @@ class CapturedRun : public GpuRun {
     return admit(upload(tensor, resources_.gpu.index()));
   }
 
-  Tensor fetch(const Tensor& /*tensor*/) override { internal_error("a read under capture"); }
+  Tensor fetch(const Tensor& tensor) override {
+    fail<InputError>(
+        "a {} tensor would have to be read while the stream is being captured; make it contiguous",
+        tensor.describe());
+  }
 
   void expect_equal(const Tensor& device, const Tensor& host, int origin) override {
-    const Function& function = resources_.steering_check();
+    const FunctionPtr function = resources_.steering_check();
+    keep(function);
     const auto width = static_cast<int64_t>(size_of(host.dtype()));
     const std::array buffers{Address{static_cast<std::byte*>(admit(device).data())}};
     GpuQueue queue(resources_.gpu, stream_, workspace_->control(), request_.poll);
@@ -212,7 +236,7 @@ class CapturedRun : public GpuRun {
       arguments.add(Place{0, offset});
       arguments.add(expected);
       arguments.add(width);
-      queue.launch(function, {1, 1}, arguments, {buffers, {}, queue});
+      queue.launch(*function, {1, 1}, arguments, {buffers, {}, queue});
     }
   }
 
@@ -222,7 +246,7 @@ class CapturedRun : public GpuRun {
     // Earlier stages are already in the graph, so a larger arena needs a workspace of its own.
     if (!workspace_->fits(binding->arena_bytes())) {
       if (has_executed_)
-        resources_.pin(std::exchange(workspace_, resources_.lease_for_capture()), keepsakes_);
+        capture_->workspaces.push_back(std::exchange(workspace_, resources_.lease_for_capture()));
       aside([&](CUstream own) { return workspace_->arena(binding->arena_bytes(), own, nullptr); });
     }
     GpuQueue queue(resources_.gpu, stream_, workspace_->control(), request_.poll);
@@ -243,6 +267,7 @@ class CapturedRun : public GpuRun {
     return result;
   }
 
+  std::shared_ptr<Capture> capture_;
   bool has_executed_ = false;
 };
 

@@ -6,8 +6,8 @@
 
 namespace onnxfuse::backend::cuda {
 
-TimingQueue::TimingQueue(const Gpu& gpu, CUstream stream, std::byte* control,
-                         const std::function<void()>& poll, StepTimes& times)
+TimingQueue::TimingQueue(const Gpu& gpu, CUstream stream, std::byte* control, const Poll& poll,
+                         StepTimes& times)
     : GpuQueue(gpu, stream, control, poll), times_(times) {
   // The stream is held up until the steps are queued, or their times would be the host's.
   constexpr uintptr_t kMicrosecondsForEachStep = 25;
@@ -22,6 +22,7 @@ TimingQueue::TimingQueue(const Gpu& gpu, CUstream stream, std::byte* control,
 
 void TimingQueue::end_step() {
   nvtxRangePop();
+  GpuQueue::end_step();
   mark();
 }
 

@@ -8,8 +8,8 @@ namespace onnxfuse::backend::cuda {
 /// Puts an event between the steps, and an NVTX range around each.
 class TimingQueue : public GpuQueue {
  public:
-  TimingQueue(const Gpu& gpu, CUstream stream, std::byte* control,
-              const std::function<void()>& poll, StepTimes& times);
+  TimingQueue(const Gpu& gpu, CUstream stream, std::byte* control, const Poll& poll,
+              StepTimes& times);
 
   void end_step() override;
 

@@ -18,7 +18,7 @@ Workspace::Workspace(const Gpu& gpu, CUstream stream)
 }
 
 void Workspace::begin(const EventPtr& run) {
-  for (const EventPtr& earlier : control_.users) earlier->order(run->stream());
+  for (const EventPtr& earlier : control_.users) earlier->order(*run);
   control_.users.assign(1, run);
   arena_.users.assign(1, run);
 }
@@ -27,9 +27,11 @@ void Workspace::wait() const {
   for (const EventPtr& run : control_.users) run->wait();
 }
 
-bool Workspace::follows(CUstream stream) const {
+bool Workspace::is_idle() const { return std::ranges::all_of(control_.users, &Event::has_passed); }
+
+bool Workspace::is_ready_for(const Event& next) const {
   return std::ranges::all_of(control_.users, [&](const EventPtr& run) {
-    return run->precedes(stream) || run->has_passed();
+    return run->shares_stream(next) || run->has_passed();
   });
 }
 
@@ -78,7 +80,7 @@ void Workspace::throw_fault() {
         "clearing a fault");
   check(driver().cuStreamSynchronize(CU_STREAM_PER_THREAD), "clearing a fault");
   if (fault.extent < 0) throw SteeringFault{fault.origin};
-  throw ir::IndexFault{fault.origin, fault.index, fault.extent};
+  throw ir::IndexFault{fault.origin, fault.index, fault.lowest, fault.extent};
 }
 
 }  // namespace onnxfuse::backend::cuda

@@ -22,8 +22,11 @@ class Workspace {
   /// Waits on the host for the runs so far.
   void wait() const;
 
-  /// Whether the last run was on this stream, so that the next would wait for nothing.
-  bool follows(CUstream stream) const;
+  /// Whether the runs so far have passed.
+  bool is_idle() const;
+
+  /// Whether they have, or were on the stream of `next`, which would therefore wait for nothing.
+  bool is_ready_for(const Event& next) const;
 
   /// Grows the arena if need be, in the order of `stream`. `run` is null under a caller's capture.
   Address arena(int64_t bytes, CUstream stream, const EventPtr& run);
@@ -41,6 +44,7 @@ class Workspace {
   // These two mirror their namesakes in device/memory.cuh.
   struct FaultRecord {
     int64_t index;
+    int64_t lowest;
     int64_t extent;
     int32_t origin;
     int32_t is_set;

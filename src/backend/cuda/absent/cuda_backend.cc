@@ -20,6 +20,13 @@ std::unique_ptr<Backend> make_describer(int /*index*/, const Options& /*options*
   throw DeviceError(kReason);
 }
 
+std::unique_ptr<Backend> make_describer(std::string_view /*architecture*/,
+                                        const Options& /*options*/) {
+  throw DeviceError(kReason);
+}
+
+std::shared_ptr<void> make_current(int /*index*/) { throw DeviceError(kReason); }
+
 std::optional<int> first_usable_gpu(const std::function<void(const std::string&)>& warn) {
   std::error_code error;
   if (std::filesystem::exists("/dev/nvidiactl", error))
@@ -29,7 +36,9 @@ std::optional<int> first_usable_gpu(const std::function<void(const std::string&)
 
 std::vector<Component> devices() { return {{"cuda", false, kReason}}; }
 std::vector<Component> libraries() { return {}; }
-void check_source(const std::string& /*source*/) { throw DeviceError(kReason); }
+void check_source(const std::string& /*source*/, std::string_view /*architecture*/) {
+  throw DeviceError(kReason);
+}
 Tensor upload(const Tensor& /*dense*/, int /*index*/) { throw DeviceError(kReason); }
 Tensor download(const Tensor& /*tensor*/) { throw DeviceError(kReason); }
 void* allocate_in_order(int /*index*/, size_t /*bytes*/) { throw DeviceError(kReason); }

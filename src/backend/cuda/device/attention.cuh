@@ -1,8 +1,8 @@
 // Attention with a running softmax, a tile of keys at a time. A block takes some of the queries
 // that share one head of keys, and all of those keys or a share of them.
 //
-// Given, besides what attention_products.cuh takes: `Bias`, `kHasBias`, `kHasKeep` and
-// `kZeroesUndefinedRows`. No length is given, so a new one compiles nothing.
+// Given, besides what attention_products.cuh takes: `Bias`, `kHasBias`, `kHasKeep`,
+// `kZeroesUndefinedRows` and `kSharedBytes`. No length is given, so a new one compiles nothing.
 
 constexpr int kThreads = 128;
 constexpr int kRows = kThreads / 32 * kWarpRows;
@@ -13,6 +13,7 @@ struct Shared {
   Tile<kKeys, kDepth> keys[2];
   Tile<kKeys, kWidth> values[2];
 };
+static_assert(sizeof(Shared) == kSharedBytes);
 
 // Starts filling a tile with `rows` rows of `columns` elements, and zeros beyond.
 template <int kTileRows, int kColumns, typename RowAt>

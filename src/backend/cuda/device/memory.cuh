@@ -233,6 +233,7 @@ DEVICE u32 operator%(u32 dividend, Divisor divisor) {
 
 struct FaultRecord {
   i64 index;
+  i64 lowest;
   i64 extent;  // Negative for a steering value that changed.
   i32 origin;
   i32 is_set;
@@ -245,9 +246,11 @@ struct Control {
 };
 
 // Only the first fault is recorded, until the host has seen it.
-__device__ __noinline__ void report_fault(Control* control, i32 origin, i64 index, i64 extent) {
+__device__ __noinline__ void report_fault(Control* control, i32 origin, i64 index, i64 lowest,
+                                          i64 extent) {
   if (atomicExch(&control->has_faulted, 1) != 0) return;
   control->fault->index = index;
+  control->fault->lowest = lowest;
   control->fault->extent = extent;
   control->fault->origin = origin;
   __threadfence_system();

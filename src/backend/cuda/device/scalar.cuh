@@ -131,7 +131,13 @@ DEVICE To Cast(From a) {
 DEVICE i64 CheckIndex(Control* control, i32 origin, i64 index, i64 extent, i32 matters = 1) {
   const i64 counted = index < 0 ? index + extent : index;
   if (wrapping(counted) < wrapping(extent)) return counted;
-  if (matters) report_fault(control, origin, index, extent);
+  if (matters) report_fault(control, origin, index, -extent, extent);
+  return 0;
+}
+
+DEVICE i64 CheckPosition(Control* control, i32 origin, i64 position, i64 extent, i32 matters = 1) {
+  if (wrapping(position) < wrapping(extent)) return position;
+  if (matters) report_fault(control, origin, position, 0, extent);
   return 0;
 }
 

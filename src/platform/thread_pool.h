@@ -1,15 +1,15 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <atomic>
-#include <cstddef>
 #include <cstdint>
+#include <memory>
 
-struct pthreadpool;
+#include "platform/workers.h"
 
-namespace onnxfuse::backend::cpu {
+namespace onnxfuse {
 
+/// Divides work among threads, which start when they are first needed. If the system refuses some,
+/// fewer do the same tasks.
 class ThreadPool {
  public:
   explicit ThreadPool(int threads) : threads_(threads) {}
@@ -42,17 +42,15 @@ class ThreadPool {
     return count * part / parts;
   }
 
-  void dispatch(int64_t count, const void* task, void (*call)(const void*, int64_t));
+  void dispatch(int64_t count, const void* task, Workers::Call call);
+  void start_workers();
+  void abandon_inherited_workers();
 
   int threads_;
-  std::atomic_flag is_busy_;
-  pthreadpool* workers_ = nullptr;  // Started when first needed.
-  pid_t owner_ = 0;                 // A forked child has none of its parent's threads.
+  std::unique_ptr<Workers> workers_;
+  int started_at_ = 0;  // The `fork_depth` of the process that the workers belong to.
+  /// One more than the `fork_depth` of the process in which a caller has the workers, or else 0.
+  std::atomic<int> taken_at_ = 0;
 };
 
-/// Memory for the calling thread's own use, aligned for vectors. It lasts until the thread next
-/// asks for the same `kUse`.
-enum class ScratchUse : uint8_t { Tiles, Products };
-std::byte* thread_scratch(ScratchUse use, size_t bytes);
-
-}  // namespace onnxfuse::backend::cpu
+}  // namespace onnxfuse
