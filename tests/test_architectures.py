@@ -10,7 +10,7 @@ from support.models import graph, i64, noise
 
 pytestmark = pytest.mark.skipif(not HAS_NVRTC, reason="no NVRTC")
 
-# Shared memory for a block in KiB, and threads for a multiprocessor, from NVIDIA's programming guide.
+# Shared memory for a block in KiB, and threads for a multiprocessor, from NVIDIA's guide.
 # The compiler itself enforces the limits on registers and on static shared memory.
 LIMITS = {
     "sm_75": (64, 1024),

@@ -1,4 +1,4 @@
-"""Who may free, reuse or wait for what on a GPU. A mistake here can end the process or a capture."""
+"""Who may free, reuse or wait for what on a GPU. A mistake can end the process or a capture."""
 
 import contextlib
 import ctypes

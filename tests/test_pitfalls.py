@@ -192,10 +192,13 @@ def test_a_real_signal_may_lack_its_last_axis(check):
 
 @pytest.mark.parametrize("is_given", [False, True])
 def test_a_loop_body_may_declare_its_scalars_as_vectors(device, is_given):
-    model = parse(f"""g (int64 n, bool c, float[3,2] x) => (y, flags) <float[1,2] zero = {{0, 0}}> {{
-        y, flags = Loop(n, {"c" * is_given}, zero) <body = b (int64[1] i, bool[1] go, float[1,2] sum)
-            => (bool[1] again, float[1,2] more, bool[1] flag) {{
-            again = Identity(go)  flag = Identity(go)  row = Gather(x, i)  more = Add(sum, row) }}> }}""")
+    model = parse(f"""
+        g (int64 n, bool c, float[3,2] x) => (y, flags) <float[1,2] zero = {{0, 0}}> {{
+            y, flags = Loop(n, {"c" * is_given}, zero) <body = b
+                (int64[1] i, bool[1] go, float[1,2] sum)
+                => (bool[1] again, float[1,2] more, bool[1] flag) {{
+                    again = Identity(go)  flag = Identity(go)
+                    row = Gather(x, i)  more = Add(sum, row) }}> }}""")
     x = noise((3, 2))
     y, flags = device.run(model, {"n": np.array(3), "c": np.array(True), "x": x})
     assert_close(y, exact(x).sum(0, keepdims=True))

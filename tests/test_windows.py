@@ -31,7 +31,8 @@ def test_a_window_far_longer_than_the_image(device, node, window):
 
 def test_the_work_of_a_huge_window_is_bounded_by_the_image(device):
     window = f'kernel_shape=[{HUGE},{HUGE}], auto_pad="SAME_UPPER"'
-    body = f"a = AveragePool<{window}>(x) b, c = MaxPool<{window}>(x) d = LRN<size={HUGE}, alpha=1e9>(x)"
+    body = f"""a = AveragePool<{window}>(x)  b, c = MaxPool<{window}>(x)
+        d = LRN<size={HUGE}, alpha=1e9>(x)"""
     session = device.session(graph(body, X, "a, b, c, d"))
     assert sum(step.operations for step in session.explain(X).steps) < 1000 * X["x"].size
     mean, peak, position, normalized = session.run(None, X)

@@ -22,7 +22,7 @@ def python(*arguments, **options):
 
 
 def in_own_process(test):
-    """Runs a test in a fresh interpreter, where it may crash, hang or change the process's limits."""
+    """Runs a test in a fresh interpreter, where it may crash, hang or change its own limits."""
 
     @functools.wraps(test)
     def launch(**arguments):
