@@ -9,7 +9,7 @@ CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.c
 CUDA_WHEELS = $(wildcard $(CURDIR)/.venv/lib/*/site-packages/nvidia/cu*/lib)
 WITH_CUDA = $(if $(CUDA_WHEELS),ONNXFUSE_CUDA_PATH=$(subst $() ,:,$(CUDA_WHEELS)))
 
-.PHONY: demo setup build wheel test test-huge test-optional sanitize fuzz lint format clean
+.PHONY: demo setup build wheel test test-huge test-optional plans sanitize fuzz lint format clean
 
 demo: build
 	$(WITH_CUDA) $(BUILD)/package/onnxfuse/bin/onnxfuse run examples/demo/model.onnx \
@@ -45,6 +45,9 @@ test-optional: build wheel
 	scripts/install_packages.sh chromium git
 	$(BIN)/pip install --quiet --disable-pip-version-check -r scripts/requirements-optional.txt
 	$(PYTHON) -m pytest -q tests/optional
+
+plans: build
+	cd tests && $(PYTHON) -m plans
 
 sanitize: setup
 	scripts/sanitize.sh

@@ -12,10 +12,10 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from fuzz import moves
-from fuzz.trial import compare, make_trial, open_peer_if_able
 
 import onnxfuse
+from fuzz import moves
+from fuzz.trial import compare, make_trial, open_peer_if_able
 from support import provider, standard, transformer
 from support.devices import HAS_GPU
 from support.known_failures import KNOWN_FAILURES

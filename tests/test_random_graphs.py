@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 import onnx
 import pytest
-from fuzz.shrink import describe, shrink
-from fuzz.trial import find_fault, make_trial
 
 import onnxfuse
+from fuzz.shrink import describe, shrink
+from fuzz.trial import find_fault, make_trial
 from support.models import i64, noise, parse
 
 
