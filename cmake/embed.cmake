@@ -1,6 +1,7 @@
-# Gives `target` a `header` in which each file of `folder` is a string, named by the file's stem.
-function(onnxfuse_embed target folder header namespace)
-  file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*)
+# Gives `target` a `header` in which each file that matches `pattern`, at any depth, is a string
+# that is named by the file's stem.
+function(onnxfuse_embed target pattern header namespace)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${pattern})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
   set(content "#pragma once\n#include <string_view>\nnamespace ${namespace} {\n")
   foreach(path IN LISTS files)

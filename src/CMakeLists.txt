@@ -1,26 +1,27 @@
 # Each layer uses only those above it.
 
-onnxfuse_layer(platform Threads::Threads)
-onnxfuse_layer(core onnxfuse_platform nlohmann_json::nlohmann_json)
-onnxfuse_embed(onnxfuse_core core/page core/page_parts.h onnxfuse::page_parts)
-target_include_directories(onnxfuse_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+onnxfuse_layer(platform USES Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(onnxfuse_platform SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+onnxfuse_layer(core USES onnxfuse_platform)
 set_source_files_properties(core/device.cc PROPERTIES
   COMPILE_DEFINITIONS ONNXFUSE_VERSION="${PROJECT_VERSION}")
 
-include(${PROJECT_SOURCE_DIR}/cmake/onnx_proto.cmake)
-onnxfuse_layer(model onnxfuse_core onnxfuse_proto ${MINIZIP_LIBRARY})
-onnxfuse_layer(ir onnxfuse_core)
-onnxfuse_layer(ops onnxfuse_model onnxfuse_ir)
-onnxfuse_layer(compiler onnxfuse_ir)
-onnxfuse_layer(backend onnxfuse_compiler)
+onnxfuse_layer(report USES onnxfuse_core nlohmann_json::nlohmann_json)
+onnxfuse_embed(onnxfuse_report report/page/* report/page_parts.h onnxfuse::page_parts)
 
-onnxfuse_layer(backend/cpu onnxfuse_backend hwy::hwy)
+include(${PROJECT_SOURCE_DIR}/cmake/onnx_proto.cmake)
+onnxfuse_layer(model USES onnxfuse_core onnxfuse_proto ${MINIZIP_LIBRARY})
+onnxfuse_layer(ir USES onnxfuse_core)
+onnxfuse_layer(ops USES onnxfuse_model onnxfuse_ir)
+onnxfuse_layer(compiler PARTS plan passes memory fusion USES onnxfuse_ir)
+onnxfuse_layer(backend USES onnxfuse_compiler)
+
+onnxfuse_layer(backend/cpu PARTS simd tile gemm gemm/x86 conv attention
+  USES onnxfuse_backend hwy::hwy)
 # The routines keep vectors in arrays, which rules out the targets whose length is not fixed.
 target_compile_definitions(onnxfuse_backend_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 target_compile_options(onnxfuse_backend_cpu PRIVATE -fno-strict-aliasing)
-# Highway has a file include itself for each instruction set, which needs a unit of its own.
-set_target_properties(onnxfuse_backend_cpu PROPERTIES UNITY_BUILD OFF)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   # The least that we run on is x86-64-v2, as for NumPy.
   target_compile_options(onnxfuse_backend_cpu PRIVATE -march=x86-64-v2)
@@ -28,21 +29,22 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
 endif()
 
 if(CUDA_INCLUDE_DIRS)
-  onnxfuse_layer(backend/cuda onnxfuse_backend ${CMAKE_DL_LIBS} Threads::Threads)
-  onnxfuse_embed(onnxfuse_backend_cuda backend/cuda/device backend/cuda/device_code.h
+  onnxfuse_layer(backend/cuda PARTS driver runtime codegen gemm conv attention
+    USES onnxfuse_backend)
+  onnxfuse_embed(onnxfuse_backend_cuda backend/cuda/*.cuh backend/cuda/device_code.h
     onnxfuse::backend::cuda::device_code)
   target_include_directories(onnxfuse_backend_cuda SYSTEM PRIVATE ${CUDA_INCLUDE_DIRS})
 else()
-  onnxfuse_layer(backend/cuda/absent onnxfuse_backend)
+  onnxfuse_layer(backend/cuda/absent USES onnxfuse_backend)
 endif()
 
-onnxfuse_layer(runtime onnxfuse_ops onnxfuse_backend)
+onnxfuse_layer(runtime PARTS script trace session USES onnxfuse_ops onnxfuse_backend)
 
 if(ORT_INCLUDE_DIR AND ONNXFUSE_ORT)
-  onnxfuse_layer(ort onnxfuse_runtime ${CMAKE_DL_LIBS})
+  onnxfuse_layer(ort USES onnxfuse_runtime)
   target_include_directories(onnxfuse_ort SYSTEM PRIVATE ${ORT_INCLUDE_DIR})
 else()
-  onnxfuse_layer(ort/absent onnxfuse_core)
+  onnxfuse_layer(ort/absent USES onnxfuse_core)
 endif()
 
 get_property(layers GLOBAL PROPERTY ONNXFUSE_LAYERS)

@@ -7,6 +7,7 @@ from support.devices import HAS_GPU, REQUIRES_GPU, Device
 
 
 def pytest_configure(config):
+    os.environ["ONNXFUSE_VERIFY"] = "1"
     # Workers inherit the folder, so they share what they compile and leave the user's cache alone.
     if "ONNXFUSE_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory()

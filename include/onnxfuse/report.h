@@ -62,6 +62,9 @@ struct StepReport {
   std::vector<std::string> sources;  ///< CUDA source of the kernels that are our own.
   int64_t bytes = 0;                 ///< Read and written, each element once.
   int64_t operations = 0;            ///< Arithmetic operations; a multiply-add counts two.
+
+  /// The rows of the device's table that the compiler chose for it; see `implementations()`.
+  std::vector<std::string> implementations;
 };
 
 /// A stretch of the model that runs without the host looking at any data.
@@ -81,6 +84,23 @@ struct ONNXFUSE_API Explanation {
 
   /// As `onnxfuse explain` prints it.
   std::string text(bool with_sources = false) const;
+};
+
+/// A program at one point of its compilation, as text. The form may change between releases.
+struct Listing {
+  int stage = 0;       ///< From 1.
+  int loop_depth = 0;  ///< Above 0 for the body of a loop, which is compiled by itself.
+  std::string after;   ///< "trace", the name of a pass, or "plan".
+  std::string text;
+};
+
+/// One way in which a kind of device runs matmuls, convolutions or attention.
+struct ImplementationInfo {
+  std::string device;  ///< "cpu" or "cuda".
+  std::string kind;    ///< As in `StepReport`.
+  std::string name;
+  std::string summary;
+  bool available = false;  ///< Whether this machine's processor has the instructions for it.
 };
 
 /// A row of the operator table.

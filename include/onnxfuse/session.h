@@ -105,6 +105,11 @@ class ONNXFUSE_API Session {
   /// compute capability.
   Explanation explain(const ValueFeeds& feeds, std::string_view device = {}) const;
 
+  /// The same stages in the compiler's IR: as traced, after each pass, and as plans; or only at the
+  /// point that `after` names.
+  std::vector<Listing> explain_ir(const ValueFeeds& feeds, std::string_view device = {},
+                                  std::string_view after = {}) const;
+
   /// Runs the model several times, and times each kernel. `poll` is as in `RunOptions`.
   Profile profile(const ValueFeeds& feeds) const;
   Profile profile(const ValueFeeds& feeds, const std::function<void()>& poll) const;
@@ -123,6 +128,9 @@ class ONNXFUSE_API Session {
 
 /// Every operator that onnxfuse runs.
 ONNXFUSE_API std::vector<OperatorInfo> operators();
+
+/// Each device's table of implementations, best first.
+ONNXFUSE_API std::vector<ImplementationInfo> implementations();
 
 /// Compiles one of the sources of a `StepReport` for an H100, or for an `architecture` such as
 /// "sm_75", and throws if NVRTC refuses. Needs no GPU.

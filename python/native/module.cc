@@ -44,6 +44,7 @@ NB_MODULE(_native, module) {
   module.def("devices", devices);
   module.def("libraries", libraries);
   module.def("operators", operators);
+  module.def("implementations", implementations);
   module.def("get_ep_name", [] { return kProviderName; });
   module.def("get_library_path",
              [] { return nb::steal(PyUnicode_DecodeFSDefault(provider_library_path().c_str())); });

@@ -67,7 +67,8 @@ void bind_reports(nb::module_& module) {
       .def_ro("nodes", &StepReport::nodes)
       .def_ro("sources", &StepReport::sources)
       .def_ro("bytes", &StepReport::bytes)
-      .def_ro("operations", &StepReport::operations);
+      .def_ro("operations", &StepReport::operations)
+      .def_ro("implementations", &StepReport::implementations);
 
   nb::class_<TimedStep, StepReport>(module, "TimedStep")
       .def_ro("calls", &TimedStep::calls)
@@ -95,6 +96,19 @@ void bind_reports(nb::module_& module) {
       .def_ro("stages", &Explanation::stages)
       .def_prop_ro("steps", &Explanation::steps)
       .def("__str__", [](const Explanation& explanation) { return explanation.text(); });
+
+  nb::class_<Listing>(module, "Listing")
+      .def_ro("stage", &Listing::stage)
+      .def_ro("loop_depth", &Listing::loop_depth)
+      .def_ro("after", &Listing::after)
+      .def_ro("text", &Listing::text);
+
+  nb::class_<ImplementationInfo>(module, "ImplementationInfo")
+      .def_ro("device", &ImplementationInfo::device)
+      .def_ro("kind", &ImplementationInfo::kind)
+      .def_ro("name", &ImplementationInfo::name)
+      .def_ro("summary", &ImplementationInfo::summary)
+      .def_ro("available", &ImplementationInfo::available);
 
   nb::class_<OperatorInfo>(module, "OperatorInfo")
       .def_ro("domain", &OperatorInfo::domain)

@@ -161,6 +161,15 @@ Explanation explain(const Session& session, nb::handle input_feed,
   return session.explain(feeds, device.value_or(""));
 }
 
+std::vector<Listing> explain_ir(const Session& session, nb::handle input_feed,
+                                const std::optional<std::string>& device,
+                                const std::optional<std::string>& after) {
+  const nb::dict arrays = by_name(input_feed, "input_feed");
+  const ValueFeeds feeds = to_feeds(session, arrays, consuming_stream(session, std::nullopt));
+  const nb::gil_scoped_release unlocked;
+  return session.explain_ir(feeds, device.value_or(""), after.value_or(""));
+}
+
 Profile profile(const Session& session, nb::handle input_feed) {
   const nb::dict arrays = by_name(input_feed, "input_feed");
   const ValueFeeds feeds = to_feeds(session, arrays, consuming_stream(session, std::nullopt));
@@ -192,6 +201,8 @@ void bind_session(nb::module_& module) {
       .def("run", run, "output_names"_a.none(), "input_feed"_a.none(), "run_options"_a = nb::none(),
            nb::kw_only(), "stream"_a = nb::none(), "outputs"_a = nb::none())
       .def("explain", explain, "input_feed"_a, "device"_a = nb::none())
+      .def("explain_ir", explain_ir, "input_feed"_a, "device"_a = nb::none(),
+           "after"_a = nb::none())
       .def("profile", profile, "input_feed"_a)
       .def("get_inputs", &Session::inputs)
       .def("get_outputs", &Session::outputs)

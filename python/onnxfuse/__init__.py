@@ -4,6 +4,8 @@ from onnxfuse import _native
 from onnxfuse._native import (
     Component,
     Explanation,
+    ImplementationInfo,
+    Listing,
     OperatorInfo,
     Profile,
     StageReport,
@@ -16,6 +18,7 @@ from onnxfuse._native import (
     get_ep_name,
     get_ep_stats,
     get_library_path,
+    implementations,
     libraries,
     operators,
 )
@@ -36,7 +39,9 @@ __all__ = [
     "DeviceError",
     "Error",
     "Explanation",
+    "ImplementationInfo",
     "InputError",
+    "Listing",
     "ModelError",
     "OperatorInfo",
     "OutOfMemoryError",
@@ -53,6 +58,7 @@ __all__ = [
     "get_ep_name",
     "get_ep_stats",
     "get_library_path",
+    "implementations",
     "libraries",
     "operators",
 ]

@@ -33,6 +33,7 @@ class StepReport:
     sources: list[str]
     bytes: int
     operations: int
+    implementations: list[str]
 
 class TimedStep(StepReport):
     """Bytes, operations and seconds cover all the step's calls in one run."""
@@ -69,6 +70,23 @@ class Explanation:
     stages: list[StageReport]
     @property
     def steps(self) -> list[StepReport]: ...
+
+class Listing:
+    """A program at one point of its compilation: "trace", the name of a pass, or "plan"."""
+
+    stage: int
+    loop_depth: int
+    after: str
+    text: str
+
+class ImplementationInfo:
+    """One way in which a kind of device runs matmuls, convolutions or attention."""
+
+    device: str
+    kind: str
+    name: str
+    summary: str
+    available: bool
 
 class OperatorInfo:
     """A row of the operator table."""
@@ -124,6 +142,10 @@ class Session:
         """NumPy arrays for host inputs; `Tensor`s, not yet waited for, if any is on the GPU."""
     def explain(self, input_feed: Mapping[str, Any], device: str | None = None) -> Explanation:
         """The kernels that these inputs run. "cuda" needs no GPU, nor do "sm_75" and its like."""
+    def explain_ir(
+        self, input_feed: Mapping[str, Any], device: str | None = None, after: str | None = None
+    ) -> list[Listing]:
+        """The compiler's IR as traced, after each pass and as a plan; or only `after` one."""
     def profile(self, input_feed: Mapping[str, Any]) -> Profile:
         """Runs the model several times, and times each kernel."""
     def get_inputs(self) -> list[ValueInfo]: ...
@@ -141,6 +163,7 @@ def version() -> str: ...
 def devices() -> list[Component]: ...
 def libraries() -> list[Component]: ...
 def operators() -> list[OperatorInfo]: ...
+def implementations() -> list[ImplementationInfo]: ...
 def check_cuda_source(source: str, architecture: str = "sm_90") -> None:
     """Compiles one of a step's `sources`, and raises if NVRTC refuses."""
 

@@ -4,7 +4,8 @@
 #include <functional>
 
 #include "backend/launch.h"
-#include "compiler/target.h"
+#include "backend/table.h"
+#include "compiler/plan/target.h"
 #include "onnxfuse/report.h"
 
 namespace onnxfuse::backend {
@@ -65,10 +66,13 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual Device device() const = 0;
+  virtual const Table& table() const = 0;
+
+  /// The compiler's view of the device and its table.
   virtual compiler::Target target() const = 0;
   virtual Stream stream() const { return {}; }
 
-  /// The work is not empty, and a call is not a loop.
+  /// The work is not empty, and a call is a scatter, a scan or a sort.
   virtual LaunchPtr bind(const Kernel& kernel, const Binder& binder) = 0;
   virtual LaunchPtr bind(const Call& call, const Binder& binder) = 0;
 

@@ -33,14 +33,16 @@ bool is_idle(const Call& call, const ir::Sizes& sizes) {
 }
 
 LaunchPtr bind_step(Backend& backend, const compiler::Step& step, const Binder& binder) {
-  if (const auto* call = std::get_if<Call>(&step.work); call != nullptr && call->body) {
-    return bind_loop(backend, *call, binder);
+  if (const auto* kernel = std::get_if<Kernel>(&step.work))
+    return is_idle(*kernel, binder.sizes()) ? nullptr : backend.bind(*kernel, binder);
+  const Call& call = std::get<Call>(step.work);
+  if (call.body) return bind_loop(backend, call, binder);
+  if (is_idle(call, binder.sizes())) return nullptr;
+  for (const TableRow& row : backend.table()) {
+    if (row.rules.name == compiler::implementation_of(call.primitive))
+      return row.bind(call, binder);
   }
-  return std::visit(
-      [&](const auto& work) {
-        return is_idle(work, binder.sizes()) ? nullptr : backend.bind(work, binder);
-      },
-      step.work);
+  return backend.bind(call, binder);
 }
 
 }  // namespace

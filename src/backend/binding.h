@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "compiler/arena.h"
+#include "compiler/memory/arena.h"
 #include "platform/mutex.h"
 
 namespace onnxfuse::backend {

@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "compiler/plan.h"
+#include "compiler/plan/plan.h"
 
 namespace onnxfuse::backend {
 

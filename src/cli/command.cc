@@ -15,7 +15,8 @@ Json to_json(const StepReport& step) {
           {"schedule", step.schedule},
           {"nodes", step.nodes},
           {"bytes", step.bytes},
-          {"operations", step.operations}};
+          {"operations", step.operations},
+          {"implementations", step.implementations}};
 }
 
 std::string describe_device(const Session& session) {

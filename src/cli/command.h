@@ -39,6 +39,8 @@ struct Flags {
   double rtol = 1e-3;
   double atol = 1e-5;
   bool with_source = false;
+  bool with_ir = false;
+  std::string after_pass;
   double seconds = 2;
   int runs = 0;  // If given, in place of `seconds`.
   std::string trace_file;

@@ -32,10 +32,21 @@ class Parser {
                "Compare outputs with a .npy, .npz or .pb file");
     add_tolerances(running);
 
-    add_model_command("explain", "Show which nodes become which kernels", explain,
-                      "  onnxfuse explain model.onnx --shape batch=8\n"
-                      "  onnxfuse explain model.onnx --device cuda --source")
-        .add_flag("--source", flags_.with_source, "Print each kernel's CUDA source; needs no GPU");
+    CLI::App& explaining =
+        add_model_command("explain", "Show which nodes become which kernels", explain,
+                          "  onnxfuse explain model.onnx --shape batch=8\n"
+                          "  onnxfuse explain model.onnx --device cuda --source\n"
+                          "  onnxfuse explain model.onnx --ir --after sink_transposes");
+    CLI::Option* source = explaining.add_flag("--source", flags_.with_source,
+                                              "Print each kernel's CUDA source; needs no GPU");
+    CLI::Option* ir = explaining
+                          .add_flag("--ir", flags_.with_ir,
+                                    "Print the compiler's IR after each pass that changes it")
+                          ->excludes(source);
+    explaining
+        .add_option("--after", flags_.after_pass,
+                    "Print it only after this pass, or as the trace or the plan")
+        ->needs(ir);
 
     CLI::App& timing =
         add_model_command("bench", "Measure start-up, latency, throughput and memory", bench,

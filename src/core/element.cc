@@ -93,19 +93,6 @@ int64_t highest_integer(DType type) {
   return std::numeric_limits<int64_t>::max() >> (64 - bits_of(type));
 }
 
-double highest_real(DType type) {
-  switch (type) {
-    case DType::Float16:
-      return 65504;
-    case DType::BFloat16:
-      return 0x1.FEp127;
-    case DType::Float32:
-      return std::numeric_limits<float>::max();
-    default:
-      return std::numeric_limits<double>::max();
-  }
-}
-
 int64_t real_to_integer(DType type, double value) {
   if (std::isnan(value)) return 0;
   if (value <= static_cast<double>(lowest_integer(type))) return lowest_integer(type);

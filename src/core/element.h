@@ -21,9 +21,6 @@ int64_t wrap_integer(DType type, int64_t value);
 int64_t lowest_integer(DType type);
 int64_t highest_integer(DType type);
 
-/// The largest finite value of a floating-point type.
-double highest_real(DType type);
-
 /// Truncates and saturates, with NaN as zero.
 int64_t real_to_integer(DType type, double value);
 

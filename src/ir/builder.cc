@@ -10,6 +10,15 @@ namespace onnxfuse::ir {
 
 std::string Value::describe() const { return std::string(name_of(type())) + text(shape()); }
 
+Values Value::operands() const {
+  return map_to_vector(node_->operands,
+                       [&](const Node* operand) { return Value(*builder_, *operand); });
+}
+
+Value Value::with_operands(const Values& operands) const {
+  return builder_->clone(*node_, operands);
+}
+
 Value Builder::intern(Node node) {
   node.digest = digest_of(node);
   const Node*& shared = by_digest_[node.digest];

@@ -27,6 +27,11 @@ class Value {
 
   Value operand(int index) const { return {*builder_, node_->operand(index)}; }
 
+  std::vector<Value> operands() const;
+
+  /// The like of this value, from other operands.
+  Value with_operands(const std::vector<Value>& operands) const;
+
   /// As in "float32[8,3]", with today's sizes.
   std::string describe() const;
 

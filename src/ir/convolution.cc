@@ -23,7 +23,7 @@ bool is_depthwise(const Dims& filters, const Conv& conv) {
   return conv.groups > 1 && known_equal(filters[0], conv.groups) && known_equal(filters.back(), 1);
 }
 
-Value patches(Value image, const Conv& conv, const Dims& sizes, const Dims& window, Value fill) {
+Value im2col(Value image, const Conv& conv, const Dims& sizes, const Dims& window, Value fill) {
   const int rank = length(sizes);
   Dims before(image.rank());
   Dims after(image.rank());
@@ -44,7 +44,7 @@ Value patches(Value image, const Conv& conv, const Dims& sizes, const Dims& wind
 Value convolve_by_windows(Value image, Value filters, const Conv& conv, const Dims& shape) {
   const int rank = image.rank() - 2;
   const Value zero = image.builder().real(image.type(), 0);
-  const Value x = patches(image, conv, spatial_sizes(shape), spatial_sizes(filters.shape()), zero);
+  const Value x = im2col(image, conv, spatial_sizes(shape), spatial_sizes(filters.shape()), zero);
   // Both become [..., window..., group, filter, channel].
   const Value inputs = split_axis(x, x.rank() - 1, {conv.groups, 1, filters.size(-1)});
   const Value weights =
@@ -64,10 +64,32 @@ Value convolve(Value image, Value filters, const Conv& conv, const Dims& sizes) 
   if (!is_plain_product(filters, conv))
     return builder.add(conv, image.type(), shape, {image, filters});
   const Value x =
-      patches(image, conv, sizes, spatial_sizes(filters.shape()), builder.real(image.type(), 0));
+      im2col(image, conv, sizes, spatial_sizes(filters.shape()), builder.real(image.type(), 0));
   const Value rows = merge_axes(x, length(sizes) + 1, x.rank());
   const Value matrix = merge_axes(filters, 1, filters.rank());
   return (conv.is_exact ? exact_matmul : matmul)(rows, transpose(matrix, {1, 0}));
+}
+
+bool is_depthwise(Value convolution) {
+  return is_depthwise(convolution.operand(1).shape(), *convolution.node().as<Conv>());
+}
+
+Dim reach_of(Value convolution, int axis) {
+  return (convolution.operand(1).size(axis + 1) - 1) *
+             convolution.node().as<Conv>()->dilations[axis] +
+         1;
+}
+
+Value padded_in_memory(Value convolution, int axis) {
+  Conv conv = *convolution.node().as<Conv>();
+  const Value image = convolution.operand(0);
+  const Dim before = std::exchange(conv.before[axis], 0);
+  const Dim needed =
+      (convolution.size(axis + 1) - 1) * conv.strides[axis] + reach_of(convolution, axis);
+  const Value padded =
+      pad_axis(image, axis + 1, before, max(needed - before - image.size(axis + 1), 0));
+  return convolution.builder().add(conv, convolution.type(), convolution.shape(),
+                                   {padded, convolution.operand(1)});
 }
 
 }  // namespace onnxfuse::ir

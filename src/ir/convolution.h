@@ -12,9 +12,16 @@ Value convolve(Value image, Value filters, const Conv& conv, const Dims& sizes);
 Value convolve_by_windows(Value image, Value filters, const Conv& conv, const Dims& shape);
 
 /// Gives [n, sizes..., window..., c], with `fill` outside the image.
-Value patches(Value image, const Conv& conv, const Dims& sizes, const Dims& window, Value fill);
+Value im2col(Value image, const Conv& conv, const Dims& sizes, const Dims& window, Value fill);
 
 /// Whether each channel has one filter, which sees no other.
 bool is_depthwise(const Dims& filters, const Conv& conv);
+bool is_depthwise(Value convolution);
+
+/// The positions along a spatial axis, from the first to the last, that one window spans.
+Dim reach_of(Value convolution, int axis);
+
+/// The same convolution, with the zeros along one spatial axis written into its image.
+Value padded_in_memory(Value convolution, int axis);
 
 }  // namespace onnxfuse::ir

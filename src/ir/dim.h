@@ -35,8 +35,14 @@ class Dim {
   /// For cost estimates, which take a dynamic size to be large.
   int64_t estimate() const { return known().value_or(kLarge); }
 
-  /// Today's value, for messages.
+  /// Today's value, for messages and checks. No plan may depend on it.
+  int64_t today() const { return value_; }
   std::string text() const { return std::to_string(value_); }
+
+  /// How it follows from the dynamic sizes s0, s1 and so on, as in "2*s0 + 1"; and the same in
+  /// parentheses if it is a sum.
+  std::string formula() const;
+  std::string formula_as_factor() const;
 
   /// Bounds that hold on every run.
   int64_t lowest() const;
@@ -110,6 +116,9 @@ Dims dense_strides(std::span<const Dim> shape);
 
 /// As in "[8,3]", with today's values.
 std::string text(std::span<const Dim> dims);
+
+/// As in "[s0,3]".
+std::string formula(std::span<const Dim> dims);
 
 /// The values of one tape's nodes on one run.
 class Sizes {

@@ -40,6 +40,20 @@ std::vector<const Node*> Program::live_nodes() const {
   return live;
 }
 
+Program copy_of(const Program& program) {
+  Program copy;
+  std::vector<const Node*> copies(program.nodes.size());
+  for (const Node* node : program.live_nodes()) {
+    Node& own = copy.nodes.emplace_back(*node);
+    own.id = static_cast<int>(copy.nodes.size()) - 1;
+    for (const Node*& operand : own.operands) operand = copies[operand->id];
+    copies[node->id] = &own;
+  }
+  for (const Node* output : program.outputs) copy.outputs.push_back(copies[output->id]);
+  copy.inputs = program.inputs;
+  return copy;
+}
+
 Digest digest_of(const Node& node) {
   std::string bytes;
   const auto append = [&](const auto& plain) {

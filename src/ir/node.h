@@ -8,9 +8,9 @@
 #include <variant>
 #include <vector>
 
-#include "core/digest.h"
 #include "core/weight.h"
 #include "ir/scalar.h"
+#include "platform/digest.h"
 
 namespace onnxfuse::ir {
 
@@ -18,6 +18,8 @@ struct Program;
 
 class AxisSet {
  public:
+  static constexpr int kCapacity = 64;
+
   AxisSet() = default;
   AxisSet(std::initializer_list<int> axes) : AxisSet(std::vector(axes)) {}
   AxisSet(const std::vector<int>& axes) {
@@ -130,17 +132,21 @@ struct Sort {
   auto fields() const { return std::tie(descending); }
 };
 
+// The next three are run by a row of the back end's table, which the compiler names as their
+// `implementation`. From then on their operands are in whatever types that row has chosen.
+
 /// [batch..., m, k] times [batch..., k, n], in a floating-point type; or uint8 times int8, in
-/// int32. Our own GEMM takes those bytes as int32 words, four along the depth in each.
+/// int32.
 struct MatMul {
-  /// Set only by the compiler, for our own GEMM. The right operand is then quantised, as int32
-  /// words: for each `block` of the depth its scale and its zero, as float32, and then its codes,
-  /// the first in the lowest bits.
+  /// Set only by an implementation. The right operand is then quantised, as int32 words: for each
+  /// `block` of the depth its scale and its zero, as float32, and then its codes, the first in the
+  /// lowest bits.
   int code_bits = 0;
   int64_t block = 0;
 
   bool is_exact = false;  // Whether the floats stand for integers, so that none may be rounded.
-  auto fields() const { return std::tie(code_bits, block, is_exact); }
+  std::string_view implementation;
+  auto fields() const { return std::tie(code_bits, block, is_exact, implementation); }
 };
 
 /// From images [n, space..., c] and filters [m, window..., c / groups], gives [n, space..., m].
@@ -150,7 +156,10 @@ struct Conv {
   Dims before;  // Zeros ahead of each spatial axis. The result's shape implies those behind.
   int64_t groups;
   bool is_exact = false;  // As in `MatMul`.
-  auto fields() const { return std::tie(strides, dilations, before, groups, is_exact); }
+  std::string_view implementation;
+  auto fields() const {
+    return std::tie(strides, dilations, before, groups, is_exact, implementation);
+  }
 };
 
 /// softmax((keep ? scale * Q Kt : 0) + bias) V, from Q [b, heads, s, d], K [b, kv_heads, t, d],
@@ -159,7 +168,8 @@ struct Conv {
 struct Attention {
   double scale;
   bool zeroes_undefined_rows;  // Whether a row whose softmax is NaN gives zeros instead.
-  auto fields() const { return std::tie(scale, zeroes_undefined_rows); }
+  std::string_view implementation;
+  auto fields() const { return std::tie(scale, zeroes_undefined_rows, implementation); }
 };
 
 /// Runs `body` at least once. The operands are the first states, then the values that the body
@@ -232,6 +242,9 @@ struct Program {
   /// The nodes that the outputs depend on, in order.
   std::vector<const Node*> live_nodes() const;
 };
+
+/// The live nodes, as they are.
+Program copy_of(const Program& program);
 
 /// Covers the primitive, the type, the shape and the operands' digests.
 Digest digest_of(const Node& node);

@@ -75,6 +75,7 @@ class Tape {
   static Range range_of_difference(Dim a, Dim b);
   static std::optional<Dim> exact_quotient(Dim a, Dim b);
   static bool same(Dim a, Dim b);
+  static std::string formula(Dim dim, bool is_factor, int depth = 0);
 
  private:
   using Key = std::tuple<TapeNode::Kind, std::array<std::pair<int, int64_t>, 3>, Polynomial,

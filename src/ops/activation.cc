@@ -14,18 +14,18 @@ Value tanh_gelu(Value x) {
 
 namespace {
 
-Value relu(Call& op) { return max(op.input(0), 0); }
+Value relu(OpContext& op) { return max(op.input(0), 0); }
 
-Value gelu(Call& op) {
+Value gelu(OpContext& op) {
   return op.text("approximate", "none") == "tanh" ? tanh_gelu(op.wide(0)) : exact_gelu(op.wide(0));
 }
 
-Value leaky_relu(Call& op) {
+Value leaky_relu(OpContext& op) {
   const Value x = op.wide(0);
   return where(x < 0, x * op.real("alpha", 0.01F), x);
 }
 
-Value parametric_relu(Call& op) {
+Value parametric_relu(OpContext& op) {
   const Value x = op.input(0);
   Value slope = op.input(1);
   // Before opset 7 a vector of slopes ran along the channels.
@@ -33,37 +33,39 @@ Value parametric_relu(Call& op) {
   return where(x < 0, x * broadcast_to(slope, x.shape()), x);
 }
 
-Value thresholded_relu(Call& op) {
+Value thresholded_relu(OpContext& op) {
   const Value x = op.wide(0);
   return where(x > op.real("alpha", 1), x, 0);
 }
 
-Value elu(Call& op) {
+Value elu(OpContext& op) {
   const Value x = op.wide(0);
   return where(x < 0, expm1(x) * op.real("alpha", 1), x);
 }
 
-Value selu(Call& op) {
+Value selu(OpContext& op) {
   const Value x = op.wide(0);
   return where(x > 0, x, expm1(x) * op.real("alpha", 1.67326319F)) * op.real("gamma", 1.05070102F);
 }
 
-Value celu(Call& op) {
+Value celu(OpContext& op) {
   const Value x = op.wide(0);
   const double alpha = op.real("alpha", 1);
   return max(x, 0) + min(expm1(x / alpha) * alpha, 0);
 }
 
-Value hard_sigmoid(Call& op) {
+Value hard_sigmoid(OpContext& op) {
   return clamp(mul_add(op.wide(0), op.real("alpha", 0.2F), op.real("beta", 0.5F)), 0, 1);
 }
 
-Value hard_swish(Call& op) { return op.wide(0) * clamp(mul_add(op.wide(0), 1.0 / 6, 0.5), 0, 1); }
-Value swish(Call& op) { return op.wide(0) * sigmoid(op.wide(0) * op.real("alpha", 1)); }
-Value mish(Call& op) { return op.wide(0) * tanh(softplus(op.wide(0))); }
-Value softsign(Call& op) { return op.wide(0) / (abs(op.wide(0)) + 1); }
+Value hard_swish(OpContext& op) {
+  return op.wide(0) * clamp(mul_add(op.wide(0), 1.0 / 6, 0.5), 0, 1);
+}
+Value swish(OpContext& op) { return op.wide(0) * sigmoid(op.wide(0) * op.real("alpha", 1)); }
+Value mish(OpContext& op) { return op.wide(0) * tanh(softplus(op.wide(0))); }
+Value softsign(OpContext& op) { return op.wide(0) / (abs(op.wide(0)) + 1); }
 
-Value shrink(Call& op) {
+Value shrink(OpContext& op) {
   const DType type = op.input(0).type();
   const Value x = is_float(type) ? op.wide(0) : cast(op.input(0), DType::Float64);
   const double bias = op.real("bias", 0);

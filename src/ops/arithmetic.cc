@@ -3,19 +3,19 @@
 namespace onnxfuse::ops {
 namespace {
 
-Value reciprocal(Call& op) { return 1 / op.input(0); }
+Value reciprocal(OpContext& op) { return 1 / op.input(0); }
 
-Value sign(Call& op) {
+Value sign(OpContext& op) {
   const Value x = op.input(0);
   return where(x > 0, 1, where(x < 0, -1, abs(x)));
 }
 
-Value error_function(Call& op) {
+Value error_function(OpContext& op) {
   const Value x = op.input(0);
   return is_float(x.type()) ? erf(x) : cast(erf(cast(x, DType::Float64)), x.type());
 }
 
-Value modulo(Call& op) {
+Value modulo(OpContext& op) {
   const Value divisor = op.input(1);
   const Value remainder = op.input(0) % divisor;
   if (op.flag("fmod")) return remainder;
@@ -23,7 +23,7 @@ Value modulo(Call& op) {
   return where(has_other_sign, remainder + divisor, remainder);
 }
 
-Value power(Call& op) {
+Value power(OpContext& op) {
   const Value base = op.input(0);
   const Value exponent = second_operand(op);
   const DType type = base.type();
@@ -41,7 +41,7 @@ Value power(Call& op) {
 }
 
 template <Op kOp>
-Value fold(Call& op) {
+Value fold(OpContext& op) {
   // Sums of halves accumulate in float32.
   const auto operand = [&](int index) { return kOp == Op::Add ? op.wide(index) : op.input(index); };
   Value result = operand(0);
@@ -49,16 +49,16 @@ Value fold(Call& op) {
   return result;
 }
 
-Value average(Call& op) { return fold<Op::Add>(op) / op.input_count(); }
+Value average(OpContext& op) { return fold<Op::Add>(op) / op.input_count(); }
 
-Value clip(Call& op) {
+Value clip(OpContext& op) {
   Value x = op.input(0);
   if (op.has_input(1)) x = max(x, op.scalar(1));
   if (op.has_input(2)) x = min(x, op.scalar(2));
   return x;
 }
 
-Value clip_by_attributes(Call& op) {
+Value clip_by_attributes(OpContext& op) {
   Value x = op.input(0);
   if (op.has("min")) x = max(x, op.real("min", 0));
   if (op.has("max")) x = min(x, op.real("max", 0));

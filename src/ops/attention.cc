@@ -25,14 +25,14 @@ Value split_heads(Value x, Dim heads) {
 
 Value join_heads(Value x) { return merge_axes(move_axis(x, 1, 2), 2, 4); }
 
-Value scaled_scores(Call& op, Value queries, Value keys) {
+Value scaled_scores(OpContext& op, Value queries, Value keys) {
   const double given = op.real("scale", 0);
   const double scale =
       given != 0 ? given : 1 / std::sqrt(static_cast<double>(queries.size(3).concrete()));
   return widen(matmul(queries, move_axis(for_each_head(keys, queries), 3, 2))) * scale;
 }
 
-Value capped(Call& op, Value scores) {
+Value capped(OpContext& op, Value scores) {
   const double cap = op.real("softcap", 0);
   return cap > 0 ? tanh(scores / cap) * cap : scores;
 }
@@ -75,7 +75,7 @@ Value rotate(Value x, Value cosines, Value sines, bool is_interleaved) {
 namespace {
 
 // Input 3, as what is added to the scores. Only from opset 24 on is a last axis of one padded.
-Value given_bias(Call& op, Value scores) {
+Value given_bias(OpContext& op, Value scores) {
   const Value mask = op.input_of_rank_at_least(3, 1);
   const Value none = op.builder().real(scores.type(), 0);
   const Value bias =
@@ -93,7 +93,7 @@ Value hides_all_keys(Value bias) {
   return equal(reduce(Reducer::Max, bias, {3}), -HUGE_VAL);
 }
 
-Data attention(Call& op) {
+Data attention(OpContext& op) {
   const bool is_joined = op.input(0).rank() == 3;
   const auto heads = [&](int index, std::string_view count) {
     return is_joined ? split_heads(op.input(index, 3), op.positive(count)) : op.input(index, 4);
@@ -139,7 +139,7 @@ Data attention(Call& op) {
           stages[op.integer("qk_matmul_output_mode")]};
 }
 
-Value rotary_embedding(Call& op) {
+Value rotary_embedding(OpContext& op) {
   const bool is_joined = op.input(0).rank() == 3;
   const Value x = is_joined ? split_heads(op.input(0), op.positive("num_heads")) : op.input(0, 4);
   const Dim pairs =
@@ -157,7 +157,7 @@ Value rotary_embedding(Call& op) {
 }
 
 // The state is [b, heads, key, value], and the queries are [b, heads, s, group, key].
-Data linear_attention(Call& op) {
+Data linear_attention(OpContext& op) {
   const Dim heads = op.positive("kv_num_heads");
   const Value keys = split_heads(widen(op.input(1, 3)), heads);
   const Dim batches = keys.size(0);
@@ -196,8 +196,8 @@ Data linear_attention(Call& op) {
           results[0]};
 }
 
-Value flex_scores(Call& op) { return scaled_scores(op, op.input(0, 4), op.input(1, 4)); }
-Value flex_mix(Call& op) { return mix(op.input(0, 4), op.input(1, 4)); }
+Value flex_scores(OpContext& op) { return scaled_scores(op, op.input(0, 4), op.input(1, 4)); }
+Value flex_mix(OpContext& op) { return mix(op.input(0, 4), op.input(1, 4)); }
 
 }  // namespace
 

@@ -11,10 +11,10 @@ Value split_heads(Value x, Dim heads);
 Value join_heads(Value x);
 
 /// Q Kt, times attribute `scale`, by default 1 / sqrt(d). K may have fewer heads.
-Value scaled_scores(Call& op, Value queries, Value keys);
+Value scaled_scores(OpContext& op, Value queries, Value keys);
 
 /// Squeezed into the range that attribute `softcap` gives, if any.
-Value capped(Call& op, Value scores);
+Value capped(OpContext& op, Value scores);
 
 /// The weighted values, which may have fewer heads.
 Value mix(Value weights, Value values);

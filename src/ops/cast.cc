@@ -4,13 +4,13 @@
 namespace onnxfuse::ops {
 namespace {
 
-Value cast_to_output(Call& op) {
+Value cast_to_output(OpContext& op) {
   if (op.input(0).type() == op.output_type()) return op.input(0);
   return encode(decode(op.input(0)), op.output_type(),
                 {op.flag("saturate", true), op.text("round_mode", "up")});
 }
 
-Value bit_cast(Call& op) {
+Value bit_cast(OpContext& op) {
   if (bits_of(op.input(0).type()) != bits_of(op.output_type())) {
     op.reject("{}, does not have as many bits as {}", op.describe(0), name_of(op.output_type()));
   }

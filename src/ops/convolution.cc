@@ -7,13 +7,13 @@
 namespace onnxfuse::ops {
 namespace {
 
-Value with_channel_bias(Call& op, int index, Value image) {
+Value with_channel_bias(OpContext& op, int index, Value image) {
   return op.has_input(index)
              ? image + along_axis(op.input_shaped(index, {image.size(1)}), 1, image.rank())
              : image;
 }
 
-Value convolution(Call& op) {
+Value convolution(OpContext& op) {
   return with_channel_bias(
       op, 2, convolve_channels_first(op.input(0), op.input(1), convolution_window(op, 1)));
 }
@@ -59,7 +59,7 @@ Value spread_image(Value image, Value filters, const Window& window) {
   return channels_first(merge_axes(result, rank + 1, rank + 3));
 }
 
-Value transposed_convolution(Call& op) {
+Value transposed_convolution(OpContext& op) {
   Window window(op, filter_window(op, 1));
   const Value x = op.input(0);
   if (x.size(1) != op.input(1).size(0) || x.size(1) % window.conv.groups != 0) {
@@ -87,7 +87,7 @@ Value transposed_convolution(Call& op) {
   return with_channel_bias(op, 2, result);
 }
 
-Value deformable_convolution(Call& op) {
+Value deformable_convolution(OpContext& op) {
   const Window window = convolution_window(op, 1);
   const Value x = op.input(0);
   const int rank = window.rank();
@@ -128,7 +128,7 @@ Value deformable_convolution(Call& op) {
 }
 
 // Each pixel sums what the windows that cover it hold for it, one axis at a time.
-Value columns_to_image(Call& op) {
+Value columns_to_image(OpContext& op) {
   const Value x = op.input(0, 3);
   const Dims image = op.sizes(1);
   Window window(op, op.sizes(2));
@@ -158,7 +158,7 @@ Value columns_to_image(Call& op) {
   return result;
 }
 
-Data causal_convolution(Call& op) {
+Data causal_convolution(OpContext& op) {
   const Value x = op.input(0, 3);
   const Dim taps = op.input(1, 3).size(2);
   if (taps < 1) op.reject("{}, has an empty window", op.describe(1));

@@ -31,7 +31,7 @@ Labels those(Labels labels, Predicate holds) {
   return labels;
 }
 
-Labels parse_labels(Call& op, std::string_view text, int ellipsis_axes) {
+Labels parse_labels(OpContext& op, std::string_view text, int ellipsis_axes) {
   Labels labels;
   for (bool has_ellipsis = false; !text.empty();) {
     const bool is_ellipsis = text.starts_with("...") && !std::exchange(has_ellipsis, true);
@@ -47,7 +47,7 @@ Labels parse_labels(Call& op, std::string_view text, int ellipsis_axes) {
 }
 
 // A label that repeats within an operand takes its diagonal.
-Term read_operand(Call& op, int index, std::string_view text) {
+Term read_operand(OpContext& op, int index, std::string_view text) {
   const Value x = op.input(index);
   const Term whole{x, parse_labels(op, text, x.rank() + 3 - length(text))};
   if (length(whole.labels) != x.rank())
@@ -105,7 +105,7 @@ Term contract(Term a, Term b, const Labels& needed) {
   return {reshape(result, shape), concatenated(batch, concatenated(rows, columns))};
 }
 
-Value einsum(Call& op) {
+Value einsum(OpContext& op) {
   std::string equation = op.text("equation", "");
   std::erase(equation, ' ');
   const size_t arrow = equation.find("->");

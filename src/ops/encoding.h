@@ -1,7 +1,7 @@
 // The narrow types, which kernels only move, as arithmetic on their bits.
 #pragma once
 
-#include "ops/call.h"
+#include "ops/context.h"
 
 namespace onnxfuse::ops {
 

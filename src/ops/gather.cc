@@ -6,7 +6,7 @@
 
 namespace onnxfuse::ops {
 
-Value element_indices(Call& op, int axis) {
+Value element_indices(OpContext& op, int axis) {
   const Value data = op.input(0);
   const Value indices = op.input(1, data.rank());
   for (int other = 0; other < data.rank(); ++other) {
@@ -17,7 +17,7 @@ Value element_indices(Call& op, int axis) {
   return checked_index(indices, data.size(axis));
 }
 
-Value true_positions(Call& op, Value flags) {
+Value true_positions(OpContext& op, Value flags) {
   const Value ones = cast(flags, DType::Int64);
   const Dim count = max(op.host().read(sum(ones, {0}))[0], 0);
   // Within a caller's CUDA graph, the count may be stale.
@@ -30,7 +30,7 @@ Value true_positions(Call& op, Value flags) {
 
 namespace {
 
-Value lower_gather(Call& op) {
+Value lower_gather(OpContext& op) {
   const Value data = op.input(0);
   const Value indices = op.input(1);
   const int axis = op.axis(op.integer("axis"));
@@ -48,12 +48,12 @@ Value lower_gather(Call& op) {
   return unsqueeze(picked, integers(axis, axis + indices.rank()));
 }
 
-Value gather_elements(Call& op) {
+Value gather_elements(OpContext& op) {
   const int axis = op.axis(op.integer("axis"));
   return take_along(op.input(0), element_indices(op, axis), axis);
 }
 
-Value non_zero(Call& op) {
+Value non_zero(OpContext& op) {
   const Value x = op.input(0);
   const Value flat = true_positions(op, reshape(cast(x, DType::Bool), {x.size()}));
   if (x.rank() == 0) return full(op.builder(), DType::Int64, {0, flat.size()}, 0);
@@ -64,14 +64,14 @@ Value non_zero(Call& op) {
   return stack(map_to_vector(integers(0, x.rank()), coordinates), 0);
 }
 
-Value compress(Call& op) {
+Value compress(OpContext& op) {
   const int axis = op.has("axis") ? op.axis(op.integer("axis")) : 0;
   const Value x = op.has("axis") ? op.input(0) : reshape(op.input(0), {op.input(0).size()});
   const Value flags = slice(op.input(1, 1), 0, 0, min(op.input(1).size(), x.size(axis)));
   return take(x, true_positions(op, flags), axis);
 }
 
-Value gather_nd(Call& op) {
+Value gather_nd(OpContext& op) {
   const Value data = op.input(0);
   const Value indices = op.input_of_rank_at_least(1, 1);
   const int last = indices.rank() - 1;
@@ -94,7 +94,7 @@ Value gather_nd(Call& op) {
                 }));
 }
 
-Value reverse_sequence(Call& op) {
+Value reverse_sequence(OpContext& op) {
   const Value x = op.input_of_rank_at_least(0, 2);
   const std::vector<int> axes =
       op.distinct_axes({op.integer("time_axis", 0), op.integer("batch_axis", 1)});

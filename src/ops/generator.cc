@@ -5,7 +5,7 @@
 namespace onnxfuse::ops {
 namespace {
 
-Value constant(Call& op) {
+Value constant(OpContext& op) {
   ir::Builder& builder = op.builder();
   const auto floats = [&](const std::vector<float>& values) {
     return builder.literal(DType::Float32, {values.size()}, map_to_vector(values, [](float value) {
@@ -21,14 +21,14 @@ Value constant(Call& op) {
   return builder.constant(std::get<WeightPtr>(op.node().attributes.begin()->second));
 }
 
-Value constant_of_shape(Call& op) {
+Value constant_of_shape(OpContext& op) {
   if (!op.has("value")) return full(op.builder(), DType::Float32, op.sizes(0), 0);
   const Value value = constant(op);
   if (value.size() != 1) op.reject("its value, {}, must have one element", value.describe());
   return broadcast_to(reshape(value, {}), op.sizes(0));
 }
 
-Value range(Call& op) {
+Value range(OpContext& op) {
   const auto bound = [&](int index) {
     return op.builder().literal(op.input(index).type(), {}, {op.dim(index)});
   };
@@ -45,13 +45,13 @@ Value range(Call& op) {
   return mul_add(cast(index, widen(start).type()), widen(delta), widen(start));
 }
 
-Value eye_like(Call& op) {
+Value eye_like(OpContext& op) {
   const Dims& shape = op.input(0, 2).shape();
   const Value diagonal = coordinate(op.builder(), shape, 1) - coordinate(op.builder(), shape, 0);
   return cast(equal(diagonal, op.integer("k")), op.output_type());
 }
 
-Value one_hot(Call& op) {
+Value one_hot(OpContext& op) {
   const int axis = op.axis(op.integer("axis", -1), 0, 1);
   const Value given = op.builder().literal(op.input(1).type(), {}, {op.dim(1)});
   const Dim depth = op.host().read(cast(given, DType::Int64))[0];

@@ -6,22 +6,22 @@ namespace onnxfuse::ops {
 namespace {
 
 template <Op kOp>
-Value swapped(Call& op) {
+Value swapped(OpContext& op) {
   return ir::map(kOp, {second_operand(op), op.input(0)});
 }
 
-Value logical_not(Call& op) { return !op.input(0); }
-Value bitwise_not(Call& op) { return op.input(0) ^ -1; }
-Value choose(Call& op) { return where(op.input(0), op.input(1), op.input(2)); }
+Value logical_not(OpContext& op) { return !op.input(0); }
+Value bitwise_not(OpContext& op) { return op.input(0) ^ -1; }
+Value choose(OpContext& op) { return where(op.input(0), op.input(1), op.input(2)); }
 
-Value bit_shift(Call& op) {
+Value bit_shift(OpContext& op) {
   const bool is_left = op.text("direction", "") == "LEFT";
   return is_left ? op.input(0) << op.input(1) : op.input(0) >> op.input(1);
 }
 
-Value test_nan(Call& op) { return is_nan(op.input(0)); }
+Value test_nan(OpContext& op) { return is_nan(op.input(0)); }
 
-Value test_infinity(Call& op) {
+Value test_infinity(OpContext& op) {
   const Value x = op.input(0);
   const bool above = op.flag("detect_positive", true);
   const bool below = op.flag("detect_negative", true);

@@ -4,7 +4,7 @@
 namespace onnxfuse::ops {
 namespace {
 
-Value negative_log_likelihood(Call& op, Value log_probabilities) {
+Value negative_log_likelihood(OpContext& op, Value log_probabilities) {
   const Dim classes = log_probabilities.size(1);
   Dims shape = log_probabilities.shape();
   shape.erase(shape.begin() + 1);
@@ -23,11 +23,11 @@ Value negative_log_likelihood(Call& op, Value log_probabilities) {
   return reduction == "sum" ? total(losses) : total(losses) / total(where(is_ignored, 0, weights));
 }
 
-Value likelihood_loss(Call& op) {
+Value likelihood_loss(OpContext& op) {
   return negative_log_likelihood(op, widen(op.input_of_rank_at_least(0, 2)));
 }
 
-Data cross_entropy_loss(Call& op) {
+Data cross_entropy_loss(OpContext& op) {
   const Value log_probabilities = log_softmax(op.input_of_rank_at_least(0, 2), {1});
   return {negative_log_likelihood(op, log_probabilities), log_probabilities};
 }

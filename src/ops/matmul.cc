@@ -16,9 +16,9 @@ Value matmul_with_vectors(Value a, Value b, const std::function<Value(Value, Val
 
 namespace {
 
-Value lower_matmul(Call& op) { return matmul_with_vectors(op.input(0), op.input(1)); }
+Value lower_matmul(OpContext& op) { return matmul_with_vectors(op.input(0), op.input(1)); }
 
-Value gemm(Call& op) {
+Value gemm(OpContext& op) {
   const auto matrix = [&](int index, std::string_view transposed) {
     return op.flag(transposed) ? transpose(op.input(index, 2), {1, 0}) : op.input(index, 2);
   };
@@ -57,7 +57,7 @@ Values eliminate(Value matrices, int down, Value product, Dim steps) {
   return {slice(slice(results[0], down, steps, left), across, steps, left), results[1]};
 }
 
-Value determinant(Call& op) {
+Value determinant(OpContext& op) {
   const Value x = widen(op.input_of_rank_at_least(0, 2));
   const Dim size = x.size(-1);
   if (x.size(-2) != size) op.reject("{}, must hold square matrices", op.describe(0));

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "ops/call.h"
+#include "ops/context.h"
 
 namespace onnxfuse::ops {
 

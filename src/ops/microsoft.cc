@@ -9,42 +9,44 @@ namespace onnxfuse::ops {
 namespace {
 
 // Input `index`, which has an element for each position along the last axis of `x`.
-Value per_feature(Call& op, int index, Value x) {
+Value per_feature(OpContext& op, int index, Value x) {
   return widen(op.input_shaped(index, {x.size(-1)}));
 }
 
-Value with_bias(Call& op, int index, Value x) {
+Value with_bias(OpContext& op, int index, Value x) {
   return op.has_input(index) ? x + per_feature(op, index, x) : x;
 }
 
-Value biased_input(Call& op) {
+Value biased_input(OpContext& op) {
   return with_bias(op, 1, widen(op.input_of_rank_at_least(0, op.has_input(1) ? 1 : 0)));
 }
 
-Value bias_gelu(Call& op) { return exact_gelu(biased_input(op)); }
-Value fast_gelu(Call& op) { return tanh_gelu(biased_input(op)); }
-Value quick_gelu(Call& op) { return op.wide(0) * sigmoid(op.wide(0) * op.real("alpha", 1.702F)); }
+Value bias_gelu(OpContext& op) { return exact_gelu(biased_input(op)); }
+Value fast_gelu(OpContext& op) { return tanh_gelu(biased_input(op)); }
+Value quick_gelu(OpContext& op) {
+  return op.wide(0) * sigmoid(op.wide(0) * op.real("alpha", 1.702F));
+}
 
-double bert_epsilon(Call& op) { return op.real("epsilon", 1e-12F); }
+double bert_epsilon(OpContext& op) { return op.real("epsilon", 1e-12F); }
 
-Value skip_sum(Call& op, int bias) {
+Value skip_sum(OpContext& op, int bias) {
   const Value x = widen(op.input_of_rank_at_least(0, 1));
   return with_bias(op, bias, x + broadcast_to(op.wide(1), x.shape()));
 }
 
-Data skip_layer_normalization(Call& op) {
+Data skip_layer_normalization(OpContext& op) {
   const Value x = skip_sum(op, 4);
   const auto [unit, centre, scale] = standardize(x, {x.rank() - 1}, bert_epsilon(op));
   return {with_bias(op, 3, unit * per_feature(op, 2, x)), centre, scale, x};
 }
 
-Data skip_rms_normalization(Call& op) {
+Data skip_rms_normalization(OpContext& op) {
   const Value x = skip_sum(op, 3);
   const Value scale = inverse_rms(x, {x.rank() - 1}, bert_epsilon(op));
   return {x * scale * per_feature(op, 2, x), full_like(scale, 0), scale, x};
 }
 
-Data embed_layer_normalization(Call& op) {
+Data embed_layer_normalization(OpContext& op) {
   const Value ids = op.input(0, 2);
   const auto look_up = [&](int table, Value indices) {
     return widen(take(op.input(table, 2), checked_position(indices, op.input(table).size(0)), 0));
@@ -61,7 +63,7 @@ Data embed_layer_normalization(Call& op) {
           lengths, x};
 }
 
-Value fused_matmul(Call& op) {
+Value fused_matmul(OpContext& op) {
   const auto operand = [&](int index, std::string_view swaps, std::string_view moves_batch) {
     Value x = op.input(index);
     if (x.rank() < 2) return x;

@@ -9,7 +9,7 @@ namespace {
 
 // The keys that a padding mask leaves visible. It holds flags; or for each batch an end, and then
 // perhaps a start, or two lists of offsets that only a kernel for packed rows has a use for.
-Value visible_keys(Call& op, int index, Value scores, Dim past) {
+Value visible_keys(OpContext& op, int index, Value scores, Dim past) {
   const Value mask = cast(op.input_of_rank_at_least(index, 1), DType::Int64);
   if (mask.rank() > 3) {
     // A square for the longest sequence, of which this step is some rows.
@@ -30,7 +30,7 @@ Value visible_keys(Call& op, int index, Value scores, Dim past) {
   return (key_positions(scores) < bound(0)) & (key_positions(scores) >= bound(batches));
 }
 
-Value attend(Call& op, const Values& projections, int mask, int bias, Dim past) {
+Value attend(OpContext& op, const Values& projections, int mask, int bias, Dim past) {
   Value scores = scaled_scores(op, projections[0], projections[1]);
   if (op.has_input(bias)) scores = scores + broadcast_to(op.wide(bias), scores.shape());
   if (op.has_input(mask))
@@ -57,7 +57,7 @@ Values cut(Value x, int axis, const Dims& sizes) {
       sizes, [&](Dim size) { return slice(x, axis, std::exchange(start, start + size), size); });
 }
 
-Data projected_attention(Call& op) {
+Data projected_attention(OpContext& op) {
   Value projected = matmul(op.input(0, 3), op.input(1, 2));
   if (op.has_input(2)) projected = projected + op.input_shaped(2, {projected.size(2)});
   const Dims widths =
@@ -75,7 +75,7 @@ Data projected_attention(Call& op) {
   return results;
 }
 
-Data multi_head_attention(Call& op) {
+Data multi_head_attention(OpContext& op) {
   Values projections;
   std::vector<bool> takes_bias;
   for (int index = 0; length(projections) < 3; ++index) {
@@ -110,7 +110,8 @@ Data multi_head_attention(Call& op) {
 }
 
 // `x` is [b, heads, s, d] and `positions` is [b, s].
-Value rotate_at(Call& op, Value x, Value positions, int tables, Dim pairs, bool is_interleaved) {
+Value rotate_at(OpContext& op, Value x, Value positions, int tables, Dim pairs,
+                bool is_interleaved) {
   const auto table = [&](int index) {
     const Value rows = op.input(index, 2);
     if (rows.size(1) < pairs)
@@ -121,7 +122,7 @@ Value rotate_at(Call& op, Value x, Value positions, int tables, Dim pairs, bool 
   return rotate(x, table(tables), table(tables + 1), is_interleaved);
 }
 
-Value microsoft_rotary_embedding(Call& op) {
+Value microsoft_rotary_embedding(OpContext& op) {
   const bool is_joined = op.input(0).rank() == 3;
   const Dim pairs = op.flag("rotary_embedding_dim") ? op.positive("rotary_embedding_dim") / 2
                                                     : op.input(2, 2).size(1);
@@ -137,7 +138,7 @@ Value microsoft_rotary_embedding(Call& op) {
 }
 
 // A cache of `size`, with each batch's new entries written from its `start`, which is [b, 1].
-Value extended_cache(Call& op, int past, Value added, Value start, Dim size) {
+Value extended_cache(OpContext& op, int past, Value added, Value start, Dim size) {
   const Dims shape{added.size(0), added.size(1), size, added.size(3)};
   const Value offset = unsqueeze(op.builder().iota(size) - start, {1, 3});
   const Value old =
@@ -151,7 +152,7 @@ Value extended_cache(Call& op, int past, Value added, Value start, Dim size) {
 }
 
 // Input 9. Of those for a prompt, only the very first counts.
-Value given_positions(Call& op, Dim batches, Dim steps, Dim is_continued) {
+Value given_positions(OpContext& op, Dim batches, Dim steps, Dim is_continued) {
   const Value given = op.input(9, 2);
   if (given.size() == 0 || (given.size(0) != batches && given.size(0) != 1) ||
       (given.size(1) < steps && is_continued != 0))
@@ -160,7 +161,7 @@ Value given_positions(Call& op, Dim batches, Dim steps, Dim is_continued) {
   return crop(given, {0, 0}, {1, 1}) + op.builder().iota(steps);
 }
 
-Data group_query_attention(Call& op) {
+Data group_query_attention(OpContext& op) {
   const Dim heads = op.positive("num_heads");
   const Dim key_heads = op.positive("kv_num_heads");
   Values projections = op.has_input(1) ? Values{split_heads(op.input(0, 3), heads),

@@ -22,27 +22,27 @@ Value log_softmax(Value x, AxisSet axes) {
 
 namespace {
 
-double epsilon(Call& op) { return op.real("epsilon", 1e-5F); }
+double epsilon(OpContext& op) { return op.real("epsilon", 1e-5F); }
 
-AxisSet trailing_axes(Call& op) {
+AxisSet trailing_axes(OpContext& op) {
   return integers(op.axis(op.integer("axis", -1)), op.input(0).rank());
 }
 
 // Input `index`, one value for each of `x`'s channels, ready to combine with `x`.
-Value per_channel(Call& op, int index, Value x) {
+Value per_channel(OpContext& op, int index, Value x) {
   return along_axis(promote(op.input_shaped(index, {x.size(1)}), x.type()), 1, x.rank());
 }
 
 // Before opset 13 the input was flattened to a matrix at the axis.
-std::vector<int> softmax_axes(Call& op) {
+std::vector<int> softmax_axes(OpContext& op) {
   if (op.opset() >= 13) return {op.axis(op.integer("axis", -1))};
   return integers(op.axis(op.integer("axis", 1)), op.input(0).rank());
 }
 
-Value lower_softmax(Call& op) { return softmax(op.input(0), softmax_axes(op)); }
-Value lower_log_softmax(Call& op) { return log_softmax(op.input(0), softmax_axes(op)); }
+Value lower_softmax(OpContext& op) { return softmax(op.input(0), softmax_axes(op)); }
+Value lower_log_softmax(OpContext& op) { return log_softmax(op.input(0), softmax_axes(op)); }
 
-Value hardmax(Call& op) {
+Value hardmax(OpContext& op) {
   const std::vector<int> axes = softmax_axes(op);
   const Value x = merge_axes(op.input(0), axes.front(), axes.back() + 1);
   const Value position = coordinate(op.builder(), x.shape(), axes[0]);
@@ -50,26 +50,26 @@ Value hardmax(Call& op) {
   return reshape(cast(is_best, x.type()), op.input(0).shape());
 }
 
-Data layer_normalization(Call& op) {
+Data layer_normalization(OpContext& op) {
   const auto [unit, centre, scale] = standardize(op.input(0), trailing_axes(op), epsilon(op));
   const Value gain = broadcast_to(op.wide(1), unit.shape());
   if (!op.has_input(2)) return {unit * gain, centre, scale};
   return {mul_add(unit, gain, broadcast_to(op.wide(2), unit.shape())), centre, scale};
 }
 
-Data rms_normalization(Call& op) {
+Data rms_normalization(OpContext& op) {
   const Value scale = inverse_rms(op.input(0), trailing_axes(op), epsilon(op));
   const Value gain = broadcast_to(op.wide(1), op.input(0).shape());
   return {promote(op.wide(0) * scale, gain.type()) * gain, scale};
 }
 
-Value instance_normalization(Call& op) {
+Value instance_normalization(OpContext& op) {
   const Value x = op.input_of_rank_at_least(0, 2);
   const Value unit = standardize(x, integers(2, x.rank()), epsilon(op)).value;
   return mul_add(unit, per_channel(op, 1, unit), per_channel(op, 2, unit));
 }
 
-Value group_normalization(Call& op) {
+Value group_normalization(OpContext& op) {
   const Value x = op.input_of_rank_at_least(0, 2);
   const Dim groups = op.positive("num_groups");
   if (x.size(1) % groups != 0) {
@@ -82,7 +82,7 @@ Value group_normalization(Call& op) {
   return reshape(mul_add(unit, per_channel(op, 1, unit), per_channel(op, 2, unit)), x.shape());
 }
 
-Data batch_normalization(Call& op) {
+Data batch_normalization(OpContext& op) {
   const Value input = widen(op.input_of_rank_at_least(0, 1));
   Value x = input.rank() == 1 ? unsqueeze(input, {1}) : input;
   if (!op.flag("spatial", true)) x = merge_axes(x, 1, x.rank());
@@ -109,13 +109,13 @@ Data batch_normalization(Call& op) {
   return {normalize(centre, variance), running(3, centre), running(4, variance)};
 }
 
-Value mean_variance_normalization(Call& op) {
+Value mean_variance_normalization(OpContext& op) {
   const AxisSet axes = op.axes(op.integers("axes", {0, 2, 3}));
   const Value centred = op.wide(0) - mean(op.input(0), axes);
   return centred / (sqrt(mean(centred * centred, axes)) + 1e-9);
 }
 
-Value lp_normalization(Call& op) {
+Value lp_normalization(OpContext& op) {
   const Value x = op.wide(0);
   const AxisSet axis{op.axis(op.integer("axis", -1))};
   const int64_t p = op.integer("p", 2);
@@ -124,7 +124,7 @@ Value lp_normalization(Call& op) {
   return where(equal(norm, 0), 0, x / norm);
 }
 
-Value local_response_normalization(Call& op) {
+Value local_response_normalization(OpContext& op) {
   const Value x = widen(op.input_of_rank_at_least(0, 2));
   const int64_t size = op.positive("size");
   // However long the window is, no two channels are further apart than this.

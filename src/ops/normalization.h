@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/call.h"
+#include "ops/context.h"
 
 namespace onnxfuse::ops {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "model/graph.h"
-#include "ops/call.h"
+#include "ops/context.h"
 
 namespace onnxfuse::ops {
 
@@ -17,15 +17,15 @@ class Lowering {
   /// For If, Loop and their kin, which the runtime turns into jumps.
   constexpr Lowering() = default;
 
-  constexpr Lowering(ir::Value (*function)(Call&)) : single_(function) {}
-  constexpr Lowering(Data (*function)(Call&)) : several_(function) {}
+  constexpr Lowering(ir::Value (*function)(OpContext&)) : single_(function) {}
+  constexpr Lowering(Data (*function)(OpContext&)) : several_(function) {}
 
   bool is_control_flow() const { return single_ == nullptr && several_ == nullptr; }
-  Data operator()(Call& call) const { return single_ ? Data{single_(call)} : several_(call); }
+  Data operator()(OpContext& op) const { return single_ ? Data{single_(op)} : several_(op); }
 
  private:
-  ir::Value (*single_)(Call&) = nullptr;
-  Data (*several_)(Call&) = nullptr;
+  ir::Value (*single_)(OpContext&) = nullptr;
+  Data (*several_)(OpContext&) = nullptr;
 };
 
 struct Operator {

@@ -7,7 +7,7 @@ namespace onnxfuse::ops {
 namespace {
 
 template <Reducer kReducer>
-Value cumulative(Call& op) {
+Value cumulative(OpContext& op) {
   const int axis = op.axis(op.dim(1).concrete());
   const auto in_order = [&](Value x) { return op.flag("reverse") ? reverse(x, axis) : x; };
   Value x = in_order(op.input(0));
@@ -16,7 +16,7 @@ Value cumulative(Call& op) {
   return in_order(scan(kReducer, x, axis));
 }
 
-Data top_k(Call& op) {
+Data top_k(OpContext& op) {
   const Value x = op.input(0);
   const int axis = op.axis(op.integer("axis", -1));
   const Dim count = op.has("k") ? Dim(op.integer("k")) : op.dim(1);
@@ -31,7 +31,7 @@ Data top_k(Call& op) {
 Value sorting(Value vector) { return argsort(vector, 0, vector.size(), false); }
 
 // Sorts stably by each column in turn, from the last.
-Value lexical_order(Call& op, Value rows) {
+Value lexical_order(OpContext& op, Value rows) {
   const Dim columns = rows.size(1);
   if (known_equal(columns, 1)) return sorting(pick(rows, 1, 0));
   const Value unsorted = rows.builder().iota(rows.size(0));
@@ -46,7 +46,7 @@ Value inverse_permutation(Value order) {
   return squeeze(scatter(places, order, places, {.rows_are_unique = true}), {1});
 }
 
-Data unique(Call& op) {
+Data unique(OpContext& op) {
   const int axis = op.has("axis") ? op.axis(op.integer("axis")) : 0;
   const Value x = op.has("axis") ? op.input(0) : reshape(op.input(0), {op.input(0).size()});
   const Value rows = merge_axes(move_axis(x, axis, 0), 1, x.rank());

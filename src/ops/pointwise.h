@@ -9,7 +9,7 @@ namespace onnxfuse::ops {
 inline constexpr std::string_view kLegacyBroadcast = "axis:int broadcast:int";
 
 /// The second input, with the axes that `kLegacyBroadcast` implies.
-inline Value second_operand(Call& op) {
+inline Value second_operand(OpContext& op) {
   const Value b = op.input(1);
   if (!op.flag("broadcast") || !op.has("axis")) return b;
   const int trailing = op.input(0).rank() - op.axis(op.integer("axis")) - b.rank();
@@ -17,12 +17,12 @@ inline Value second_operand(Call& op) {
 }
 
 template <Op kOp>
-Value unary(Call& op) {
+Value unary(OpContext& op) {
   return ir::map(kOp, {op.input(0)});
 }
 
 template <Op kOp>
-Value binary(Call& op) {
+Value binary(OpContext& op) {
   return ir::map(kOp, {op.input(0), second_operand(op)});
 }
 

@@ -11,14 +11,14 @@ constexpr int64_t kShortWindow = 7;
 // A window that is this many times as long as the image is nearly all padding.
 constexpr int64_t kOversized = 4;
 
-Dims kernel_shape(Call& op) {
+Dims kernel_shape(OpContext& op) {
   if (op.integers("kernel_shape").empty()) op.reject(R"(attribute "kernel_shape" is empty)");
   const std::vector<int64_t> size =
       per_axis(op, "kernel_shape", op.input_of_rank_at_least(0, 3).rank() - 2, 1);
   return {size.begin(), size.end()};
 }
 
-Window pool_window(Call& op) {
+Window pool_window(OpContext& op) {
   return Window(op, kernel_shape(op)).place(op, spatial_sizes(op.input(0)));
 }
 
@@ -82,7 +82,7 @@ Value pool(Reducer reducer, Value x, const Window& window) {
   return x;
 }
 
-Value positions_of_maxima(Call& op, const Window& window) {
+Value positions_of_maxima(OpContext& op, const Window& window) {
   const Value x = op.input(0);
   const int rank = window.rank();
   // Becomes [n, c, windows..., taps...].
@@ -108,14 +108,14 @@ Value positions_of_maxima(Call& op, const Window& window) {
   return flat;
 }
 
-Data max_pool(Call& op) {
+Data max_pool(OpContext& op) {
   const Window window = pool_window(op);
   Data results{pool(Reducer::Max, op.input(0), window)};
   if (op.wants(1)) results.emplace_back(positions_of_maxima(op, window));
   return results;
 }
 
-Value average_pool(Call& op) {
+Value average_pool(OpContext& op) {
   const Window window = pool_window(op);
   const Value total = pool(Reducer::Sum, op.wide(0), window);
   const bool counts_pads = op.flag("count_include_pad");
@@ -131,26 +131,26 @@ Value average_pool(Call& op) {
 }
 
 template <typename Sum>
-Value norm(Call& op, Sum sum_of) {
+Value norm(OpContext& op, Sum sum_of) {
   const int64_t p = op.positive("p", 2);
   const Value total = sum_of(pow(abs(op.wide(0)), p));
   return p == 2 ? sqrt(total) : pow(total, 1 / static_cast<double>(p));
 }
 
-AxisSet spatial_axes(Call& op) { return integers(2, op.input_of_rank_at_least(0, 2).rank()); }
+AxisSet spatial_axes(OpContext& op) { return integers(2, op.input_of_rank_at_least(0, 2).rank()); }
 
-Value lp_pool(Call& op) {
+Value lp_pool(OpContext& op) {
   return norm(op, [&](Value powers) { return pool(Reducer::Sum, powers, pool_window(op)); });
 }
 
-Value global_lp_pool(Call& op) {
+Value global_lp_pool(OpContext& op) {
   return norm(op, [&](Value powers) { return sum(powers, spatial_axes(op)); });
 }
 
-Value global_average_pool(Call& op) { return mean(op.input(0), spatial_axes(op)); }
-Value global_max_pool(Call& op) { return reduce(Reducer::Max, op.input(0), spatial_axes(op)); }
+Value global_average_pool(OpContext& op) { return mean(op.input(0), spatial_axes(op)); }
+Value global_max_pool(OpContext& op) { return reduce(Reducer::Max, op.input(0), spatial_axes(op)); }
 
-Dims unpooled_shape(Call& op) {
+Dims unpooled_shape(OpContext& op) {
   Dims shape = op.input(0).shape();
   const Window window(op, kernel_shape(op));
   if (op.has_input(2)) {
@@ -165,7 +165,7 @@ Dims unpooled_shape(Call& op) {
   return shape;
 }
 
-Value max_unpool(Call& op) {
+Value max_unpool(OpContext& op) {
   const Value x = op.input(0);
   const Dims shape = unpooled_shape(op);
   const Value rows =

@@ -14,7 +14,7 @@ constexpr TypeSet kQuantized = kBytes | DType::Int16 | DType::UInt16 | kEncoded;
 Value as_float(Value x) { return cast(decode(x), DType::Float32); }
 
 // A scale or a zero point: one for the tensor, for each position of an axis, or for each block.
-Value spread_parameter(Call& op, int index) {
+Value spread_parameter(OpContext& op, int index) {
   const Value x = op.input(0);
   const Value parameter = decode(op.input(index));
   if (known_equal(parameter.size(), 1)) return reshape(parameter, {});
@@ -40,7 +40,7 @@ Value round_to(Value x, DType type, std::optional<Value> zero_point) {
   return encode(cast(clamp(whole, lowest, lowest + count - 1), DType::Int32), type);
 }
 
-Value quantize(Call& op) {
+Value quantize(OpContext& op) {
   const Value scale = spread_parameter(op, 1);
   const DType own = is_float(scale.type()) ? scale.type() : DType::Float32;
   const DType precision = op.flag("precision") ? static_cast<DType>(op.integer("precision")) : own;
@@ -51,13 +51,13 @@ Value quantize(Call& op) {
                 {op.flag("saturate", true)});
 }
 
-Value dequantize(Call& op) {
+Value dequantize(OpContext& op) {
   Value x = as_float(op.input(0));
   if (op.has_input(2)) x = x - as_float(spread_parameter(op, 2));
   return x * as_float(spread_parameter(op, 1));
 }
 
-Data quantize_dynamically(Call& op) {
+Data quantize_dynamically(OpContext& op) {
   const Value x = op.input(0);
   const Value flat = reshape(x, {x.size()});
   const Value low = min(squeeze(reduce(Reducer::Min, flat, {0}), {0}), 0);
@@ -68,13 +68,13 @@ Data quantize_dynamically(Call& op) {
 }
 
 // A parameter that is a scalar, or runs along `axis` of a tensor of `rank`, or is shaped already.
-Value aligned(Call& op, int index, int axis, int rank) {
+Value aligned(OpContext& op, int index, int axis, int rank) {
   const Value x = op.input(index);
   if (known_equal(x.size(), 1)) return reshape(x, {});
   return x.rank() == 1 && axis >= 0 ? along_axis(x, axis, rank) : x;
 }
 
-Value centred(Call& op, int index, int zero_point, int axis, DType type) {
+Value centred(OpContext& op, int index, int zero_point, int axis, DType type) {
   const Value x = cast(op.input(index), type);
   if (!op.has_input(zero_point)) return x;
   return x - broadcast_to(cast(aligned(op, zero_point, axis, x.rank()), type), x.shape());
@@ -99,7 +99,7 @@ struct Bytes {
 };
 
 // The left factor as uint8, or the right as int8. Its zero point moves with its codes.
-Bytes as_bytes(Call& op, Value matrix, int zero_point, bool is_left) {
+Bytes as_bytes(OpContext& op, Value matrix, int zero_point, bool is_left) {
   const int rank = matrix.rank();
   Dims shape = matrix.shape();
   shape[is_left ? rank - 1 : rank - 2] = 1;
@@ -124,14 +124,14 @@ Value multiply_centred(const Bytes& a, const Bytes& b) {
   return product;
 }
 
-Value integer_matmul(Call& op, Factors at) {
+Value integer_matmul(OpContext& op, Factors at) {
   return matmul_with_vectors(op.input(at.left), op.input(at.right), [&](Value left, Value right) {
     return multiply_centred(as_bytes(op, left, at.left_zero, true),
                             as_bytes(op, right, at.right_zero, false));
   });
 }
 
-Value integer_convolution(Call& op, Factors at) {
+Value integer_convolution(OpContext& op, Factors at) {
   const Value filters = op.input(at.right);
   Window window = convolution_window(op, at.right);
   window.conv.is_exact = true;
@@ -145,22 +145,22 @@ Value integer_convolution(Call& op, Factors at) {
       });
 }
 
-Value requantize(Call& op, Value product, Value left_scale, Value right_scale) {
+Value requantize(OpContext& op, Value product, Value left_scale, Value right_scale) {
   const Value scale = widen(left_scale) * widen(right_scale) / widen(op.scalar(6));
   return round_to(cast(product, DType::Float32) * broadcast_to(scale, product.shape()),
                   op.output_type(), op.scalar(7));
 }
 
-Value matmul_integer(Call& op) { return integer_matmul(op, kIntegerFactors); }
-Value conv_integer(Call& op) { return integer_convolution(op, kIntegerFactors); }
+Value matmul_integer(OpContext& op) { return integer_matmul(op, kIntegerFactors); }
+Value conv_integer(OpContext& op) { return integer_convolution(op, kIntegerFactors); }
 
-Value qlinear_matmul(Call& op) {
+Value qlinear_matmul(OpContext& op) {
   const Value product = integer_matmul(op, kLinearFactors);
   return requantize(op, product, aligned(op, 1, product.rank() - 2, product.rank()),
                     aligned(op, 4, -1, 0));
 }
 
-Value qlinear_conv(Call& op) {
+Value qlinear_conv(OpContext& op) {
   Value product = integer_convolution(op, kLinearFactors);
   if (op.has_input(8))
     product = product + along_axis(op.input_shaped(8, {product.size(1)}), 1, product.rank());
@@ -177,7 +177,7 @@ Value unpack_fields(Value bytes, int axis, int64_t bits) {
 
 // The weights' depth is ordered [field, block, byte], so that bytes stay side by side, and the
 // much smaller left operand is permuted to match.
-Value matmul_n_bits(Call& op) {
+Value matmul_n_bits(OpContext& op) {
   const Dim depth = op.positive("K");
   const Dim columns = op.positive("N");
   const int64_t bits = op.integer("bits", 4);

@@ -18,7 +18,7 @@ Value scramble(Value x) {
   return x ^ (x >> 31);
 }
 
-uint64_t key_of(Call& op) {
+uint64_t key_of(OpContext& op) {
   if (const auto* seed = op.node().attribute<float>("seed")) return ir::bits_of_real(*seed);
   if (const auto* seed = op.node().attribute<int64_t>("seed")) return *seed;
   std::random_device device;
@@ -26,7 +26,7 @@ uint64_t key_of(Call& op) {
 }
 
 // In [0, 1), with as many random digits as `type` holds. Other `stream`s are independent.
-Value uniform(Call& op, const Dims& shape, DType type, int stream = 0) {
+Value uniform(OpContext& op, const Dims& shape, DType type, int stream = 0) {
   const Value start =
       scramble(scramble(op.host().draw_number() * kIncrement + key_of(op)) + stream);
   const Value bits = scramble(
@@ -36,7 +36,7 @@ Value uniform(Call& op, const Dims& shape, DType type, int stream = 0) {
   return cast(cast(bits >> (64 - digits), DType::Int32), DType::Float32) * (1.0 / (1 << digits));
 }
 
-Dims drawn_shape(Call& op) {
+Dims drawn_shape(OpContext& op) {
   if (!op.has("shape")) return op.input(0).shape();
   const std::vector<int64_t> sizes = op.integers("shape");
   if (std::ranges::any_of(sizes, [](int64_t size) { return size < 0; }))
@@ -44,22 +44,24 @@ Dims drawn_shape(Call& op) {
   return {sizes.begin(), sizes.end()};
 }
 
-Value random_uniform(Call& op) {
+Value random_uniform(OpContext& op) {
   const double low = op.real("low", 0);
   return uniform(op, drawn_shape(op), op.output_type()) * (op.real("high", 1) - low) + low;
 }
 
 // By Box and Muller's transform.
-Value random_normal(Call& op) {
+Value random_normal(OpContext& op) {
   const DType type = compute_type(op.output_type());
   const Value radius = sqrt(log(1 - uniform(op, drawn_shape(op), type)) * -2);
   const Value angle = uniform(op, drawn_shape(op), type, 1) * (2 * std::numbers::pi);
   return radius * cos(angle) * op.real("scale", 1) + op.real("mean", 0);
 }
 
-Value bernoulli(Call& op) { return uniform(op, drawn_shape(op), op.wide(0).type()) < op.wide(0); }
+Value bernoulli(OpContext& op) {
+  return uniform(op, drawn_shape(op), op.wide(0).type()) < op.wide(0);
+}
 
-Value multinomial(Call& op) {
+Value multinomial(OpContext& op) {
   const Value bounds = scan(Reducer::Sum, softmax(op.input(0, 2), {1}), 1);
   if (bounds.size(1) == 0) op.reject("{}, has no classes", op.describe(0));
   const Value total = unsqueeze(slice(bounds, 1, bounds.size(1) - 1, 1), {2});
@@ -68,7 +70,7 @@ Value multinomial(Call& op) {
   return squeeze(sum(cast(unsqueeze(bounds, {1}) <= draws, DType::Int32), {2}), {2});
 }
 
-Data dropout(Call& op) {
+Data dropout(OpContext& op) {
   const Value x = op.input(0);
   if (!op.has_input(2) || op.dim(2) == 0) return {x, full(op.builder(), DType::Bool, x.shape(), 1)};
   const DType type = op.wide(0).type();

@@ -33,7 +33,7 @@ const std::map<std::string, ActivationKind>& activation_kinds() {
   return kinds;
 }
 
-std::vector<Activation> read_activations(Call& op, std::vector<std::string> names) {
+std::vector<Activation> read_activations(OpContext& op, std::vector<std::string> names) {
   const size_t count = names.size();
   if (const auto* given = op.node().attribute<std::vector<std::string>>("activations"))
     names = *given;
@@ -58,7 +58,7 @@ std::vector<Activation> read_activations(Call& op, std::vector<std::string> name
 
 /// What one step of one direction works with. Values are in float32 or float64.
 struct Step {
-  Call& op;
+  OpContext& op;
   int direction;
   Dim hidden;
   std::span<const Activation> activations;
@@ -100,7 +100,7 @@ Values gru_step(const Step& step, const Values& states) {
 }
 
 Values lstm_step(const Step& step, const Values& states) {
-  Call& op = step.op;
+  OpContext& op = step.op;
   const Value recurred = step.recur(states[0], 0, 4);
   const auto total = [&](int number) {
     return step.gate(step.input, number) + step.gate(recurred, number);
@@ -126,7 +126,7 @@ struct Cell {
 
 class Recurrence {
  public:
-  Recurrence(Call& op, Cell cell) : op_(op), cell_(std::move(cell)) {}
+  Recurrence(OpContext& op, Cell cell) : op_(op), cell_(std::move(cell)) {}
 
   Data run() const {
     const std::vector<std::string>& names = cell_.activations;
@@ -188,7 +188,7 @@ class Recurrence {
     return results;
   }
 
-  Call& op_;
+  OpContext& op_;
   Cell cell_;
   bool is_batch_first_ = op_.flag("layout");
   int directions_ = op_.text("direction", "") == "bidirectional" ? 2 : 1;
@@ -198,9 +198,11 @@ class Recurrence {
   Dim hidden_ = op_.has("hidden_size") ? Dim(op_.positive("hidden_size")) : op_.input(2, 3).size(2);
 };
 
-Data rnn(Call& op) { return Recurrence(op, {1, 1, {"tanh"}, plain_step}).run(); }
-Data gru(Call& op) { return Recurrence(op, {3, 1, {"sigmoid", "tanh"}, gru_step}).run(); }
-Data lstm(Call& op) { return Recurrence(op, {4, 2, {"sigmoid", "tanh", "tanh"}, lstm_step}).run(); }
+Data rnn(OpContext& op) { return Recurrence(op, {1, 1, {"tanh"}, plain_step}).run(); }
+Data gru(OpContext& op) { return Recurrence(op, {3, 1, {"sigmoid", "tanh"}, gru_step}).run(); }
+Data lstm(OpContext& op) {
+  return Recurrence(op, {4, 2, {"sigmoid", "tanh", "tanh"}, lstm_step}).run();
+}
 
 }  // namespace
 

@@ -29,7 +29,7 @@ Value log_sum_exp(Value x, AxisSet axes) {
 }
 
 template <Value (*kReduce)(Value, AxisSet)>
-Value reduction(Call& op) {
+Value reduction(OpContext& op) {
   const Value x = op.input(0);
   std::vector<int> axes = op.axes(op.concrete(1, "axes").value_or(std::vector<int64_t>{}));
   if (axes.empty() && !op.flag("noop_with_empty_axes")) axes = integers(0, x.rank());
@@ -38,7 +38,7 @@ Value reduction(Call& op) {
 }
 
 template <Reducer kFirst, Reducer kLast>
-Value arg_reduction(Call& op) {
+Value arg_reduction(OpContext& op) {
   const int axis = op.axis(op.integer("axis"));
   if (op.input(0).size(axis) == 0) {
     op.reject("axis {} of {}, is empty, so there is no index to give", axis, op.describe(0));

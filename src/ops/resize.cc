@@ -18,7 +18,7 @@ struct Stretch {
 
 class Resizer {
  public:
-  explicit Resizer(Call& op)
+  explicit Resizer(OpContext& op)
       : op_(op),
         axes_(op.has("axes") ? op.distinct_axes(op.integers("axes"))
                              : integers(0, op.input(0).rank())),
@@ -185,14 +185,14 @@ class Resizer {
                  op_.real("extrapolation_value", 0));
   }
 
-  Call& op_;
+  OpContext& op_;
   std::vector<int> axes_;
   bool is_legacy_;
   std::string transformation_;
   std::string mode_;
 };
 
-Value resize(Call& op) { return Resizer(op).run(); }
+Value resize(OpContext& op) { return Resizer(op).run(); }
 
 }  // namespace
 

@@ -1,7 +1,7 @@
 // Reading an image between its pixels.
 #pragma once
 
-#include "ops/call.h"
+#include "ops/context.h"
 
 namespace onnxfuse::ops {
 

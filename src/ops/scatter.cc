@@ -7,7 +7,7 @@ namespace onnxfuse::ops {
 namespace {
 
 // `rows` number the leading `axes` of the data, as one.
-Value scatter_rows(Call& op, Value rows, int axes) {
+Value scatter_rows(OpContext& op, Value rows, int axes) {
   const std::string reduction = op.text("reduction", "none");
   const bool is_bool = op.input(0).type() == DType::Bool;
   ir::Scatter how;
@@ -22,7 +22,7 @@ Value scatter_rows(Call& op, Value rows, int axes) {
   return reshape(scatter(matrix, reshape(rows, {rows.size()}), updates, how), data.shape());
 }
 
-Value scatter_elements(Call& op) {
+Value scatter_elements(OpContext& op) {
   const Value data = op.input(0);
   const int axis = op.axis(op.integer("axis"));
   const Value indices = element_indices(op, axis);
@@ -35,7 +35,7 @@ Value scatter_elements(Call& op) {
   return scatter_rows(op, flat, data.rank());
 }
 
-Value scatter_nd(Call& op) {
+Value scatter_nd(OpContext& op) {
   const Value data = op.input(0);
   const Value indices = op.input_of_rank_at_least(1, 1);
   const int last = indices.rank() - 1;
@@ -52,7 +52,7 @@ Value scatter_nd(Call& op) {
 }
 
 // The result is a copy anyway, so each of its elements just picks its source.
-Value tensor_scatter(Call& op) {
+Value tensor_scatter(OpContext& op) {
   const Value cache = op.input(0);
   const int axis = op.axis(op.integer("axis", -2));
   const Dim size = cache.size(axis);

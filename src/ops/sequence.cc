@@ -9,23 +9,23 @@ namespace {
 
 Data sequence_of(Values tensors) { return {TracedSequence{.tail = std::move(tensors)}}; }
 
-TracedSequence unopened(Call& op) {
+TracedSequence unopened(OpContext& op) {
   const auto* sequence = std::get_if<TracedSequence>(&op.datum(0));
   return sequence != nullptr ? *sequence : TracedSequence{.tail = op.sequence(0)};
 }
 
-Dim length_of(Call& op, const TracedSequence& sequence) {
+Dim length_of(OpContext& op, const TracedSequence& sequence) {
   return (sequence.head ? op.host().length_of(*sequence.head) : 0) + sequence.tail.size();
 }
 
-void check_length(Call& op, Dim count) {
+void check_length(OpContext& op, Dim count) {
   if (count > limits::kSequenceLength)
     op.reject("a sequence of {} tensors is past the limit of {}", count.text(),
               limits::kSequenceLength);
 }
 
 // `given` as a position from 0 in a sequence of `count`, up to `highest`.
-Dim position(Call& op, Dim given, Dim count, Dim highest) {
+Dim position(OpContext& op, Dim given, Dim count, Dim highest) {
   if (highest < 0) op.reject("the sequence is empty");
   if (given < -count || given > highest) {
     op.reject("position {} is out of range for a sequence of {}; use one from {} to {}",
@@ -35,7 +35,7 @@ Dim position(Call& op, Dim given, Dim count, Dim highest) {
 }
 
 // At the position `given`, which for an insertion counts among the tensors that were there before.
-TracedSequence edited(Call& op, TracedSequence sequence, SequenceEdit::Kind kind, Dim given) {
+TracedSequence edited(OpContext& op, TracedSequence sequence, SequenceEdit::Kind kind, Dim given) {
   // So few positions cost fewer traces than the stage that would be added.
   constexpr size_t kFewTensors = 8;
   const auto describe = [&] {
@@ -54,17 +54,17 @@ TracedSequence edited(Call& op, TracedSequence sequence, SequenceEdit::Kind kind
   return {.tail = tensors};
 }
 
-Data sequence_empty(Call& /*op*/) { return sequence_of({}); }
-Data sequence_construct(Call& op) {
+Data sequence_empty(OpContext& /*op*/) { return sequence_of({}); }
+Data sequence_construct(OpContext& op) {
   check_length(op, op.input_count());
   return sequence_of(op.inputs());
 }
 
-Value sequence_length(Call& op) {
+Value sequence_length(OpContext& op) {
   return op.builder().integer(DType::Int64, length_of(op, unopened(op)));
 }
 
-Value sequence_at(Call& op) {
+Value sequence_at(OpContext& op) {
   const TracedSequence sequence = unopened(op);
   const Dim given = op.dim(1);
   const int64_t fixed = given.known().value_or(INT64_MIN);
@@ -75,7 +75,7 @@ Value sequence_at(Call& op) {
   return head ? op.host().element_of(*head, 0) : tail[0];
 }
 
-Data sequence_insert(Call& op) {
+Data sequence_insert(OpContext& op) {
   TracedSequence sequence = unopened(op);
   sequence.tail.push_back(op.input(1));
   check_length(op, length_of(op, sequence));
@@ -83,11 +83,11 @@ Data sequence_insert(Call& op) {
                           : sequence};
 }
 
-Data sequence_erase(Call& op) {
+Data sequence_erase(OpContext& op) {
   return {edited(op, unopened(op), SequenceEdit::Kind::Erase, op.has_input(1) ? op.dim(1) : -1)};
 }
 
-Data split_to_sequence(Call& op) {
+Data split_to_sequence(OpContext& op) {
   const int axis = op.axis(op.integer("axis"));
   if (op.has_input(1) && op.input(1).rank() > 0) {
     return sequence_of(split_by_sizes(op, axis, op.dims(1)));
@@ -105,7 +105,7 @@ Data split_to_sequence(Call& op) {
   }));
 }
 
-Value concat_from_sequence(Call& op) {
+Value concat_from_sequence(OpContext& op) {
   const Values tensors = op.sequence(0);
   if (tensors.empty()) op.reject("the sequence is empty, so there is nothing to join");
   const bool is_new = op.flag("new_axis");
@@ -119,13 +119,13 @@ Value concat_from_sequence(Call& op) {
   return is_new ? stack(tensors, axis) : concat(tensors, axis);
 }
 
-Data optional(Call& op) { return {op.has_input(0) ? op.datum(0) : Datum()}; }
+Data optional(OpContext& op) { return {op.has_input(0) ? op.datum(0) : Datum()}; }
 
-Value optional_has_element(Call& op) {
+Value optional_has_element(OpContext& op) {
   return op.builder().integer(DType::Bool, op.has_input(0) ? 1 : 0);
 }
 
-Data optional_get_element(Call& op) {
+Data optional_get_element(OpContext& op) {
   if (!op.has_input(0)) op.reject("the optional is empty; test it with OptionalHasElement");
   return {op.datum(0)};
 }

@@ -5,9 +5,9 @@
 namespace onnxfuse::ops {
 namespace {
 
-Data identity(Call& op) { return {op.datum(0)}; }
+Data identity(OpContext& op) { return {op.datum(0)}; }
 
-Value shape_of(Call& op) {
+Value shape_of(OpContext& op) {
   const int rank = op.input(0).rank();
   const auto bound = [&](std::string_view name, int fallback) {
     const int64_t axis = op.integer(name, fallback);
@@ -18,9 +18,11 @@ Value shape_of(Call& op) {
       ir::sizes_of(op.input(0).shape(), start, std::max(start, bound("end", rank))));
 }
 
-Value element_count(Call& op) { return op.builder().integer(DType::Int64, op.input(0).size()); }
+Value element_count(OpContext& op) {
+  return op.builder().integer(DType::Int64, op.input(0).size());
+}
 
-Value lower_reshape(Call& op) {
+Value lower_reshape(OpContext& op) {
   const Value x = op.input(0);
   const Dims requested = op.dims(1);
   const auto refuse = [&](std::string_view why) {
@@ -49,14 +51,14 @@ Value lower_reshape(Call& op) {
   return reshape(x, shape);
 }
 
-Value flatten(Call& op) {
+Value flatten(OpContext& op) {
   const Value x = op.input(0);
   const int64_t given = op.integer("axis", 1);
   const int axis = given == x.rank() ? x.rank() : op.axis(given);
   return merge_axes(merge_axes(x, axis, x.rank()), 0, axis);
 }
 
-Value lower_squeeze(Call& op) {
+Value lower_squeeze(OpContext& op) {
   const Value x = op.input(0);
   std::vector<int> axes = op.axes(op.concrete(1, "axes").value_or(std::vector<int64_t>{}));
   for (const int axis : axes) {
@@ -69,13 +71,13 @@ Value lower_squeeze(Call& op) {
   return squeeze(x, axes);
 }
 
-Value lower_unsqueeze(Call& op) {
+Value lower_unsqueeze(OpContext& op) {
   const auto axes = op.concrete(1, "axes");
   if (!axes) op.reject("it needs axes, as its second input or as an attribute");
   return unsqueeze(op.input(0), op.distinct_axes(*axes, 0, length(*axes)));
 }
 
-Value lower_transpose(Call& op) {
+Value lower_transpose(OpContext& op) {
   std::vector<int> order = integers(0, op.input(0).rank());
   std::ranges::reverse(order);
   if (op.has("perm")) order = op.distinct_axes(op.integers("perm"));
@@ -85,11 +87,11 @@ Value lower_transpose(Call& op) {
   return transpose(op.input(0), order);
 }
 
-Value expand(Call& op) {
+Value expand(OpContext& op) {
   return broadcast_to(op.input(0), broadcast_shapes(op.input(0).shape(), op.sizes(1)));
 }
 
-Value tile(Call& op) {
+Value tile(OpContext& op) {
   Value x = op.input(0);
   const Dims repeats = op.sizes(1);
   if (length(repeats) != x.rank()) {
@@ -103,7 +105,7 @@ Value tile(Call& op) {
   return x;
 }
 
-Value depth_to_space(Call& op) {
+Value depth_to_space(OpContext& op) {
   const Value x = op.input(0, 4);
   const Dim block = op.positive("blocksize");
   const Dim channels = x.size(1) / (block * block);
@@ -114,7 +116,7 @@ Value depth_to_space(Call& op) {
   return merge_axes(merge_axes(blocks, 4, 6), 2, 4);
 }
 
-Value space_to_depth(Call& op) {
+Value space_to_depth(OpContext& op) {
   const Value x = op.input(0, 4);
   const Dim block = op.positive("blocksize");
   const Value blocks =

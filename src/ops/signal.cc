@@ -7,7 +7,7 @@ namespace onnxfuse::ops {
 namespace {
 
 // The last axis of `given` holds a real part and perhaps an imaginary one.
-Complex read_signal(Call& op, Value given) {
+Complex read_signal(OpContext& op, Value given) {
   const Value x = cast(given, DType::Float64);
   if (x.size(-1) != 1 && x.size(-1) != 2)
     op.reject("the last size of {}, must be 1 or 2", op.describe(0));
@@ -30,7 +30,7 @@ Complex forward(const Complex& x, bool is_one_sided) {
   return is_one_sided ? resized(spectrum, x.real.size(-1) / 2 + 1) : spectrum;
 }
 
-Value discrete_fourier_transform(Call& op) {
+Value discrete_fourier_transform(OpContext& op) {
   const Complex given = read_signal(op, op.input_of_rank_at_least(0, 2));
   const int last = given.real.rank() - 1;
   const int axis = op.axis(op.has_input(2) ? op.dim(2).concrete()
@@ -59,7 +59,7 @@ Value discrete_fourier_transform(Call& op) {
   return is_one_sided ? unsqueeze(x.real, {last + 1}) : interleaved(x, op.output_type());
 }
 
-Value short_time_fourier_transform(Call& op) {
+Value short_time_fourier_transform(OpContext& op) {
   // PyTorch exports a real signal without its last axis.
   const Value signal = op.input(0).rank() == 2 ? unsqueeze(op.input(0), {2}) : op.input(0, 3);
   const Dim samples = signal.size(1);
@@ -78,7 +78,7 @@ Value short_time_fourier_transform(Call& op) {
 }
 
 // a - b cos(t) + c cos(2 t), as t goes once round.
-Value cosine_window(Call& op, double a, double b, double c) {
+Value cosine_window(OpContext& op, double a, double b, double c) {
   op.scalar(0);
   const Dim size = op.sizes(0)[0];
   const Value angle = cast(op.builder().iota(size), DType::Float64) * (2 * std::numbers::pi) /
@@ -86,11 +86,11 @@ Value cosine_window(Call& op, double a, double b, double c) {
   return a - cos(angle) * b + cos(angle * 2) * c;
 }
 
-Value hann_window(Call& op) { return cosine_window(op, 0.5, 0.5, 0); }
-Value hamming_window(Call& op) { return cosine_window(op, 25.0 / 46, 21.0 / 46, 0); }
-Value blackman_window(Call& op) { return cosine_window(op, 0.42, 0.5, 0.08); }
+Value hann_window(OpContext& op) { return cosine_window(op, 0.5, 0.5, 0); }
+Value hamming_window(OpContext& op) { return cosine_window(op, 25.0 / 46, 21.0 / 46, 0); }
+Value blackman_window(OpContext& op) { return cosine_window(op, 0.42, 0.5, 0.08); }
 
-Value mel_weight_matrix(Call& op) {
+Value mel_weight_matrix(OpContext& op) {
   const Dim bands = op.dim(0);
   const Dim size = op.dim(1);
   if (bands < 0 || size < 0)

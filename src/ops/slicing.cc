@@ -7,7 +7,7 @@
 
 namespace onnxfuse::ops {
 
-Values split_by_sizes(Call& op, int axis, const Dims& sizes) {
+Values split_by_sizes(OpContext& op, int axis, const Dims& sizes) {
   const Value x = op.input(0);
   const bool is_negative = std::ranges::any_of(sizes, [](Dim size) { return size < 0; });
   if (is_negative || std::accumulate(sizes.begin(), sizes.end(), Dim()) != x.size(axis)) {
@@ -49,7 +49,7 @@ Value slice_axis(Value x, int axis, Dim start, Dim end, Dim step) {
   return slice(x, axis, first, divide_up(length, is_forward ? step : -step), step);
 }
 
-Value lower_slice(Call& op) {
+Value lower_slice(OpContext& op) {
   const std::optional<Dims> starts = op.dims(1, "starts");
   const std::optional<Dims> ends = op.dims(2, "ends");
   if (!starts || !ends) op.reject("it needs both starts and ends");
@@ -69,9 +69,9 @@ Value lower_slice(Call& op) {
   return x;
 }
 
-Value lower_concat(Call& op) { return concat(op.inputs(), op.axis(op.integer("axis"))); }
+Value lower_concat(OpContext& op) { return concat(op.inputs(), op.axis(op.integer("axis"))); }
 
-Data split(Call& op) {
+Data split(OpContext& op) {
   const int axis = op.axis(op.integer("axis"));
   const int count = op.output_count();
   Dims sizes = op.dims(1, "split").value_or(Dims{});
@@ -96,7 +96,7 @@ Value source_positions(Value position, Dim extent, std::string_view mode) {
   return min(phase, period - phase);
 }
 
-Value lower_pad(Call& op) {
+Value lower_pad(OpContext& op) {
   Value x = op.input(0);
   const std::optional<Dims> pads = op.dims(1, "pads");
   const auto axes = op.has_input(3) ? op.distinct_axes(op.concrete(3)) : integers(0, x.rank());
@@ -129,7 +129,7 @@ Value lower_pad(Call& op) {
   return x;
 }
 
-Value center_crop_pad(Call& op) {
+Value center_crop_pad(OpContext& op) {
   const Value x = op.input(0);
   const Dims sizes = op.sizes(1);
   const auto axes = op.has("axes") ? op.distinct_axes(op.integers("axes")) : integers(0, x.rank());
@@ -144,7 +144,7 @@ Value center_crop_pad(Call& op) {
   return pad(x, before, after, op.builder().real(x.type(), 0));
 }
 
-Value triangle(Call& op) {
+Value triangle(OpContext& op) {
   const Value x = op.input_of_rank_at_least(0, 2);
   const Value diagonal = coordinate(op.builder(), x.shape(), x.rank() - 1) -
                          coordinate(op.builder(), x.shape(), x.rank() - 2);

@@ -23,7 +23,7 @@ struct Boxes {
   }
 };
 
-Boxes corners_of(Call& op) {
+Boxes corners_of(OpContext& op) {
   const auto field = [&](int index) { return pick(op.input(0), 2, index); };
   if (op.flag("center_point_box")) {
     return {field(1) - field(3) / 2, field(0) - field(2) / 2, field(1) + field(3) / 2,
@@ -42,7 +42,7 @@ Value overlap(const Boxes& a, Value area_of_a, const Boxes& b) {
 /// Makes `count` picks from `ranking`, which numbers each list's candidates, best first. Those that
 /// may still be picked are 1 in `remaining`. Gives what then remains, and the picks
 /// [count, list, 1], which are -1 for a list that has run out.
-Values pick_boxes(Call& op, Value ranking, Value remaining, Dim count) {
+Values pick_boxes(OpContext& op, Value ranking, Value remaining, Dim count) {
   const Value image = coordinate(op.builder(), ranking.shape(), 0) / op.input(1).size(1);
   const Boxes boxes =
       corners_of(op).each([&](Value side) { return compact(gather(side, {image, ranking})); });
@@ -58,7 +58,7 @@ Values pick_boxes(Call& op, Value ranking, Value remaining, Dim count) {
   });
 }
 
-Value non_max_suppression(Call& op) {
+Value non_max_suppression(OpContext& op) {
   const Value all_scores = op.input(1, 3);
   const Dim classes = all_scores.size(1);
   op.input_shaped(0, {all_scores.size(0), all_scores.size(2), 4});

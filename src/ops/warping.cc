@@ -17,7 +17,7 @@ Value reflect(Value position, Value low, Value high) {
   return where(period > 0, low + min(phase, period - phase), low);
 }
 
-Taps grid_taps(Call& op, Value unit, Dim size) {
+Taps grid_taps(OpContext& op, Value unit, Dim size) {
   const std::string mode = op.text("mode", "linear");
   const std::string padding = op.text("padding_mode", "zeros");
   const double margin = op.flag("align_corners") ? 0 : 0.5;
@@ -36,7 +36,7 @@ Taps grid_taps(Call& op, Value unit, Dim size) {
   return clamp_to_edge(taps, size);
 }
 
-Value grid_sample(Call& op) {
+Value grid_sample(OpContext& op) {
   const Value x = op.input_of_rank_at_least(0, 3);
   const Value grid = widen(op.input(1, x.rank()));
   const int rank = x.rank() - 2;
@@ -51,7 +51,7 @@ Value grid_sample(Call& op) {
       interpolate(x, coordinate(op.builder(), axes[0][0].index.shape(), 0), axes));
 }
 
-Value affine_grid(Call& op) {
+Value affine_grid(OpContext& op) {
   const Dims image = op.sizes(1);
   const int rank = length(image) - 2;
   if (rank != 2 && rank != 3) op.reject("{}, must hold 4 or 5 sizes", op.describe(1));
@@ -73,18 +73,18 @@ constexpr int kSampleRank = 5;
 
 Value per_region(Value vector) { return along_axis(vector, 0, kSampleRank); }
 
-Value counting(Call& op, Dim count, int axis, DType type) {
+Value counting(OpContext& op, Dim count, int axis, DType type) {
   return along_axis(cast(op.builder().iota(count), type), axis, kSampleRank);
 }
 
 // Every region gets as many samples as the one that needs most.
-Dim most_of(Call& op, Value counts) {
+Dim most_of(OpContext& op, Value counts) {
   const Value most =
       reduce(Reducer::Max, reshape(cast(counts, DType::Int64), {counts.size()}), {0});
   return max(op.host().read(most)[0], 1);
 }
 
-Value roi_align(Call& op) {
+Value roi_align(OpContext& op) {
   const Value x = op.input(0, 4);
   const Dim regions = op.input(2, 1).size(0);
   const bool is_centred = op.text("coordinate_transformation_mode",
@@ -132,7 +132,7 @@ Value roi_align(Call& op) {
       reduce(Reducer::Max, where(unsqueeze(is_wanted, {kSampleRank}), best, -HUGE_VAL), {3, 4}));
 }
 
-Value max_roi_pool(Call& op) {
+Value max_roi_pool(OpContext& op) {
   const Value x = op.input(0, 4);
   const Value regions = widen(op.input_shaped(1, {op.input(1, 2).size(0), 5}));
   const DType type = regions.type();

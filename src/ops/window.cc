@@ -4,7 +4,7 @@
 
 namespace onnxfuse::ops {
 
-std::vector<int64_t> per_axis(Call& op, std::string_view name, size_t count, int64_t least) {
+std::vector<int64_t> per_axis(OpContext& op, std::string_view name, size_t count, int64_t least) {
   std::vector<int64_t> values = op.integers(name);
   if (values.empty()) values.assign(count, least);
   const auto is_valid = [&](int64_t value) { return value >= least && value <= INT32_MAX; };
@@ -15,7 +15,7 @@ std::vector<int64_t> per_axis(Call& op, std::string_view name, size_t count, int
   return values;
 }
 
-Window::Window(Call& op, Dims size)
+Window::Window(OpContext& op, Dims size)
     : size(std::move(size)),
       conv{per_axis(op, "strides", rank(), 1),
            per_axis(op, "dilations", rank(), 1),
@@ -26,12 +26,12 @@ Window::Window(Call& op, Dims size)
   after.assign(pads.begin() + rank(), pads.end());
 }
 
-void Window::share_padding(Call& op, int axis, Dim total) {
+void Window::share_padding(OpContext& op, int axis, Dim total) {
   conv.before[axis] = op.text("auto_pad", "") == "SAME_UPPER" ? total / 2 : total - total / 2;
   after[axis] = total - conv.before[axis];
 }
 
-Window& Window::place(Call& op, const Dims& image) {
+Window& Window::place(OpContext& op, const Dims& image) {
   const std::string padding = op.text("auto_pad", "NOTSET");
   for (int axis = 0; axis < rank(); ++axis) {
     const Dim stride = conv.strides[axis];
@@ -54,7 +54,7 @@ Window& Window::place(Call& op, const Dims& image) {
   return *this;
 }
 
-Dims filter_window(Call& op, int filters) {
+Dims filter_window(OpContext& op, int filters) {
   Dims size = spatial_sizes(op.input(filters, op.input_of_rank_at_least(0, 3).rank()));
   const std::vector<int64_t> declared = op.integers("kernel_shape");
   if (product(size) == 0 || (!declared.empty() && size != Dims(declared.begin(), declared.end()))) {
@@ -64,7 +64,7 @@ Dims filter_window(Call& op, int filters) {
   return size;
 }
 
-Window convolution_window(Call& op, int filters) {
+Window convolution_window(OpContext& op, int filters) {
   Window window(op, filter_window(op, filters));
   const Dim groups = window.conv.groups;
   if (op.input(0).size(1) != op.input(filters).size(1) * groups ||

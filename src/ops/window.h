@@ -1,7 +1,7 @@
 // The geometry that convolutions and pools share, on images [n, c, space...].
 #pragma once
 
-#include "ops/call.h"
+#include "ops/context.h"
 
 namespace onnxfuse::ops {
 
@@ -12,10 +12,10 @@ inline constexpr std::string_view kConvolutionAttributes =
 /// Every list has an entry for each spatial axis.
 struct Window {
   /// From the attributes alone: `auto_pad` is not applied, and there are no counts yet.
-  Window(Call& op, Dims size);
+  Window(OpContext& op, Dims size);
 
   /// Applies `auto_pad` and `ceil_mode`, and counts the windows that fit.
-  Window& place(Call& op, const Dims& image);
+  Window& place(OpContext& op, const Dims& image);
 
   int rank() const { return length(size); }
 
@@ -23,7 +23,7 @@ struct Window {
   Dim reach(int axis) const { return (size[axis] - 1) * conv.dilations[axis] + 1; }
 
   /// Divides padding between the two ends, as `auto_pad` says.
-  void share_padding(Call& op, int axis, Dim total);
+  void share_padding(OpContext& op, int axis, Dim total);
 
   Dims size;
   ir::Conv conv;
@@ -37,13 +37,13 @@ inline Value channels_first(Value image) { return move_axis(image, image.rank() 
 
 /// An attribute of `count` entries, each at least `least`, which also stands in if it is absent or
 /// empty.
-std::vector<int64_t> per_axis(Call& op, std::string_view name, size_t count, int64_t least);
+std::vector<int64_t> per_axis(OpContext& op, std::string_view name, size_t count, int64_t least);
 
 /// The spatial sizes of input `filters`, checked against input 0 and `kernel_shape`.
-Dims filter_window(Call& op, int filters);
+Dims filter_window(OpContext& op, int filters);
 
 /// That window, placed on input 0, whose channels are checked too.
-Window convolution_window(Call& op, int filters);
+Window convolution_window(OpContext& op, int filters);
 
 Value convolve_channels_first(Value image, Value filters, const Window& window);
 

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "ort/read_graph.h"
-#include "runtime/script.h"
+#include "runtime/script/script.h"
 
 namespace onnxfuse::ort {
 namespace {

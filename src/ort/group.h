@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ort/boundary.h"
-#include "runtime/session_state.h"
+#include "runtime/session/session_state.h"
 
 namespace onnxfuse::ort {
 

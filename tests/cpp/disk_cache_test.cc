@@ -1,4 +1,4 @@
-#include "backend/disk_cache.h"
+#include "platform/disk_cache.h"
 
 #include <gtest/gtest.h>
 

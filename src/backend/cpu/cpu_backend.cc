@@ -7,7 +7,9 @@
 
 #include "backend/binding.h"
 #include "backend/cpu/launches.h"
-#include "backend/cpu/routines.h"
+#include "backend/cpu/simd/routines.h"
+#include "backend/cpu/table.h"
+#include "backend/cpu/tile/kernel_launch.h"
 #include "backend/host_pool.h"
 #include "core/fail.h"
 #include "core/storage.h"
@@ -65,7 +67,11 @@ class CpuBackend : public Backend {
         precision_(options.precision) {}
 
   Device device() const override { return Device::cpu(); }
-  compiler::Target target() const override { return {.precision = precision_}; }
+  const Table& table() const override { return table_; }
+
+  compiler::Target target() const override {
+    return {.implementations = rules_of(table_), .precision = precision_};
+  }
 
   LaunchPtr bind(const Kernel& kernel, const Binder& binder) override {
     return bind_kernel(kernel, binder, pool_);
@@ -73,10 +79,7 @@ class CpuBackend : public Backend {
 
   LaunchPtr bind(const Call& call, const Binder& binder) override {
     return std::visit(
-        Overloaded{[&](const ir::MatMul&) { return bind_matmul(call, binder, pool_, packed_); },
-                   [&](const ir::Conv&) { return bind_convolution(call, binder, pool_, packed_); },
-                   [&](const ir::Attention&) { return bind_attention(call, binder, pool_); },
-                   [&](const ir::Scatter&) { return bind_scatter(call, binder, pool_); },
+        Overloaded{[&](const ir::Scatter&) { return bind_scatter(call, binder, pool_); },
                    [&](const ir::Scan&) { return bind_scan(call, binder, pool_); },
                    [&](const ir::Sort&) { return bind_sort(call, binder, pool_); },
                    [](const auto&) -> LaunchPtr { internal_error("not a call"); }},
@@ -174,6 +177,7 @@ class CpuBackend : public Backend {
   ThreadPool pool_;
   std::optional<DType> precision_;
   PackedWeights packed_;
+  Table table_ = make_table(pool_, packed_);
   WeightCache<> plain_;
   HostPool results_;
 

@@ -1,5 +1,5 @@
 #include "backend/cpu/launches.h"
-#include "backend/cpu/scalar_math.h"
+#include "backend/cpu/simd/scalar_math.h"
 #include "core/util.h"
 
 namespace onnxfuse::backend::cpu {

@@ -1,7 +1,7 @@
 #include <cstring>
 
 #include "backend/cpu/launches.h"
-#include "backend/cpu/scalar_math.h"
+#include "backend/cpu/simd/scalar_math.h"
 
 namespace onnxfuse::backend::cpu {
 namespace {

@@ -2,7 +2,7 @@
 #include <optional>
 
 #include "backend/cpu/launches.h"
-#include "backend/cpu/scalar_math.h"
+#include "backend/cpu/simd/scalar_math.h"
 #include "core/util.h"
 
 namespace onnxfuse::backend::cpu {

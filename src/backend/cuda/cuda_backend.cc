@@ -2,10 +2,14 @@
 
 #include <fstream>
 
+#include "backend/cuda/codegen/kernel_launch.h"
+#include "backend/cuda/conv/rows.h"
+#include "backend/cuda/driver/quarantine.h"
+#include "backend/cuda/gemm/rows.h"
 #include "backend/cuda/launches.h"
-#include "backend/cuda/nvrtc.h"
-#include "backend/cuda/quarantine.h"
-#include "backend/cuda/run.h"
+#include "backend/cuda/runtime/nvrtc.h"
+#include "backend/cuda/runtime/run.h"
+#include "backend/cuda/table.h"
 #include "backend/weight_cache.h"
 #include "core/fail.h"
 
@@ -18,31 +22,29 @@ class Describer : public Backend {
   Describer(int index, GpuTraits traits, const Options& options)
       : index_(index),
         traits_(std::move(traits)),
-        allows_tf32_(options.tf32),
-        precision_(options.precision) {}
+        precision_(options.precision),
+        setting_{traits_, functions_, options.tf32} {}
 
   Device device() const override { return Device::cuda(index_); }
 
+  const Table& table() const override { return table_; }
+
   compiler::Target target() const override {
-    return {.steps_are_costly = true,
-            .has_own_gemm = false,
+    return {.implementations = rules_of(table_),
+            .steps_are_costly = true,
             .scatters_in_parallel = true,
-            .most_head_bytes = most_head_bytes(traits_),
             .precision = precision_};
   }
 
   LaunchPtr bind(const Kernel& kernel, const Binder& binder) override {
-    return bind_kernel(kernel, binder, setting());
+    return bind_kernel(kernel, binder, setting_);
   }
 
   LaunchPtr bind(const Call& call, const Binder& binder) override {
     return std::visit(
-        Overloaded{[&](const ir::MatMul&) { return bind_matmul(call, binder, setting()); },
-                   [&](const ir::Conv&) { return bind_convolution(call, binder, setting()); },
-                   [&](const ir::Attention&) { return bind_attention(call, binder, setting()); },
-                   [&](const ir::Scatter&) { return bind_scatter(call, binder, setting()); },
-                   [&](const ir::Scan&) { return bind_scan(call, binder, setting()); },
-                   [&](const ir::Sort&) { return bind_sort(call, binder, setting()); },
+        Overloaded{[&](const ir::Scatter&) { return bind_scatter(call, binder, setting_); },
+                   [&](const ir::Scan&) { return bind_scan(call, binder, setting_); },
+                   [&](const ir::Sort&) { return bind_sort(call, binder, setting_); },
                    [](const auto&) -> LaunchPtr { internal_error("not a call"); }},
         call.primitive);
   }
@@ -59,13 +61,12 @@ class Describer : public Backend {
   const FunctionCache& functions() const { return functions_; }
 
  private:
-  Setting setting() { return {traits_, functions_, allows_tf32_}; }
-
   int index_;
   GpuTraits traits_;
-  bool allows_tf32_;
   std::optional<DType> precision_;
   FunctionCache functions_;
+  Setting setting_;
+  Table table_ = make_table(setting_);
 };
 
 class CudaBackend : public Describer {
@@ -200,6 +201,10 @@ std::optional<int> first_usable_gpu(const std::function<void(const std::string&)
     warn("running on the CPU, for the GPU cannot be used: " + gpus[0].detail);
   }
   return std::nullopt;
+}
+
+std::vector<Implementation> implementations() {
+  return rules_of(Describer(0, GpuTraits(), {}).table());
 }
 
 std::vector<Component> libraries() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/cuda/driver/transfer.h"
 #include "onnxfuse/session.h"
 
 namespace onnxfuse::backend::cuda {
@@ -24,17 +25,10 @@ std::optional<int> first_usable_gpu(const std::function<void(const std::string&)
 std::vector<Component> devices();
 std::vector<Component> libraries();
 
+/// The rows of an H100's table, to be listed but not asked.
+std::vector<Implementation> implementations();
+
 /// See `check_cuda_source`.
 void check_source(const std::string& source, std::string_view architecture);
-
-/// These wait for the copy. An upload may be from that GPU too, and a download keeps the strides.
-Tensor upload(const Tensor& dense, int index);
-Tensor download(const Tensor& tensor);
-
-/// Pooled memory, and copies of it, in the order of the default stream. Either address of a copy
-/// may be the host's. The source has been read when the call returns.
-void* allocate_in_order(int index, size_t bytes);
-void free_in_order(int index, void* memory);
-void copy_in_order(int index, void* to, const void* from, size_t bytes, bool waits);
 
 }  // namespace onnxfuse::backend::cuda

@@ -1,6 +1,6 @@
+#include "backend/cuda/codegen/source_writer.h"
 #include "backend/cuda/device_code.h"
 #include "backend/cuda/launches.h"
-#include "backend/cuda/source_writer.h"
 #include "core/util.h"
 
 namespace onnxfuse::backend::cuda {
@@ -43,7 +43,7 @@ class ScanWriter {
     launch(kFromTotals);
   }
 
-  std::vector<KernelCall> calls;
+  std::vector<KernelLaunch> calls;
   int64_t scratch_bytes = 0;
 
  private:

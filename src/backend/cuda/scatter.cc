@@ -1,6 +1,6 @@
+#include "backend/cuda/codegen/source_writer.h"
 #include "backend/cuda/device_code.h"
 #include "backend/cuda/launches.h"
-#include "backend/cuda/source_writer.h"
 
 namespace onnxfuse::backend::cuda {
 
@@ -14,7 +14,7 @@ LaunchPtr bind_scatter(const Call& call, const Binder& binder, const Setting& se
       call.inputs[0].shape[1].known_factor() * static_cast<int64_t>(size_of(data.type));
   const int unit =
       alignment_of(binder.alignment(data.place) | binder.alignment(result.place) | row_bytes);
-  std::vector<KernelCall> calls{
+  std::vector<KernelLaunch> calls{
       {setting.functions.get(fmt::format("using Unit = Word<{}>;\n{}", unit, device_code::copy)),
        Grid::covering(bytes / unit), Arguments::of(data.place, result.place, bytes / unit)}};
 

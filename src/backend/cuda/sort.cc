@@ -1,8 +1,8 @@
 #include <bit>
 
+#include "backend/cuda/codegen/source_writer.h"
 #include "backend/cuda/device_code.h"
 #include "backend/cuda/launches.h"
-#include "backend/cuda/source_writer.h"
 #include "core/fail.h"
 #include "core/util.h"
 
@@ -41,7 +41,7 @@ LaunchPtr bind_sort(const Call& call, const Binder& binder, const Setting& setti
     levels.push_back({ceil_div(count, 2), std::min(2 * length, wanted)});
   }
 
-  std::vector<KernelCall> calls;
+  std::vector<KernelLaunch> calls;
   for (int level = 0; level < length(levels); ++level) {
     const Runs to = levels[level];
     const Runs from = level == 0 ? Runs{1, size} : levels[level - 1];

@@ -36,6 +36,7 @@ std::optional<int> first_usable_gpu(const std::function<void(const std::string&)
 
 std::vector<Component> devices() { return {{"cuda", false, kReason}}; }
 std::vector<Component> libraries() { return {}; }
+std::vector<Implementation> implementations() { return {}; }
 void check_source(const std::string& /*source*/, std::string_view /*architecture*/) {
   throw DeviceError(kReason);
 }

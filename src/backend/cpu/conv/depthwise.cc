@@ -1,0 +1,114 @@
+// A convolution with one filter for each channel, in which there is no product of matrices.
+
+#include "backend/cpu/conv/depthwise_filters.h"
+#include "backend/cpu/conv/indirection.h"
+#include "backend/cpu/conv/rows.h"
+#include "backend/cpu/gemm/epilogue_routine.h"
+#include "backend/cpu/simd/scratch.h"
+#include "backend/cpu/tile/tile_runner.h"
+#include "core/fail.h"
+#include "core/util.h"
+#include "ir/convolution.h"
+#include "ir/math.h"
+#include "ir/views.h"
+
+namespace onnxfuse::backend::cpu {
+namespace {
+
+class DepthwiseLaunch : public Launch {
+ public:
+  DepthwiseLaunch(const Call& call, const Binder& binder, ThreadPool& pool)
+      : image_(binder.array(call.inputs[0])),
+        filters_(binder.array(call.inputs[1])),
+        indirection_(call, binder.sizes()),
+        channels_(filters_.shape[0]),
+        block_rows_(std::min(round_up(ceil_div(kBlockElements, channels_), kTogether),
+                             indirection_.pixels())),
+        epilogue_(*call.epilogue,
+                  Tiling::for_blocks(Space(*call.epilogue, binder.sizes()), block_rows_, channels_),
+                  binder, channels_),
+        routine_epilogue_(EpilogueRoutine::of(*call.epilogue, binder)),
+        line_(binder.sizes()(call.outputs[0].shape.end()[-2])),
+        pool_(pool) {
+    const auto& conv = std::get<ir::Conv>(call.primitive);
+    routines_ = Filters::choose(
+        channels_, conv.dilations.back() == 1 ? filters_.shape.end()[-2] : 0, conv.strides.back());
+  }
+
+  void run(const Frame& frame) const override {
+    const int64_t out_bytes = round_up(block_rows_ * channels_ * 4, kVectorBytes) + kVectorBytes;
+    const auto cycles =
+        static_cast<double>(block_rows_ * channels_ * (indirection_.taps() + 4)) / 8;
+    pool_.run_ranges(
+        ceil_div(indirection_.pixels(), block_rows_), cycles, [&](int64_t begin, int64_t end) {
+          std::byte* const out = thread_scratch(ScratchUse::Products,
+                                                out_bytes + block_rows_ * indirection_.taps() * 8);
+          auto* const pointers = reinterpret_cast<const std::byte**>(out + out_bytes);
+          TileRunner epilogue(epilogue_, frame);
+          for (int64_t first = begin * block_rows_; first < end * block_rows_;
+               first += block_rows_) {
+            const int64_t rows = std::min(block_rows_, indirection_.pixels() - first);
+            indirection_.find(frame[image_.place].pointer, 0, first, rows, pointers);
+            filter({pointers, indirection_.taps(), rows, frame[filters_.place].as<float>(),
+                    channels_, reinterpret_cast<float*>(out)},
+                   first);
+            routine_epilogue_
+                ? routine_epilogue_->run(frame, out, channels_, first, rows, 0, channels_)
+                : epilogue.run_block(out, first, rows, 0, channels_);
+          }
+        });
+  }
+
+  std::string schedule() const override {
+    return fmt::format("depthwise, {} taps in blocks of {} x {}", indirection_.taps(), block_rows_,
+                       channels_);
+  }
+
+ private:
+  // What stays in the L1 cache until the epilogue has seen it.
+  static constexpr int64_t kBlockElements = 2048;
+
+  void filter(const Filtering& block, int64_t first_pixel) const {
+    int64_t row = 0;
+    for (; row + kTogether <= block.rows; row += kTogether) {
+      const bool is_in_one_line = (first_pixel + row) % line_ + kTogether <= line_;
+      (is_in_one_line ? routines_.neighbours : routines_.several)(block, row);
+    }
+    for (; row < block.rows; ++row) routines_.one(block, row);
+  }
+
+  Array image_;
+  Array filters_;
+  Indirection indirection_;
+  int64_t channels_;
+  int64_t block_rows_;
+  TileProgram epilogue_;
+  std::optional<EpilogueRoutine> routine_epilogue_;  // Which then takes its place.
+  int64_t line_;                                     // Pixels along the result's last spatial axis.
+  Filters routines_{};
+  ThreadPool& pool_;
+};
+
+}  // namespace
+
+TableRow depthwise_row(ThreadPool& pool) {
+  // The filters lie with their channels last, as the image does.
+  const auto lower = [](ir::Value call) {
+    const int last = call.rank() - 1;
+    const ir::Value filters = compact(widen(move_axis(call.operand(1), 0, last)));
+    return with_wide_rows(call.with_operands({call.operand(0), move_axis(filters, last, 0)}));
+  };
+  return {{.name = "depthwise",
+           .kind = Implementation::Kind::Convolution,
+           .summary = "one filter for each channel",
+           .accepts =
+               [](ir::Value call) { return is_depthwise(call) && call.type() != DType::Float64; },
+           .lower = lower,
+           .reads_in_place =
+               [](int operand, const Region& region) { return operand == 1 || region.is_dense(); }},
+          [&](const Call& call, const Binder& binder) {
+            return std::make_shared<DepthwiseLaunch>(call, binder, pool);
+          }};
+}
+
+}  // namespace onnxfuse::backend::cpu

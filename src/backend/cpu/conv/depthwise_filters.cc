@@ -1,0 +1,84 @@
+#include "backend/cpu/conv/depthwise_filters.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/conv/depthwise_filters.cc"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/simd/simd_tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace onnxfuse::backend::cpu::HWY_NAMESPACE {
+namespace {
+
+// Several pixels share each load of a filter, and hide the latency of each other's additions. If
+// they lie `kStride` apart in one line, under a window `kWidth` wide, they share the image's too.
+template <typename D, int kPixels, int kWidth = 1, int kStride = 1>
+void filter_pixels(const Filtering& work, int64_t first) {
+  const D d;
+  const auto [taps, tap_count, rows, filters, channels, out] = work;
+  constexpr int64_t kCount = hn::MaxLanes(D());
+  for (int64_t next = 0; next < channels; next += kCount) {
+    const int64_t channel = std::min(next, channels - kCount);
+    std::array<hn::Vec<D>, kPixels> totals;
+    totals.fill(hn::Zero(d));
+    for (int64_t tap = 0; tap < tap_count; tap += kWidth) {
+      std::array<hn::Vec<D>, kWidth> weights;
+#pragma GCC unroll 8
+      for (int k = 0; k < kWidth; ++k)
+        weights[k] = hn::LoadU(d, filters + (tap + k) * channels + channel);
+#pragma GCC unroll 20
+      for (int at = 0; at < (kPixels - 1) * kStride + kWidth; ++at) {
+        const int last = std::min(at / kStride, kPixels - 1);
+        const std::byte* pixel = taps[(tap + at - last * kStride) * rows + first + last];
+        const float* from = reinterpret_cast<const float*>(pixel) + channel;
+        const auto x = hn::LoadU(d, from);
+        if (kWidth > 1 && at < kPixels * kStride)
+          __builtin_prefetch(from + 2 * kPixels * kStride * channels, 0, 2);
+#pragma GCC unroll 8
+        for (int i = 0; i < kPixels; ++i) {
+          const int k = at - i * kStride;
+          if (k >= 0 && k < kWidth) totals[i] = hn::MulAdd(x, weights[k], totals[i]);
+        }
+      }
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < kPixels; ++i)
+      hn::StoreU(totals[i], d, out + (first + i) * channels + channel);
+  }
+}
+
+template <typename D>
+Filters filters_for(int64_t width, int64_t stride) {
+  Filters found{filter_pixels<D, 1>, filter_pixels<D, kTogether>, filter_pixels<D, kTogether>};
+  if constexpr (std::is_same_v<D, Tag<float>>) {
+    if (width == 3 && stride == 1) found.neighbours = filter_pixels<D, kTogether, 3, 1>;
+    if (width == 3 && stride == 2) found.neighbours = filter_pixels<D, kTogether, 3, 2>;
+    if (width == 5 && stride == 1) found.neighbours = filter_pixels<D, kTogether, 5, 1>;
+    if (width == 5 && stride == 2) found.neighbours = filter_pixels<D, kTogether, 5, 2>;
+    if (width == 7 && stride == 1) found.neighbours = filter_pixels<D, kTogether, 7, 1>;
+  }
+  return found;
+}
+
+}  // namespace
+
+Filters find_filters(int64_t channels, int64_t width, int64_t stride) {
+  if (channels >= kLanes<float>) return filters_for<Tag<float>>(width, stride);
+  return channels >= 4 ? filters_for<hn::CappedTag<float, 4>>(width, stride)
+                       : filters_for<hn::CappedTag<float, 1>>(width, stride);
+}
+
+}  // namespace onnxfuse::backend::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace onnxfuse::backend::cpu {
+
+HWY_EXPORT(find_filters);
+
+Filters Filters::choose(int64_t channels, int64_t width, int64_t stride) {
+  return HWY_DYNAMIC_DISPATCH(find_filters)(channels, width, stride);
+}
+
+}  // namespace onnxfuse::backend::cpu
+#endif

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+
+#include "backend/cpu/gemm/epilogue_routine.h"
+#include "backend/cpu/gemm/gemm_kernel.h"
+#include "backend/cpu/tile/tile_program.h"
+
+namespace onnxfuse::backend::cpu {
+
+/// The part that matmuls and convolutions share: rows times panels, block by block, each block
+/// finished by the epilogue while it is in the cache.
+class Gemm {
+ public:
+  /// The result has `batches * rows` rows, and `groups * columns` columns.
+  struct Problem {
+    int64_t batches;
+    int64_t rows;
+    int64_t segments;  // Into which each row's depth is divided.
+    MatrixLayout right;
+  };
+
+  /// Which rows of the left operand a block needs.
+  struct Block {
+    int64_t batch;
+    int64_t group;
+    int64_t first_row;
+    int64_t rows;
+  };
+
+  /// Writes, for each segment in turn, a pointer for each of the block's rows.
+  using FindRows = std::function<void(const Block&, const std::byte**)>;
+
+  /// Gives the right operand of a batch, unless it is a packed weight.
+  using FindRight = std::function<const std::byte*(int64_t batch)>;
+
+  /// The right operand is packed once if it is a weight that all batches share.
+  Gemm(const Call& call, const Binder& binder, GemmKernel kernel, Problem problem,
+       bool shares_right, ThreadPool& pool, PackedWeights& packed);
+
+  bool is_packed() const { return packed_.has_value(); }
+
+  void run(const Frame& frame, const FindRows& find_rows, const FindRight& find_right) const;
+
+  std::string schedule() const;
+
+ private:
+  GemmKernel kernel_;
+  Problem problem_;
+  Panels panels_;
+  std::optional<Tensor> packed_;
+  ThreadPool& pool_;
+  int64_t width_;  // Of a full panel.
+  std::optional<EpilogueRoutine> routine_epilogue_;
+  int64_t block_rows_;
+  std::optional<TileProgram> epilogue_;  // If there is no routine for it.
+};
+
+}  // namespace onnxfuse::backend::cpu

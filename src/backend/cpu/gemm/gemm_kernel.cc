@@ -1,0 +1,94 @@
+#include "backend/cpu/gemm/gemm_kernel.h"
+
+#include <cstring>
+
+#include "backend/cpu/simd/routines.h"
+#include "core/dtype.h"
+
+namespace onnxfuse::backend::cpu {
+namespace {
+
+// This much of a panel stays in the L2 cache while the block's rows pass over it. It also bounds
+// the length of a running sum.
+constexpr int64_t kMostDepth = 512;
+
+// This much of a quantised panel is expanded at a time, and stays in the L1 cache.
+constexpr int64_t kExpandedDepth = 64;
+
+}  // namespace
+
+void GemmKernel::multiply_quantized(Rows rows, const Panels& panels, int64_t panel,
+                                    const std::byte* panel_data, std::byte* out,
+                                    int64_t out_stride) const {
+  alignas(kVectorBytes) std::array<float, kExpandedDepth * kVectorBytes> expanded;
+  const int64_t terms = panels.layout().terms();
+  const int64_t columns = panels.columns(panel);
+  const Microkernel full = microkernels_.find(tile_rows(), columns);
+  const Microkernel last = microkernels_.find((rows.count - 1) % tile_rows() + 1, columns);
+  MicroProduct product{.segments = 1,
+                       .panel = reinterpret_cast<std::byte*>(expanded.data()),
+                       .panel_stride = panels.stride(panel),
+                       .out_stride = out_stride,
+                       .prefetch = product.panel};
+  for (; product.skipped < terms; product.skipped += kExpandedDepth, product.accumulates = true) {
+    product.depth = std::min(kExpandedDepth, terms - product.skipped);
+    dequantize(panels.layout().coding, panel_data, product.panel_stride, product.skipped,
+               product.depth, expanded.data());
+    for (int64_t row = 0; row < rows.count; row += tile_rows()) {
+      product.rows = rows.pointers + row;
+      product.out = out + row * out_stride * sizeof(float);
+      (row + tile_rows() < rows.count ? full : last)(product);
+    }
+  }
+}
+
+void GemmKernel::multiply(Rows rows, const Panels& panels, int64_t panel,
+                          const std::byte* panel_data, std::byte* out, int64_t out_stride,
+                          const RowsDone& done) const {
+  const auto [pointers, count, segments] = rows;
+  if (panels.layout().coding.bits != 0) {
+    multiply_quantized(rows, panels, panel, panel_data, out, out_stride);
+    if (done) done(out, 0, count);
+    return;
+  }
+  const DType type = panels.layout().type;
+  const int64_t columns = panels.columns(panel);
+  const int64_t out_row_bytes = out_stride * static_cast<int64_t>(size_of(compute_type(type)));
+  const int64_t depth = panels.layout().depth() / segments;
+  if (depth == 0) std::memset(out, 0, count * out_row_bytes);
+  if (depth == 0 && done) done(out, 0, count);
+
+  // A chunk is several whole segments, or an even part of one.
+  const int64_t chunk_segments = std::max<int64_t>(kMostDepth / std::max<int64_t>(depth, 1), 1);
+  const int64_t chunk_depth = ceil_div(depth, std::max<int64_t>(ceil_div(depth, kMostDepth), 1));
+  const int64_t tiles = ceil_div(count, tile_rows());
+  const Microkernel full = microkernels_.find(tile_rows(), columns);
+  const Microkernel last = microkernels_.find(count - (tiles - 1) * tile_rows(), columns);
+  MicroProduct product{.segment_stride = count,
+                       .panel = panel_data,
+                       .panel_stride = panels.stride(panel),
+                       .out_stride = out_stride};
+  for (int64_t segment = 0; segment < segments; segment += chunk_segments) {
+    product.segments = std::min(chunk_segments, segments - segment);
+    for (product.skipped = 0; product.skipped < depth; product.skipped += chunk_depth) {
+      product.depth = std::min(chunk_depth, depth - product.skipped);
+      const int64_t steps = product.segments * product.depth;
+      const std::byte* next = product.panel + steps * product.panel_stride * size_of(type);
+      const bool is_final =
+          segment + product.segments == segments && product.skipped + product.depth == depth;
+      for (int64_t row = 0, left = tiles; left > 0; row += tile_rows(), --left) {
+        product.rows = pointers + segment * count + row;
+        product.out = done && is_final && !product.accumulates ? out : out + row * out_row_bytes;
+        // The last few tiles of this chunk fetch the next, a part each.
+        const int64_t part = (next - product.panel) - left * steps * kCacheLine;
+        product.prefetch = part >= 0 ? next + part : product.panel;
+        (left > 1 ? full : last)(product);
+        if (is_final && done) done(product.out, row, std::min(tile_rows(), count - row));
+      }
+      product.panel = next;
+      product.accumulates = true;
+    }
+  }
+}
+
+}  // namespace onnxfuse::backend::cpu

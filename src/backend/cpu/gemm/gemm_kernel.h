@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+
+#include "backend/cpu/gemm/microkernel.h"
+#include "backend/cpu/gemm/packed_matrix.h"
+
+namespace onnxfuse::backend::cpu {
+
+/// For each segment of the depth in turn, a pointer for each of `count` rows.
+struct Rows {
+  const std::byte* const* pointers;
+  int64_t count;
+  int64_t segments;
+};
+
+/// Is given the products of `count` rows as soon as they are complete. They do not last.
+using RowsDone = std::function<void(const std::byte* products, int64_t first, int64_t count)>;
+
+/// Rows times one panel. It decides the shape of a tile, and so how the right operand is packed;
+/// its callers know neither.
+class GemmKernel {
+ public:
+  explicit GemmKernel(Microkernels microkernels) : microkernels_(microkernels) {}
+
+  int64_t tile_rows() const { return microkernels_.rows; }
+  int64_t tile_columns() const { return microkernels_.vectors * microkernels_.lanes; }
+
+  Panels panels_for(MatrixLayout layout) const {
+    return {std::move(layout), tile_columns(), microkernels_.lanes};
+  }
+
+  /// Writes whole vectors to `out`, whose rows are `out_stride` elements apart.
+  void multiply(Rows rows, const Panels& panels, int64_t panel, const std::byte* panel_data,
+                std::byte* out, int64_t out_stride, const RowsDone& done = {}) const;
+
+ private:
+  void multiply_quantized(Rows rows, const Panels& panels, int64_t panel,
+                          const std::byte* panel_data, std::byte* out, int64_t out_stride) const;
+
+  Microkernels microkernels_;
+};
+
+}  // namespace onnxfuse::backend::cpu

@@ -1,0 +1,78 @@
+// The loop of every microkernel that keeps its tile in vector registers. Highway includes this once
+// for each instruction set, hence the toggling guard.
+#if defined(ONNXFUSE_MICROKERNEL_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ONNXFUSE_MICROKERNEL_INL_H
+#undef ONNXFUSE_MICROKERNEL_INL_H
+#else
+#define ONNXFUSE_MICROKERNEL_INL_H
+#endif
+
+#include "backend/cpu/gemm/microkernel.h"
+#include "backend/cpu/simd/simd_tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace onnxfuse::backend::cpu::HWY_NAMESPACE {
+
+inline constexpr int kMostVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 != 0 ? 4 : 2;
+
+/// An `Arithmetic` has the type in which a panel is `Stored`, and `add_product`.
+template <typename Arithmetic, int kRows, int kVectors>
+void multiply(const MicroProduct& product) {
+  using Stored = typename Arithmetic::Stored;
+  using T = Wide<Stored>;
+  const Tag<T> d;
+  std::array<Vector<T>, static_cast<size_t>(kRows) * kVectors> totals;
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kVectors; ++i) totals[i] = hn::Zero(d);
+
+  const auto* panel = reinterpret_cast<const Stored*>(product.panel);
+  const std::byte* prefetch = product.prefetch;
+  const int64_t depth = product.depth;
+  const int64_t panel_stride = product.panel_stride;
+  for (int64_t segment = 0; segment < product.segments; ++segment) {
+    std::array<const T*, kRows> rows;
+#pragma GCC unroll 6
+    for (int i = 0; i < kRows; ++i) {
+      rows[i] = reinterpret_cast<const T*>(product.rows[segment * product.segment_stride + i]) +
+                product.skipped;
+    }
+    for (int64_t k = 0; k < depth; ++k, panel += panel_stride, prefetch += kCacheLine) {
+      __builtin_prefetch(prefetch, 0, 2);
+      std::array<Vector<T>, kVectors> columns;
+#pragma GCC unroll 4
+      for (int j = 0; j < kVectors; ++j) columns[j] = load(d, panel + j * kLanes<T>);
+#pragma GCC unroll 6
+      for (int i = 0; i < kRows; ++i) {
+        const Vector<T> factor = hn::Set(d, rows[i][k]);
+#pragma GCC unroll 4
+        for (int j = 0; j < kVectors; ++j) {
+          totals[i * kVectors + j] =
+              Arithmetic::add_product(factor, columns[j], totals[i * kVectors + j]);
+        }
+      }
+    }
+  }
+
+  auto* const out = reinterpret_cast<T*>(product.out);
+  const int64_t out_stride = product.out_stride;
+  const bool accumulates = product.accumulates;
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    T* to = out + i / kVectors * out_stride + i % kVectors * kLanes<T>;
+    hn::StoreU(accumulates ? hn::LoadU(d, to) + totals[i] : totals[i], d, to);
+  }
+}
+
+template <typename Arithmetic>
+Microkernels make_microkernels() {
+  static constexpr auto kTable = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return std::array<Microkernel, sizeof...(kIndex)>{
+        multiply<Arithmetic, kIndex / kMostVectors + 1, kIndex % kMostVectors + 1>...};
+  }(std::make_integer_sequence<int, kMicroRows * kMostVectors>());
+  return {kMicroRows, kMostVectors, kLanes<Wide<typename Arithmetic::Stored>>, kTable.data()};
+}
+
+}  // namespace onnxfuse::backend::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,59 @@
+// The innermost loop of every matrix product.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "core/util.h"
+#include "onnxfuse/dtype.h"
+
+namespace onnxfuse::backend::cpu {
+
+/// Six rows leave a register for each broadcast beside the accumulators, whether a processor has 16
+/// registers and a panel two vectors, or 32 and four.
+inline constexpr int64_t kMicroRows = 6;
+
+inline constexpr int64_t kCacheLine = 64;
+
+/// A few rows times a panel. The rows are in the compute type of the panel, and may come in
+/// segments, as the taps of a convolution do.
+struct MicroProduct {
+  const std::byte* const* rows;  // For each segment, one pointer for each row.
+  int64_t segment_stride;        // In pointers.
+  int64_t segments;
+  int64_t skipped;  // Elements to skip at the start of each segment.
+  int64_t depth;    // Elements to take from each.
+
+  const std::byte* panel;
+  int64_t panel_stride;  // In elements.
+
+  std::byte* out;  // Whole vectors are written.
+  int64_t out_stride;
+  bool accumulates;
+
+  const std::byte* prefetch;  // One line from here on is fetched for each element of depth.
+};
+
+using Microkernel = void (*)(const MicroProduct&);
+
+/// One arithmetic, for a full tile of `rows` by `vectors` and for each smaller one.
+struct Microkernels {
+  int64_t rows;
+  int64_t vectors;
+  int64_t lanes;  // The columns of a vector.
+  const Microkernel* table;
+
+  Microkernel find(int64_t tile_rows, int64_t tile_columns) const {
+    return table[(tile_rows - 1) * vectors + ceil_div(tile_columns, lanes) - 1];
+  }
+};
+
+/// For panels of `type`. An int32 is four bytes along the depth: unsigned in the rows, and signed
+/// in the panel.
+Microkernels portable_microkernels(DType type);
+
+/// For such bytes, if the processor has the instructions.
+std::optional<Microkernels> vnni_microkernels();
+
+}  // namespace onnxfuse::backend::cpu

@@ -1,0 +1,83 @@
+#pragma once
+
+#include "backend/cpu/gemm/dequantization.h"
+#include "backend/weight_cache.h"
+#include "core/weight.h"
+#include "platform/thread_pool.h"
+
+namespace onnxfuse::backend::cpu {
+
+/// Where the right operand of a product lies, in elements. The depth may be several axes, as it is
+/// for the filters of a convolution; and each of `groups` has columns of its own.
+struct MatrixLayout {
+  DType type;
+  Shape depth_shape;
+  Shape depth_strides;
+  int64_t columns;
+  int64_t column_stride;
+  int64_t groups = 1;
+  Coding coding;
+
+  /// As it is stored, and as it is multiplied.
+  int64_t depth() const;
+  int64_t terms() const {
+    return coding.bits == 0 ? depth() : depth() / coding.block_words() * coding.block;
+  }
+
+  auto operator<=>(const MatrixLayout&) const = default;
+};
+
+/// A matrix as panels: each a few columns wide, padded to whole vectors, and contiguous in depth.
+class Panels {
+ public:
+  /// A full panel is `width` columns wide, and the last is padded to a multiple of `unit`.
+  Panels(MatrixLayout layout, int64_t width, int64_t unit);
+
+  const MatrixLayout& layout() const { return layout_; }
+
+  /// In one group.
+  int64_t count() const { return count_; }
+  int64_t first_column(int64_t panel) const { return panel * width_; }
+  int64_t columns(int64_t panel) const {
+    return std::min(width_, layout_.columns - panel * width_);
+  }
+  int64_t stride(int64_t panel) const;
+
+  /// Of a full panel, and of all.
+  int64_t panel_bytes() const { return width_ * depth_bytes_; }
+  int64_t bytes() const { return layout_.groups * group_bytes_; }
+  int64_t offset(int64_t group, int64_t panel) const {
+    return group * group_bytes_ + panel * panel_bytes();
+  }
+
+  void pack(const std::byte* matrix, int64_t group, int64_t panel, std::byte* packed) const;
+  void unpack(const std::byte* packed, int64_t group, int64_t panel, std::byte* matrix) const;
+
+  auto operator<=>(const Panels&) const = default;
+
+ private:
+  template <typename Visit>
+  void for_each_run(int64_t group, int64_t panel, Visit visit) const;
+
+  MatrixLayout layout_;
+  int64_t width_;
+  int64_t unit_;
+  int64_t count_;
+  int64_t depth_bytes_;
+  int64_t group_bytes_;
+};
+
+/// The weights that a session has packed. Each replaces its original.
+class PackedWeights {
+ public:
+  /// The panels, as bytes. `offset` is in bytes too.
+  Tensor get(const WeightPtr& weight, int64_t offset, const Panels& panels, ThreadPool& pool);
+
+  void prune() { packed_.prune(); }
+  int64_t bytes() const { return packed_.bytes(); }
+
+ private:
+  WeightCache<std::pair<int64_t, Panels>> packed_;
+};
+
+}  // namespace onnxfuse::backend::cpu

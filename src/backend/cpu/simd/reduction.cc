@@ -1,0 +1,318 @@
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "backend/cpu/simd/routines.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/simd/reduction.cc"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/simd/simd_tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace onnxfuse::backend::cpu::HWY_NAMESPACE {
+namespace {
+
+using ir::Op;
+
+// Independent accumulators, enough to hide the latency of an addition.
+constexpr int64_t kWays = 4;
+
+// Short rows take so many instructions that the processor cannot look far enough ahead itself.
+constexpr int64_t kRowsAhead = 256;
+
+/// How elements of type `S` are reduced by `kOp`. With `kSkipsNan`, a maximum ignores NaN.
+template <Op kOp, typename S, bool kSquares = false, bool kSkipsNan = false>
+struct Monoid {
+  using Stored = S;
+  using T = Wide<S>;
+  using V = Vector<T>;
+  static constexpr int64_t kCount = kLanes<T>;
+
+  static HWY_INLINE V identity() {
+    using Limits = std::numeric_limits<T>;
+    constexpr T kLowest = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
+    constexpr T kHighest = Limits::has_infinity ? Limits::infinity() : Limits::max();
+    return hn::Set(Tag<T>(), kOp == Op::Add   ? 0
+                             : kOp == Op::Mul ? 1
+                             : kOp == Op::Max ? kLowest
+                                              : kHighest);
+  }
+
+  static HWY_INLINE V read(const S* from) {
+    const V v = load(Tag<T>(), from);
+    return kSquares ? v * v : v;
+  }
+
+  static HWY_INLINE auto improves(V best, V v) { return kOp == Op::Max ? v > best : v < best; }
+
+  static HWY_INLINE V merge(V total, V v) {
+    if constexpr (kOp == Op::Add) return total + v;
+    if constexpr (kOp == Op::Mul) return total * v;
+    if constexpr (kSkipsNan) return hn::IfThenElse(improves(total, v), v, total);
+    return kOp == Op::Max ? maximum(v, total) : minimum(v, total);
+  }
+
+  static HWY_INLINE V start(V v) { return kSkipsNan ? merge(identity(), v) : v; }
+
+  /// Each lane holds the total of a part of the row.
+  static HWY_INLINE V sweep(const S* row, int64_t count) {
+    const Tag<T> d;
+    V total = start(read(row));
+    if (count <= kCount) return hn::IfThenElse(hn::FirstN(d, count), total, identity());
+    int64_t i = kCount;
+    if (count >= 2 * kWays * kCount) {
+      std::array<V, kWays> totals{identity(), identity(), identity(), identity()};
+      for (; i + kWays * kCount <= count; i += kWays * kCount) {
+#pragma GCC unroll 4
+        for (int64_t way = 0; way < kWays; ++way) {
+          totals[way] = merge(totals[way], read(row + i + way * kCount));
+        }
+      }
+      total = merge(merge(merge(totals[0], totals[1]), merge(totals[2], totals[3])), total);
+    }
+    for (; i + kCount <= count; i += kCount) total = merge(total, read(row + i));
+    if (i == count) return total;
+    const auto is_seen = hn::FirstN(d, kCount - (count - i));
+    return merge(total, hn::IfThenElse(is_seen, identity(), read(row + count - kCount)));
+  }
+
+  /// Halves the parts of each total: those of `a` go to the lower lanes, and of `b` to the upper.
+  static HWY_INLINE V pair_up(V a, V b) {
+    return merge(hn::ConcatEven(Tag<T>(), b, a), hn::ConcatOdd(Tag<T>(), b, a));
+  }
+};
+
+// The totals of `kRows` rows that each fit in a vector, without leaving the registers.
+template <typename M, int64_t kRows, typename Mask>
+HWY_INLINE typename M::V reduce_short_rows(const Strip& in, int64_t first, Mask exists) {
+  if constexpr (kRows == 1) {
+    __builtin_prefetch(row_of<std::byte>(in, first + kRowsAhead), 0, 2);
+    const auto row = M::read(row_of<const typename M::Stored>(in, first));
+    return hn::IfThenElse(exists, M::start(row), M::identity());
+  } else {
+    return M::pair_up(reduce_short_rows<M, kRows / 2>(in, first, exists),
+                      reduce_short_rows<M, kRows / 2>(in, first + kRows / 2, exists));
+  }
+}
+
+// Finishes a vector's worth of rows together, which costs three operations a row however short.
+template <typename M, typename T = typename M::T>
+void reduce_rows(const Reduction& tile) {
+  auto* out = reinterpret_cast<T*>(tile.values);
+  int64_t first = 0;
+  for (; tile.columns <= M::kCount && first + M::kCount <= tile.rows; first += M::kCount) {
+    hn::StoreU(reduce_short_rows<M, M::kCount>(tile.in, first, hn::FirstN(Tag<T>(), tile.columns)),
+               Tag<T>(), out + first);
+  }
+  for (; first < tile.rows; first += M::kCount) {
+    int64_t count = std::min(M::kCount, tile.rows - first);
+    std::array<typename M::V, M::kCount> totals;
+    for (int64_t i = 0; i < count; ++i) {
+      totals[i] = M::sweep(row_of<const typename M::Stored>(tile.in, first + i), tile.columns);
+    }
+    for (int64_t parts = M::kCount; parts > 1; parts /= 2, count = (count + 1) / 2) {
+      for (int64_t i = 0; i < count; i += 2) {
+        totals[i / 2] = M::pair_up(totals[i], totals[std::min(i + 1, count - 1)]);
+      }
+    }
+    hn::StoreU(totals[0], Tag<T>(), out + first);
+  }
+}
+
+template <typename M, int64_t kVectors, typename T = typename M::T>
+HWY_INLINE void reduce_band(const Strip& in, int64_t rows, int64_t column, T* out, Ahead& ahead) {
+  std::array<typename M::V, kVectors> totals;
+  totals.fill(M::identity());
+  for (int64_t row = 0; row < rows; ++row) {
+    const auto* from = row_of<const typename M::Stored>(in, row) + column;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kVectors; ++i, ahead.data += ahead.step) {
+      __builtin_prefetch(ahead.data, 0, 2);
+      totals[i] = M::merge(totals[i], M::read(from + i * M::kCount));
+    }
+  }
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < kVectors; ++i)
+    hn::StoreU(totals[i], Tag<T>(), out + column + i * M::kCount);
+}
+
+template <typename M, typename T = typename M::T>
+void reduce_bands(const Strip& in, int64_t rows, int64_t columns, T* out) {
+  // Bands hop through a dense tile in a way that no prefetcher follows, so they fetch the next.
+  constexpr int64_t kBytes = sizeof(typename M::Stored);
+  Ahead ahead{in.data};
+  if (in.row_bytes == columns * kBytes) ahead = {row_of<std::byte>(in, rows), M::kCount * kBytes};
+  int64_t column = 0;
+  for (; column + kWays * M::kCount <= columns; column += kWays * M::kCount) {
+    reduce_band<M, kWays>(in, rows, column, out, ahead);
+  }
+  for (; column < columns; column += M::kCount) {
+    reduce_band<M, 1>(in, rows, std::max<int64_t>(std::min(column, columns - M::kCount), 0), out,
+                      ahead);
+  }
+}
+
+template <typename M, typename Plain, typename T = typename M::T>
+void reduce_columns(const Reduction& tile) {
+  constexpr int64_t kFew = kWays * M::kCount;
+  const int64_t columns = tile.columns;
+  auto* out = reinterpret_cast<T*>(tile.values);
+  const bool is_dense =
+      tile.in.row_bytes == columns * static_cast<int64_t>(sizeof(typename M::Stored));
+  if (!is_dense || columns >= kFew || tile.rows < 4 * M::kCount) {
+    return reduce_bands<M>(tile.in, tile.rows, columns, out);
+  }
+  // A few columns: a vector's worth of rows is taken as one long row, and the rest make one more.
+  std::array<T, (M::kCount + 2) * kFew> folded{};
+  const int64_t whole = tile.rows / M::kCount;
+  const Strip rest{row_of<std::byte>(tile.in, whole * M::kCount), tile.in.row_bytes};
+  reduce_bands<M>({tile.in.data, tile.in.row_bytes * M::kCount}, whole, columns * M::kCount,
+                  folded.data());
+  reduce_bands<M>(rest, tile.rows % M::kCount, columns, &folded[columns * M::kCount]);
+  const Strip partial{reinterpret_cast<std::byte*>(folded.data()),
+                      columns * static_cast<int64_t>(sizeof(T))};
+  reduce_bands<Plain>(partial, M::kCount + 1, columns, out);
+}
+
+// Where the first or the last `wanted` is in a row, or -1.
+template <typename M, bool kLast>
+HWY_INLINE int64_t locate(const typename M::Stored* row, int64_t count, typename M::T wanted) {
+  const Tag<typename M::T> d;
+  const auto exists = hn::FirstN(d, std::min(count, M::kCount));
+  const int64_t last = std::max<int64_t>(count - M::kCount, 0);
+  for (int64_t done = 0; done < count; done += M::kCount) {
+    const int64_t at = kLast ? std::max<int64_t>(last - done, 0) : std::min(done, last);
+    const auto matches = hn::And(M::read(row + at) == hn::Set(d, wanted), exists);
+    if (hn::AllFalse(d, matches)) continue;
+    uint64_t bits = 0;
+    hn::StoreMaskBits(d, matches, reinterpret_cast<uint8_t*>(&bits));
+    return at + (kLast ? 63 - std::countl_zero(bits) : std::countr_zero(bits));
+  }
+  return -1;
+}
+
+// A tile of nothing but NaN reports the identity, at a position that loses every tie.
+template <bool kLast>
+constexpr int64_t position_of(const Reduction& tile, int64_t index) {
+  return index >= 0 ? tile.first + index * tile.step : kLast ? -1 : tile.first;
+}
+
+template <typename M, bool kLast, typename T = typename M::T>
+void search_rows(const Reduction& tile) {
+  auto* values = reinterpret_cast<T*>(tile.values);
+  reduce_rows<M>(tile);
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const auto* from = row_of<const typename M::Stored>(tile.in, row);
+    const T head = hn::GetLane(M::read(from));
+    const bool head_wins = tile.first == 0 && std::isnan(head);
+    if (head_wins) values[row] = head;
+    tile.positions[row] =
+        head_wins ? 0 : position_of<kLast>(tile, locate<M, kLast>(from, tile.columns, values[row]));
+  }
+}
+
+template <typename M, bool kLast, int64_t kVectors, typename T = typename M::T>
+HWY_INLINE void search_band(const Reduction& tile, int64_t column) {
+  const Tag<T> d;
+  const hn::RebindToSigned<Tag<T>> di;
+  const auto at = [&](int64_t row) {
+    return row_of<const typename M::Stored>(tile.in, row) + column;
+  };
+  std::array<typename M::V, kVectors> best;
+  std::array<hn::Vec<decltype(di)>, kVectors> rows;
+  const bool is_head = tile.first == 0;
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < kVectors; ++i) {
+    best[i] = is_head ? M::read(at(0) + i * M::kCount) : M::identity();
+    rows[i] = hn::Set(di, is_head ? 0 : -1);
+  }
+  for (int32_t row = is_head ? 1 : 0; row < tile.rows; ++row) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kVectors; ++i) {
+      const auto v = M::read(at(row) + i * M::kCount);
+      const auto moves =
+          kLast ? hn::Or(M::improves(best[i], v), v == best[i]) : M::improves(best[i], v);
+      best[i] = hn::IfThenElse(moves, v, best[i]);
+      rows[i] = hn::IfThenElse(hn::RebindMask(di, moves), hn::Set(di, row), rows[i]);
+    }
+  }
+  std::array<hwy::MakeSigned<T>, kVectors * M::kCount> found;
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < kVectors; ++i) {
+    hn::StoreU(best[i], d, reinterpret_cast<T*>(tile.values) + column + i * M::kCount);
+    hn::StoreU(rows[i], di, &found[i * M::kCount]);
+  }
+  const Reduction local = tile;
+  std::ranges::transform(found, tile.positions + column,
+                         [&](int64_t row) { return position_of<kLast>(local, row); });
+}
+
+template <typename M, bool kLast>
+void search_columns(const Reduction& tile) {
+  int64_t column = 0;
+  for (; column + kWays * M::kCount <= tile.columns; column += kWays * M::kCount) {
+    search_band<M, kLast, kWays>(tile, column);
+  }
+  for (; column < tile.columns; column += M::kCount) {
+    search_band<M, kLast, 1>(tile,
+                             std::max<int64_t>(std::min(column, tile.columns - M::kCount), 0));
+  }
+}
+
+template <Op kOp, typename S, bool kSquares = false>
+ReduceRoutine reducer_for(bool along_rows) {
+  using M = Monoid<kOp, S, kSquares>;
+  return along_rows ? reduce_rows<M> : reduce_columns<M, Monoid<kOp, Wide<S>>>;
+}
+
+template <Op kOp, typename S>
+ReduceRoutine extreme_for(ir::Reducer reducer, bool along_rows) {
+  using M = Monoid<kOp, S, false, true>;
+  if (!is_arg(reducer)) return reducer_for<kOp, S>(along_rows);
+  if (prefers_last(reducer)) return along_rows ? search_rows<M, true> : search_columns<M, true>;
+  return along_rows ? search_rows<M, false> : search_columns<M, false>;
+}
+
+template <typename S>
+ReduceRoutine find_for(ir::Reducer reducer, bool along_rows, bool squares) {
+  using Same = std::conditional_t<std::is_same_v<S, uint64_t>, int64_t, S>;
+  switch (combiner(reducer)) {
+    case Op::Add:
+      if constexpr (std::is_floating_point_v<Wide<S>>) {
+        if (squares) return reducer_for<Op::Add, S, true>(along_rows);
+      }
+      return reducer_for<Op::Add, Same>(along_rows);
+    case Op::Mul:
+      return reducer_for<Op::Mul, Same>(along_rows);
+    case Op::Max:
+      return extreme_for<Op::Max, S>(reducer, along_rows);
+    default:
+      return extreme_for<Op::Min, S>(reducer, along_rows);
+  }
+}
+
+}  // namespace
+
+ReduceRoutine find_reducer(ir::Reducer reducer, DType type, bool along_rows, bool squares) {
+  if (type == DType::Float16) return find_for<Float16>(reducer, along_rows, squares);
+  if (type == DType::BFloat16) return find_for<BFloat16>(reducer, along_rows, squares);
+  return with_compute_type(
+      type, [&]<typename T>(T) { return find_for<T>(reducer, along_rows, squares); });
+}
+
+}  // namespace onnxfuse::backend::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace onnxfuse::backend::cpu {
+
+HWY_EXPORT(find_reducer);
+
+ReduceRoutine find_reduction(ir::Reducer reducer, DType type, bool along_rows, bool squares) {
+  return HWY_DYNAMIC_DISPATCH(find_reducer)(reducer, type, along_rows, squares);
+}
+
+}  // namespace onnxfuse::backend::cpu
+#endif

@@ -1,0 +1,265 @@
+#include <cstring>
+
+#include "backend/cpu/simd/routines.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/simd/transfer.cc"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/simd/simd_tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace onnxfuse::backend::cpu::HWY_NAMESPACE {
+namespace {
+
+// Squares of at most 16 by 16, which fit in registers, or nearly.
+template <typename T>
+constexpr int64_t kSide = std::min<int64_t>(kLanes<T>, 16);
+
+template <typename T>
+HWY_INLINE void transpose_square(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
+  constexpr int64_t kCount = kSide<T>;
+  const hn::CappedTag<T, kCount> d;
+  std::array<hn::Vec<decltype(d)>, kCount> rows;
+#pragma GCC unroll 16
+  for (int64_t i = 0; i < kCount; ++i) rows[i] = hn::LoadU(d, from + i * from_stride);
+  // Each round moves one bit of the column's number into the row's.
+#pragma GCC unroll 4
+  for (int64_t round = 1; round < kCount; round *= 2) {
+    const auto before = rows;
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kCount / 2; ++i) {
+      rows[i] = hn::ConcatEven(d, before[2 * i + 1], before[2 * i]);
+      rows[i + kCount / 2] = hn::ConcatOdd(d, before[2 * i + 1], before[2 * i]);
+    }
+  }
+#pragma GCC unroll 16
+  for (int64_t i = 0; i < kCount; ++i) hn::StoreU(rows[i], d, to + i * to_stride);
+}
+
+// `from` has `rows` contiguous rows. Both sizes are at least a square's, and squares may overlap.
+template <typename T>
+void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
+               int64_t columns) {
+  for (int64_t row = 0; row < rows; row += kSide<T>) {
+    for (int64_t column = 0; column < columns; column += kSide<T>) {
+      const int64_t i = std::min(row, rows - kSide<T>);
+      const int64_t j = std::min(column, columns - kSide<T>);
+      transpose_square(from + i * from_stride + j, from_stride, to + j * to_stride + i, to_stride);
+    }
+  }
+}
+
+template <typename T>
+bool is_transposed(const Transfer& transfer) {
+  return transfer.row_bytes == sizeof(T) && std::min(transfer.rows, transfer.columns) >= kSide<T> &&
+         transfer.offsets.data == nullptr && transfer.conditions.data == nullptr;
+}
+
+template <typename T>
+HWY_INLINE void copy_row(const T* from, int64_t count, T* to) {
+  const Tag<T> d;
+  if (count < kLanes<T>) return copy_few(from, count, to);
+  const int64_t last = count - kLanes<T>;
+  for (int64_t i = 0; i < last; i += kLanes<T>) hn::StoreU(hn::LoadU(d, from + i), d, to + i);
+  hn::StoreU(hn::LoadU(d, from + last), d, to + last);
+}
+
+// May run past the end, into the next row or the register's slack.
+template <typename T>
+HWY_INLINE void fill_row(T value, int64_t count, T* to) {
+  for (int64_t i = 0; i < count; i += kLanes<T>)
+    hn::StoreU(hn::Set(Tag<T>(), value), Tag<T>(), to + i);
+}
+
+template <typename T>
+HWY_INLINE void copy_strided(const T* from, int64_t step, int64_t count, T* to) {
+  const Tag<T> d;
+  if (step == 1) return copy_row(from, count, to);
+  if (step != 2 || count <= kLanes<T>) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) to[i] = from[i * step];
+    return;
+  }
+  const int64_t last = count - kLanes<T>;
+  for (int64_t i = 0; i < last; i += kLanes<T>) {
+    const auto low = hn::LoadU(d, from + 2 * i);
+    hn::StoreU(hn::ConcatEven(d, hn::LoadU(d, from + 2 * i + kLanes<T>), low), d, to + i);
+  }
+  // The last pair starts one element early, so that it ends with the last that is wanted.
+  const T* early = from + 2 * last - 1;
+  hn::StoreU(hn::ConcatOdd(d, hn::LoadU(d, early + kLanes<T>), hn::LoadU(d, early)), d, to + last);
+}
+
+HWY_INLINE bool all_hold(const int32_t* condition, int64_t count) {
+  const Tag<int32_t> d;
+  auto fails = hn::FirstN(d, 0);
+  for (int64_t i = 0; i < count; i += kLanes<int32_t>) {
+    const int64_t at = std::min(i, count - kLanes<int32_t>);
+    fails = hn::Or(fails, hn::LoadU(d, condition + at) == hn::Zero(d));
+  }
+  return hn::AllFalse(d, fails);
+}
+
+// Padding fails its conditions only at the ends of a row, so the rest is one plain copy.
+template <typename T>
+HWY_INLINE void copy_where(const int32_t* condition, const T* from, int64_t step,
+                           const int64_t* offset, int64_t count, T* to) {
+  int64_t begin = 0;
+  int64_t end = count;
+  while (begin < end && condition[begin] == 0) to[begin++] = 0;
+  while (begin < end && condition[end - 1] == 0) to[--end] = 0;
+  if (offset == nullptr && end - begin >= kLanes<int32_t> &&
+      all_hold(condition + begin, end - begin)) {
+    return copy_strided(from + begin * step, step, end - begin, to + begin);
+  }
+  for (int64_t i = begin; i < end; ++i) {
+    to[i] = condition[i] == 0 ? 0 : from[i * step + (offset != nullptr ? offset[i] : 0)];
+  }
+}
+
+constexpr int64_t kRun = 16;
+
+HWY_INLINE bool is_run(const int64_t* offset) {
+  if (offset[kRun - 1] - offset[0] != kRun - 1) return false;
+  const Tag<int64_t> d;
+  auto strays = hn::Zero(d);
+  for (int64_t i = 0; i < kRun; i += kLanes<int64_t>) {
+    strays = hn::Or(strays, hn::LoadU(d, offset + i) - hn::Iota(d, offset[0] + i));
+  }
+  return hn::AllTrue(d, strays == hn::Zero(d));
+}
+
+// Offsets often come in runs of neighbours, as those of a reflected or wrapped row do.
+template <typename T>
+HWY_INLINE void copy_from_offsets(const T* from, int64_t step, const int64_t* offset, int64_t count,
+                                  T* to) {
+  for (int64_t first = 0; first < count; first += kRun) {
+    const int64_t end = std::min(first + kRun, count);
+    if (step == 0 && end == first + kRun && is_run(offset + first)) {
+      std::memcpy(to + first, from + offset[first], kRun * sizeof(T));
+      continue;
+    }
+#pragma GCC unroll 4
+    for (int64_t i = first; i < end; ++i) to[i] = from[i * step + offset[i]];
+  }
+}
+
+// A column at a time, for starting a row would cost more than its few elements.
+template <typename T>
+void gather_few_columns(const Transfer& transfer) {
+  const auto [rows, columns, dense, memory, row_bytes, column_bytes, offsets, conditions] =
+      transfer;
+  for (int64_t column = 0; column < columns; ++column) {
+    const std::byte* from = memory + column * column_bytes;
+    T* to = reinterpret_cast<T*>(dense) + column;
+    const int64_t own = conditions.is_splat ? 0 : column;
+    for (int64_t row = 0; row < rows; ++row, from += row_bytes, to += columns) {
+      const bool holds =
+          conditions.data == nullptr || row_of<const int32_t>(conditions, row)[own] != 0;
+      *to = holds ? *reinterpret_cast<const T*>(from) : 0;
+    }
+  }
+}
+
+template <typename T>
+void gather(const Transfer& transfer) {
+  const auto [rows, columns, dense, memory, row_bytes, column_bytes, offsets, conditions] =
+      transfer;
+  const int64_t step = column_bytes / static_cast<int64_t>(sizeof(T));
+  auto* to = reinterpret_cast<T*>(dense);
+  if (is_transposed<T>(transfer)) {
+    return transpose(reinterpret_cast<const T*>(memory), step, to, columns, columns, rows);
+  }
+  if (step == 1 && row_bytes == columns * column_bytes && !offsets.data && !conditions.data) {
+    return copy_row(reinterpret_cast<const T*>(memory), rows * columns, to);
+  }
+  if (columns <= 4 && !offsets.data) return gather_few_columns<T>(transfer);
+  for (int64_t row = 0; row < rows; ++row, to += columns) {
+    const auto* from = reinterpret_cast<const T*>(memory + row * row_bytes);
+    const auto* offset = row_of<const int64_t>(offsets, row);
+    const auto* condition = row_of<const int32_t>(conditions, row);
+    if (offsets.is_splat) from += *std::exchange(offset, nullptr);
+    if (conditions.is_splat && *std::exchange(condition, nullptr) == 0) {
+      fill_row<T>(0, columns, to);
+    } else if (condition != nullptr) {
+      copy_where(condition, from, step, offset, columns, to);
+    } else if (offset != nullptr) {
+      copy_from_offsets(from, step, offset, columns, to);
+    } else if (step == 0) {
+      fill_row(*from, columns, to);
+    } else {
+      copy_strided(from, step, columns, to);
+    }
+  }
+}
+
+template <typename T>
+void scatter(const Transfer& transfer) {
+  const int64_t rows = transfer.rows;
+  const int64_t columns = transfer.columns;
+  const int64_t step = transfer.column_bytes / static_cast<int64_t>(sizeof(T));
+  const auto* from = reinterpret_cast<const T*>(transfer.dense);
+  if (is_transposed<T>(transfer)) {
+    return transpose(from, columns, reinterpret_cast<T*>(transfer.memory), step, rows, columns);
+  }
+  for (int64_t row = 0; row < rows; ++row, from += columns) {
+    auto* to = reinterpret_cast<T*>(transfer.memory + row * transfer.row_bytes);
+    if (step == 1) {
+      copy_row(from, columns, to);
+    } else {
+      for (int64_t i = 0; i < columns; ++i) to[i * step] = from[i];
+    }
+  }
+}
+
+template <typename T>
+TransferRoutine mover(bool is_gather) {
+  return is_gather ? gather<T> : scatter<T>;
+}
+
+}  // namespace
+
+bool copy_if_below(const int64_t* indices, int64_t count, int64_t bound, int64_t* to) {
+  const Tag<int64_t> d;
+  if (count < kLanes<int64_t>) return false;
+  // A sign bit comes from an index that is negative, or from its distance to the last.
+  auto signs = hn::Zero(d);
+  for (int64_t i = 0; i < count; i += kLanes<int64_t>) {
+    const int64_t at = std::min(i, count - kLanes<int64_t>);
+    const auto index = hn::LoadU(d, indices + at);
+    signs = hn::Or(signs, hn::Or(index, hn::Set(d, bound - 1) - index));
+    hn::StoreU(index, d, to + at);
+  }
+  return hn::AllFalse(d, signs < hn::Zero(d));
+}
+
+TransferRoutine find_mover(size_t bytes, bool is_gather) {
+  if (bytes == 1) return mover<uint8_t>(is_gather);
+  if (bytes == 2) return mover<uint16_t>(is_gather);
+  return bytes == 4 ? mover<uint32_t>(is_gather) : mover<uint64_t>(is_gather);
+}
+
+}  // namespace onnxfuse::backend::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace onnxfuse::backend::cpu {
+
+HWY_EXPORT(find_mover);
+HWY_EXPORT(copy_if_below);
+
+bool copy_plain_indices(const int64_t* indices, int64_t count, int64_t extent, int64_t* to) {
+  return HWY_DYNAMIC_DISPATCH(copy_if_below)(indices, count, extent, to);
+}
+
+TransferRoutine find_gather(size_t element_bytes) {
+  return HWY_DYNAMIC_DISPATCH(find_mover)(element_bytes, true);
+}
+
+TransferRoutine find_scatter(size_t element_bytes) {
+  return HWY_DYNAMIC_DISPATCH(find_mover)(element_bytes, false);
+}
+
+}  // namespace onnxfuse::backend::cpu
+#endif

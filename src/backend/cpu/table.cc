@@ -1,0 +1,31 @@
+#include "backend/cpu/table.h"
+
+#include "backend/cpu/attention/rows.h"
+#include "backend/cpu/conv/rows.h"
+#include "backend/cpu/gemm/rows.h"
+#include "backend/decompositions.h"
+#include "compiler/plan/regions.h"
+
+namespace onnxfuse::backend::cpu {
+
+Table make_table(ThreadPool& pool, PackedWeights& packed) {
+  // The GEMM streams weights as well as a reduction does, but only if they are stored as floats.
+  const auto streams_computed_weights = [](ir::Value call) {
+    return !compiler::base_of(call.operand(1).node()).is<ir::Constant, ir::Literal>() &&
+           streams_weights(call);
+  };
+  return {
+      vnni_bytes_row(pool, packed),
+      simd_bytes_row(pool, packed),
+      quantized_weights_row(pool, packed),
+      reduction_row(streams_computed_weights),
+      gemm_row(pool, packed),
+
+      depthwise_row(pool),
+      implicit_gemm_row(pool, packed),
+
+      blocked_attention_row(pool),
+  };
+}
+
+}  // namespace onnxfuse::backend::cpu

@@ -1,0 +1,32 @@
+#include "backend/cpu/tile/idioms.h"
+
+#include "core/dtype.h"
+#include "core/element.h"
+
+namespace onnxfuse::backend::cpu {
+
+using compiler::Instruction;
+using compiler::Kernel;
+using compiler::kNone;
+
+ReductionSource source_of(const Kernel& kernel, int reduction) {
+  const int operand = kernel.code[reduction].operands[0];
+  const Instruction& source = kernel.code[operand];
+  const bool squares = kernel.code[reduction].reducer == ir::Reducer::Sum &&
+                       is_float(source.type) && source.is(ir::Op::Mul) &&
+                       source.operands[0] == source.operands[1];
+  return {squares ? source.operands[0] : operand, squares};
+}
+
+int saturated_source(const Kernel& kernel, int value, DType type) {
+  if (is_float(type) || type == DType::Bool || size_of(type) > 2) return kNone;
+  const int raised =
+      operand_beside(kernel, value, ir::Op::Min, {static_cast<double>(highest_integer(type))});
+  const int whole =
+      operand_beside(kernel, raised, ir::Op::Max, {static_cast<double>(lowest_integer(type))});
+  if (whole == kNone || !kernel.code[whole].is(ir::Op::Cast)) return kNone;
+  const int source = kernel.code[whole].operands[0];
+  return kernel.code[source].type == DType::Float32 ? source : kNone;
+}
+
+}  // namespace onnxfuse::backend::cpu

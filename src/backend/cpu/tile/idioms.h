@@ -1,0 +1,19 @@
+// Runs of instructions that one routine does together.
+#pragma once
+
+#include "compiler/plan/kernel.h"
+
+namespace onnxfuse::backend::cpu {
+
+/// What a reduction's routine takes directly, to save a trip through a register.
+struct ReductionSource {
+  int instruction;
+  bool squares;
+};
+
+ReductionSource source_of(const compiler::Kernel& kernel, int reduction);
+
+/// The float32 of which `value` is the cast to a short integer `type`; else `kNone`.
+int saturated_source(const compiler::Kernel& kernel, int value, DType type);
+
+}  // namespace onnxfuse::backend::cpu

@@ -1,0 +1,27 @@
+#include "backend/cpu/tile/tile_program.h"
+
+#include "backend/cpu/tile/prefetch.h"
+#include "backend/cpu/tile/registers.h"
+#include "backend/cpu/tile/translate.h"
+#include "core/util.h"
+
+namespace onnxfuse::backend::cpu {
+
+TileProgram::TileProgram(const Kernel& kernel, Tiling tiling, const Binder& binder,
+                         int64_t accumulator_stride)
+    : tiling(std::move(tiling)) {
+  translate(kernel, binder, accumulator_stride, *this);
+  allocate_registers(*this);
+  plan_prefetches(*this);
+  for (const Instruction& instruction : kernel.code) {
+    const int cost = instruction.kind == Instruction::Kind::Map ? traits(instruction.op).cost : 2;
+    if (instruction.kind != Instruction::Kind::Constant) element_cycles += cost / 12.0;
+  }
+}
+
+int64_t TileProgram::capacity(Span span) const {
+  const int64_t elements = (span.rows ? tiling.rows : 1) * (span.columns ? tiling.columns : 1);
+  return round_up(elements, kVectorBytes / 4) + kVectorBytes / 4;
+}
+
+}  // namespace onnxfuse::backend::cpu

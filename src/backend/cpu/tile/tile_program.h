@@ -1,0 +1,110 @@
+// A kernel as a list of SIMD routines, each of which runs over a whole tile.
+#pragma once
+
+#include "backend/cpu/simd/routines.h"
+#include "backend/cpu/tile/tiling.h"
+
+namespace onnxfuse::backend::cpu {
+
+/// The sides of a tile along which a value varies.
+struct Span {
+  bool rows = false;
+  bool columns = false;
+
+  Span operator|(Span other) const { return {rows || other.rows, columns || other.columns}; }
+  bool operator==(const Span&) const = default;
+};
+
+inline constexpr Span kWholeTile{true, true};
+
+/// A value of a tile. One that spans only the rows is a dense vector.
+struct Slot {
+  enum class Home : uint8_t { Register, Memory, Constant };
+
+  Home home;
+  DType type;
+  Span span;
+  int64_t offset = 0;     // In the registers; or for a constant, its bits.
+  int64_t row_bytes = 0;  // In memory.
+  int64_t width = static_cast<int64_t>(size_of(type));
+};
+
+/// An access at concrete sizes, in bytes; or for an index, in units of 1.
+struct Walk {
+  Place place;
+  int64_t row_stride;
+  int64_t column_stride;
+  std::vector<std::pair<int, int64_t>> strides;  // By axis, where not 0.
+};
+
+struct TileOp {
+  enum class Kind : uint8_t {
+    Locate,   // Points `out` at this tile of `walk`, moved by the scalar `in[0]` if there is one.
+    Compute,  // Runs `routine`.
+    Gather,   // From `walk` moved by `in[2]`, with offsets `in[0]` and conditions `in[1]`.
+    Spread,   // Makes `in[0]` dense over the span of `out`.
+    Scatter,  // `in[0]`, to `walk`.
+    Index,    // The offsets of `walk` themselves.
+    Check,    // Of indices `in[0]` against the extent `in[1]`, where `in[2]` holds.
+    Reduce,   // Within the tile, with positions from `walk`.
+    Accumulate,  // Adds `in[0]` to the running totals of reduction `total`.
+  };
+
+  struct Prefetch {
+    int walk = kNone;
+    int64_t offset = 0;
+    int64_t step = 0;
+  };
+
+  Kind kind;
+  int out = kNone;
+  std::array<int, 3> in{kNone, kNone, kNone};
+  int walk = kNone;
+  int total = kNone;
+  int origin = kNone;
+  bool counts_from_end = false;  // Whether a check takes negative indices.
+  bool is_flat = false;          // Whether the tile can be taken as one row.
+  bool is_store = false;         // Whether it writes to memory.
+  bool along_rows = false;
+  Routine routine = nullptr;
+  TransferRoutine transfer = nullptr;
+  ReduceRoutine reduce = nullptr;
+  int cost = 0;  // Of `routine`, for each element, in the units of `ir::traits`.
+  Prefetch prefetch;
+};
+
+using Section = std::vector<TileOp>;
+
+/// A reduction that spans several tiles.
+struct Total {
+  int slot;  // Of the result: values, and for an arg-reduction positions before them.
+  ir::Reducer reducer;
+  DType type;  // Of the values.
+  int64_t identity;
+  Routine merge;
+  int64_t bytes;
+};
+
+/// For each tile of the kept axes: `kept[0]`, then `sweeps[0]` for every tile of the reduced axes,
+/// then `kept[1]`, and so on. If one tile spans the reduced axes, `kept[0]` is all there is.
+struct TileProgram {
+  /// `accumulator_stride` is the row stride of an epilogue's accumulator, which is then float32 or
+  /// float64.
+  TileProgram(const Kernel& kernel, Tiling tiling, const Binder& binder,
+              int64_t accumulator_stride = 0);
+
+  /// Elements that a slot of this span holds, padded so that whole vectors may be written.
+  int64_t capacity(Span span) const;
+
+  Tiling tiling;
+  std::vector<Slot> slots;
+  std::vector<Walk> walks;
+  Section setup;  // The same for every tile.
+  std::vector<Section> kept;
+  std::vector<Section> sweeps;
+  std::vector<Total> totals;
+  int64_t register_bytes = 0;
+  double element_cycles = 0;  // A rough cost of one position of the space.
+};
+
+}  // namespace onnxfuse::backend::cpu

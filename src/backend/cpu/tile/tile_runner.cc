@@ -1,0 +1,106 @@
+// A runner's memory, and its way through the tiles.
+#include "backend/cpu/tile/tile_runner.h"
+
+#include <bit>
+#include <ranges>
+
+#include "backend/cpu/simd/scratch.h"
+#include "core/util.h"
+
+namespace onnxfuse::backend::cpu {
+namespace {
+
+template <typename T>
+std::span<T> carve(std::byte*& memory, size_t count) {
+  const auto bytes = round_up(static_cast<int64_t>(count * sizeof(T)), kVectorBytes);
+  return {reinterpret_cast<T*>(std::exchange(memory, memory + bytes)), count};
+}
+
+}  // namespace
+
+TileRunner::TileRunner(const TileProgram& program, const Frame& frame) : program_(program) {
+  const size_t axes = program.tiling.space.axes.size();
+  const auto levels = static_cast<int>(std::bit_width<uint64_t>(program.tiling.tiles(true)));
+  std::byte* memory = thread_scratch(
+      ScratchUse::Tiles, (2 * program.slots.size() + program.walks.size() + axes) * 8 +
+                             program.totals.size() * sizeof(Cascade) + 6 * kVectorBytes +
+                             totals_bytes(program) * (levels + 2) + program.register_bytes);
+  data_ = carve<std::byte*>(memory, program.slots.size());
+  bases_ = carve<std::byte*>(memory, program.walks.size());
+  position_ = carve<int64_t>(memory, axes);
+  cascades_ = carve<Cascade>(memory, program.totals.size());
+  const std::span constants = carve<int64_t>(memory, program.slots.size());
+  for (size_t total = 0; total < cascades_.size(); ++total) {
+    const auto fresh = [&] { return std::exchange(memory, memory + program.totals[total].bytes); };
+    std::generate_n(cascades_[total].levels.begin(), levels, fresh);
+    std::ranges::generate(cascades_[total].spares, fresh);
+    cascades_[total].count = 0;
+  }
+  for (size_t i = 0; i < data_.size(); ++i) {
+    const Slot& slot = program.slots[i];
+    constants[i] = slot.offset;
+    data_[i] = slot.home == Slot::Home::Register ? memory + slot.offset
+                                                 : reinterpret_cast<std::byte*>(&constants[i]);
+  }
+  for (size_t i = 0; i < bases_.size(); ++i) {
+    const Place place = program.walks[i].place;
+    bases_[i] = place.buffer >= 0 ? frame[place].pointer : nullptr;
+  }
+  std::ranges::fill(position_, 0);
+  rows_ = program.tiling.rows;
+  columns_ = program.tiling.columns;
+  run(program.setup);
+}
+
+void TileRunner::seek(const std::vector<Tiling::Loop>& loops, int64_t tile) {
+  for (const Tiling::Loop& loop : loops | std::views::reverse) {
+    position_[loop.axis] = tile == 0 ? 0 : tile % loop.count * loop.step;
+    if (tile != 0) tile /= loop.count;
+  }
+  measure_tile();
+}
+
+void TileRunner::advance(const std::vector<Tiling::Loop>& loops) {
+  for (const Tiling::Loop& loop : loops | std::views::reverse) {
+    position_[loop.axis] += loop.step;
+    if (position_[loop.axis] < loop.count * loop.step) break;
+    position_[loop.axis] = 0;
+  }
+  measure_tile();
+}
+
+void TileRunner::measure_tile() {
+  const Tiling& tiling = program_.tiling;
+  rows_ = std::min(tiling.rows, tiling.row().extent - position_[tiling.row_axis]);
+  columns_ = std::min(tiling.columns, tiling.column().extent - position_[tiling.column_axis]);
+}
+
+void TileRunner::run_tiles(int64_t begin, int64_t end) {
+  const Tiling& tiling = program_.tiling;
+  const int64_t reduced_tiles = tiling.tiles(true);
+  seek(tiling.kept_loops, begin);
+  for (int64_t tile = begin; tile < end; ++tile, advance(tiling.kept_loops)) {
+    run(program_.kept[0]);
+    for (int pass = 0; pass < length(program_.sweeps); ++pass) {
+      sweep(pass, 0, reduced_tiles);
+      run(program_.kept[pass + 1]);
+    }
+  }
+}
+
+void TileRunner::run_block(std::byte* accumulator, int64_t row, int64_t rows, int64_t column,
+                           int64_t columns) {
+  position_[0] = row;
+  position_[1] = column;
+  columns_ = columns;
+  for (size_t i = 0; i < bases_.size(); ++i) {
+    const Walk& walk = program_.walks[i];
+    if (walk.place.buffer == Access::kAccumulator) bases_[i] = accumulator - offset_of(walk);
+  }
+  for (; position_[0] < row + rows; position_[0] += rows_) {
+    rows_ = std::min(program_.tiling.rows, row + rows - position_[0]);
+    run(program_.kept[0]);
+  }
+}
+
+}  // namespace onnxfuse::backend::cpu

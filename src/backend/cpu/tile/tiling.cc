@@ -1,0 +1,220 @@
+#include "backend/cpu/tile/tiling.h"
+
+#include "backend/cpu/tile/idioms.h"
+#include "core/util.h"
+
+namespace onnxfuse::backend::cpu {
+namespace {
+
+using Kind = Instruction::Kind;
+
+// A few registers of this size fit in the L1 cache, and each routine's call is well amortised.
+constexpr int64_t kRegisterBytes = 4096;
+
+// The tile of a reduction straight from memory, which needs no register.
+constexpr int64_t kBareElements = 32768;
+
+// Rows up to this long are one tile, spilling to L2 if need be, so that no pass recomputes
+// another's work.
+constexpr int64_t kLongestResidentRow = 65536;
+
+constexpr int64_t kTransposedSide = 128;
+constexpr int64_t kWidthUnit = 64;
+
+bool is_plain_load(const Kernel& kernel, int index) {
+  const Instruction& load = kernel.code[index];
+  if (load.kind != Kind::Load || std::ranges::count(load.operands, kNone) != 3) {
+    return false;
+  }
+  return kernel.access_of(index).type == load.type || is_half(kernel.access_of(index).type);
+}
+
+class Chooser {
+ public:
+  Chooser(const Kernel& kernel, Space& space)
+      : kernel_(kernel),
+        space_(space),
+        passes_(kernel),
+        weights_(map_to_vector(integers(0, length(kernel.accesses)),
+                               [&](int access) { return space.footprint(kernel, access); })),
+        heaviest_(static_cast<int>(std::ranges::max_element(weights_) - weights_.begin())) {
+    // Stand-ins, so that there is always a second axis, and one to reduce.
+    for (const bool is_reduced : {false, false, true}) {
+      space.axes.push_back({1, is_reduced, Shape(kernel.accesses.size())});
+    }
+  }
+
+  Tiling choose() && {
+    const int column = column_axis();
+    const std::optional<int> crossing = transposed_axis(column);
+    const int row = crossing && may_pair(*crossing, column) ? *crossing : row_axis(column);
+    const auto [rows, columns] = tile_size(row, column, row == crossing);
+    return {std::move(space_), row, column, rows, columns};
+  }
+
+ private:
+  int64_t extent(int axis) const { return space_.axes[axis].extent; }
+
+  // The bytes that are contiguous along an axis. Stores count double: they read their lines too.
+  double contiguity(int axis) const {
+    double bytes = 0;
+    for (const Instruction& instruction : kernel_.code) {
+      if (instruction.access == kNone || extent(axis) == 1) continue;
+      if (std::abs(space_.axes[axis].strides[instruction.access]) != 1) continue;
+      const bool is_gather = instruction.kind == Kind::Load && instruction.operands[0] != kNone;
+      // A gather's own strides show little of what it reads.
+      const double weight = weights_[is_gather ? heaviest_ : instruction.access];
+      bytes += weight * (instruction.kind == Kind::Store ? 2 : 1);
+    }
+    return bytes;
+  }
+
+  int column_axis() const {
+    int best = std::max(space_.innermost(heaviest_), 0);
+    for (int axis = 0; axis < length(space_.axes); ++axis) {
+      if (contiguity(axis) > contiguity(best)) best = axis;
+    }
+    return best;
+  }
+
+  // The axis along which a heavy access is contiguous while it strides across the columns.
+  std::optional<int> transposed_axis(int column) const {
+    for (int access = 0; access < length(weights_); ++access) {
+      const int inner = space_.innermost(access);
+      if (inner >= 0 && inner != column && space_.axes[column].strides[access] != 0 &&
+          weights_[access] * 8 >= weights_[heaviest_]) {
+        return inner;
+      }
+    }
+    return std::nullopt;
+  }
+
+  // An arg-reduction runs along only one side of a tile.
+  bool may_pair(int row, int column) const {
+    const bool has_arg = std::ranges::any_of(kernel_.code, [](const Instruction& instruction) {
+      return instruction.kind == Kind::Reduce && is_arg(instruction.reducer);
+    });
+    return row != column &&
+           !(has_arg && space_.axes[row].is_reduced && space_.axes[column].is_reduced);
+  }
+
+  // The nearest axis in memory that makes a tile of a useful size, or else the longest.
+  int row_axis(int column) const {
+    constexpr int64_t kUseful = 192;
+    std::vector<int> axes = integers(0, length(space_.axes));
+    std::erase_if(axes, [&](int axis) { return !may_pair(axis, column); });
+    std::ranges::stable_sort(axes, {}, [&](int axis) {
+      const int64_t stride = std::abs(space_.axes[axis].strides[heaviest_]);
+      // Across kept columns, reduced rows are summed in registers.
+      const bool is_preferred = space_.axes[axis].is_reduced && !space_.axes[column].is_reduced;
+      return std::tuple(extent(axis) == 1, !is_preferred, stride == 0, stride);
+    });
+    const auto useful = std::ranges::find_if(
+        axes, [&](int axis) { return extent(axis) * extent(column) >= kUseful; });
+    return useful != axes.end()
+               ? *useful
+               : *std::ranges::max_element(axes, {}, [&](int a) { return extent(a); });
+  }
+
+  bool is_bare(int column) const {
+    return passes_.count() == 1 && std::ranges::all_of(passes_.roots[0], [&](int root) {
+             if (kernel_.code[root].kind != Kind::Reduce) return false;
+             const int source = source_of(kernel_, root).instruction;
+             return is_plain_load(kernel_, source) &&
+                    space_.axes[column].strides[kernel_.code[source].access] == 1;
+           });
+  }
+
+  // Only what varies along the columns fills a register.
+  int64_t register_elements(int column) const {
+    size_t widest = 4;
+    std::vector<bool> varies(kernel_.code.size());
+    for (int i = 0; i < length(kernel_.code); ++i) {
+      const Instruction& instruction = kernel_.code[i];
+      varies[i] =
+          instruction.access != kNone && space_.axes[column].strides[instruction.access] != 0;
+      for (const int operand : instruction.operands)
+        varies[i] = varies[i] || (operand != kNone && varies[operand]);
+      if (varies[i] && (passes_.sweeps[i] || passes_.count() == 0))
+        widest = std::max(widest, size_of(instruction.type));
+    }
+    return kRegisterBytes / static_cast<int64_t>(widest);
+  }
+
+  std::pair<int64_t, int64_t> tile_size(int row, int column, bool is_transposed) const {
+    const bool bare = is_bare(column) && extent(column) >= kWidthUnit / 4;
+    const int64_t budget =
+        bare ? kBareElements : register_elements(column) * (passes_.count() > 0 ? 2 : 1);
+    const bool sums_columns = space_.axes[row].is_reduced && !space_.axes[column].is_reduced;
+    int64_t widest = budget;
+    if (is_transposed) {
+      widest = std::max(kTransposedSide, budget / std::max<int64_t>(extent(row), 1));
+    } else if (space_.axes[column].is_reduced) {
+      if (passes_.count() > 1 && extent(column) <= kLongestResidentRow)
+        widest = kLongestResidentRow;
+    } else if (sums_columns && extent(row) * kWidthUnit <= budget && extent(row) <= 32) {
+      widest = std::min(budget / std::max<int64_t>(extent(row), 1), register_elements(column));
+    } else if (sums_columns) {
+      widest = budget / 8;
+    } else if (bare) {
+      widest = register_elements(column);
+    }
+    // Even pieces, in whole vectors.
+    const int64_t pieces = ceil_div(std::max<int64_t>(extent(column), 1),
+                                    std::max(widest / kWidthUnit, int64_t{1}) * kWidthUnit);
+    const int64_t columns = std::clamp<int64_t>(
+        extent(column), 1,
+        round_up(ceil_div(std::max<int64_t>(extent(column), 1), pieces), kWidthUnit));
+
+    int64_t rows = std::max<int64_t>(budget / columns, is_transposed ? kTransposedSide / 2 : 1);
+    // What a reduction leaves of a tile is a register.
+    if (bare && !space_.axes[row].is_reduced) {
+      rows = std::min(
+          rows, std::max<int64_t>(
+                    register_elements(column) / (space_.axes[column].is_reduced ? 1 : columns), 1));
+    }
+    if (rows > 16) rows = rows / 16 * 16;
+    return {extent(row) <= rows + rows / 2 ? std::max<int64_t>(extent(row), 1) : rows, columns};
+  }
+
+  const Kernel& kernel_;
+  Space& space_;
+  compiler::ReductionPasses passes_;
+  std::vector<double> weights_;
+  int heaviest_;
+};
+
+}  // namespace
+
+Tiling Tiling::choose(const Kernel& kernel, Space space) {
+  Tiling tiling = Chooser(kernel, space).choose();
+  tiling.has_whole_rows = tiling.columns == tiling.column().extent;
+
+  // The tile's own axes go innermost, so that one tile follows another in memory.
+  std::vector<int> order = integers(0, length(tiling.space.axes));
+  std::erase_if(order, [&](int axis) { return axis == tiling.column_axis; });
+  order.push_back(tiling.column_axis);
+  for (const int axis : order) {
+    const auto& [extent, is_reduced, strides] = tiling.space.axes[axis];
+    const int64_t step = axis == tiling.row_axis      ? tiling.rows
+                         : axis == tiling.column_axis ? tiling.columns
+                                                      : 1;
+    if (ceil_div(extent, step) == 1) continue;
+    (is_reduced ? tiling.reduced_loops : tiling.kept_loops)
+        .push_back({axis, step, ceil_div(extent, step)});
+  }
+  return tiling;
+}
+
+Tiling Tiling::for_blocks(Space space, int64_t rows, int64_t columns) {
+  const int64_t fitting = std::max<int64_t>(kRegisterBytes / 4 / columns, 2);
+  return {std::move(space), 0, 1, std::min(rows, fitting), columns};
+}
+
+int64_t Tiling::tiles(bool reduced) const {
+  int64_t count = 1;
+  for (const Loop& loop : reduced ? reduced_loops : kept_loops) count *= loop.count;
+  return count;
+}
+
+}  // namespace onnxfuse::backend::cpu

@@ -1,0 +1,25 @@
+#include "backend/cuda/table.h"
+
+#include "backend/cuda/attention/rows.h"
+#include "backend/cuda/conv/rows.h"
+#include "backend/cuda/gemm/rows.h"
+#include "backend/decompositions.h"
+#include "ir/convolution.h"
+
+namespace onnxfuse::backend::cuda {
+
+Table make_table(const Setting& setting) {
+  return {
+      bytes_as_floats_row(),
+      reduction_row(streams_weights),
+      cublaslt_row(setting),
+
+      // A depthwise convolution is bound by memory, and as a reduction it fuses on both sides.
+      window_reduction_row([](ir::Value call) { return is_depthwise(call); }),
+      cudnn_row(setting),
+
+      flash_attention_row(setting),
+  };
+}
+
+}  // namespace onnxfuse::backend::cuda

@@ -1,0 +1,67 @@
+#include <ranges>
+
+#include "compiler/passes/passes.h"
+#include "core/util.h"
+#include "ir/builder.h"
+
+namespace onnxfuse::compiler {
+namespace {
+
+using ir::Node;
+
+// A result may outgrow its inputs by this much. Anything from a quantised weight at least doubles.
+constexpr double kGrowthFactor = 1.5;
+constexpr double kGrowthBytes = 16 << 10;
+
+double bytes_of(const Node& node) {
+  return ir::estimate(node.shape) * static_cast<double>(size_of(node.type));
+}
+
+// The last nodes, on each path from the weights, that are worth storing.
+std::vector<const Node*> choose_folds(const ir::Program& program) {
+  const std::vector<const Node*> nodes = program.live_nodes();
+  std::vector<double> source_bytes(program.nodes.size());
+  for (const Node* node : nodes) {
+    double& total = source_bytes[node->id];
+    if (node->is<ir::Constant, ir::Literal>()) total = bytes_of(*node);
+    for (const Node* operand : node->operands) {
+      const double bytes = std::min(source_bytes[operand->id], bytes_of(*operand));
+      // Elementwise operands often share their source, which must not count twice.
+      total = node->is<ir::Map>() ? std::max(total, bytes) : total + bytes;
+    }
+  }
+
+  std::vector<bool> is_needed(program.nodes.size());
+  for (const Node* output : program.outputs) is_needed[output->id] = true;
+  std::vector<const Node*> folds;
+  for (const Node* node : nodes | std::views::reverse) {
+    if (!is_needed[node->id]) continue;
+    if (node->is_constant &&
+        !node->is<ir::Constant, ir::Literal, ir::Iota, ir::View, ir::Reshape>() &&
+        bytes_of(*node) <= kGrowthFactor * source_bytes[node->id] + kGrowthBytes) {
+      folds.push_back(node);
+    } else {
+      for (const Node* operand : node->operands) is_needed[operand->id] = true;
+    }
+  }
+  return folds;
+}
+
+}  // namespace
+
+void fold_constants(ir::Program& program, Context& context) {
+  if (!context.constants.can_fold()) return;
+  const std::vector<const Node*> folds = choose_folds(program);
+  if (folds.empty()) return;
+  const std::vector<WeightPtr> weights = context.constants.fold(program, folds);
+  context.folded = concatenated(std::move(context.folded), weights);
+  std::vector<WeightPtr> by_node(program.nodes.size());
+  for (size_t i = 0; i < folds.size(); ++i) by_node[folds[i]->id] = weights[i];
+  program = rewrite(program, [&](ir::Builder& builder, const Node& node, const ir::Values&) {
+    const WeightPtr& weight = by_node[node.id];
+    return weight ? std::optional(builder.add(ir::Constant{weight}, node.type, node.shape, {}))
+                  : std::nullopt;
+  });
+}
+
+}  // namespace onnxfuse::compiler

@@ -1,0 +1,90 @@
+#include <set>
+
+#include "compiler/passes/passes.h"
+#include "compiler/plan/regions.h"
+#include "core/util.h"
+#include "ir/indexing.h"
+#include "ir/math.h"
+#include "ir/views.h"
+
+namespace onnxfuse::compiler {
+namespace {
+
+using ir::Node;
+using ir::Value;
+using ir::Values;
+
+// A kernel evaluates every piece of a concatenation at every position, and then chooses.
+constexpr size_t kMostInlinePieces = 4;
+
+class Inserter {
+ public:
+  explicit Inserter(const Target& target) : target_(target) {}
+
+  std::optional<Value> rewrite_node(ir::Builder& builder, const Node& node, Values operands) {
+    if (const auto* loop = node.as<ir::Loop>()) {
+      operands.insert(operands.begin(), builder.iota(loop->trips));
+    }
+    if (const auto* scatter = node.as<ir::Scatter>();
+        scatter && !scatter->rows_are_unique && target_.scatters_in_parallel) {
+      const Value order = argsort(operands[1], 0, operands[1].size(0), false);
+      for (const int i : {1, 2}) operands[i] = take(operands[i], order, 0);
+    }
+    for (int i = 0; i < length(operands); ++i) {
+      if (is_call(node) && !can_take(node, i, operands[i].node())) {
+        operands[i] = compact_but_for_broadcasts(operands[i], node.is<ir::Attention>() ? 3 : 0);
+      }
+      if (node.is<ir::Concat>() && !stays_inline(node)) operands[i] = copy_to_place(operands[i]);
+    }
+    return builder.clone(node, operands);
+  }
+
+  Value finish_output(Value output) {
+    Value source = output;
+    while (source.node().is<ir::Reshape>() || keeps_order(source.node()))
+      source = source.operand(0);
+    const Node& node = source.node();
+    if (const auto order = as_transpose(node)) return copy_to_place(source.operand(0), *order);
+    const bool is_computed = !node.is<ir::Input, ir::Constant, ir::Literal, ir::View>();
+    const bool is_free = is_computed && !node.is_constant && claimed_.insert(&node).second;
+    return is_free ? source : copy_to_place(source);
+  }
+
+ private:
+  Value copy_to_place(Value x, std::vector<int> order = {}) {
+    return x.builder().add(ir::Copy{++destinations_, std::move(order)}, x.type(), x.shape(), {x});
+  }
+
+  bool can_take(const Node& call, int index, const Node& operand) const {
+    const Node& base = base_of(operand);
+    if (base.is<ir::Literal>() && !base.is_constant) return false;
+    const std::optional<Region> region = region_of(operand, whole_region(base, 0));
+    if (!region) return false;
+    const Implementation* row = target_.find(call.primitive);
+    return row != nullptr ? row->reads_in_place(index, *region) : region->is_dense();
+  }
+
+  bool stays_inline(const Node& concat) const {
+    const int axis = concat.as<ir::Concat>()->axis;
+    if (concat.operands.size() > kMostInlinePieces) return false;
+    const bool is_even = std::ranges::all_of(concat.operands, [&](const Node* piece) {
+      return known_equal(piece->shape[axis], concat.operand(0).shape[axis]);
+    });
+    // Uneven pieces are loaded under a condition, which within a row rules out whole vectors.
+    return is_even || (target_.steps_are_costly && axis + 1 < concat.rank());
+  }
+
+  const Target& target_;
+  int destinations_ = 0;
+  std::set<const Node*> claimed_;
+};
+
+}  // namespace
+
+void insert_copies(ir::Program& program, Context& context) {
+  Inserter inserter(context.target);
+  program = rewrite(program, std::bind_front(&Inserter::rewrite_node, &inserter),
+                    std::bind_front(&Inserter::finish_output, &inserter));
+}
+
+}  // namespace onnxfuse::compiler

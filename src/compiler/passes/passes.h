@@ -1,0 +1,59 @@
+// The rewrites of a program. `compile` has their order.
+#pragma once
+
+#include <map>
+
+#include "compiler/plan/constants.h"
+#include "compiler/plan/target.h"
+
+namespace onnxfuse::compiler {
+
+/// What the passes over one program share.
+struct Context {
+  const Target& target;
+  Constants& constants;
+
+  /// For the origin of a call, those of the nodes that it has taken the place of.
+  std::map<int, std::vector<int>> absorbed;
+
+  /// For an origin, the rows of the table that have turned its calls into other primitives.
+  std::map<int, std::vector<std::string_view>> decomposed;
+
+  /// The constants that have been computed.
+  std::vector<WeightPtr> folded;
+
+  /// The node's own origin and, for a call, those that it has absorbed. Sorted.
+  std::vector<int> origins_of(const ir::Node& node) const;
+};
+
+/// Makes one step of each attention that some row of the table accepts, however it is spelt.
+void match_attention(ir::Program& program, Context& context);
+
+/// Runs float32 matmuls, convolutions and attention on operands that are rounded to the target's
+/// precision, if it has one.
+void lower_precision(ir::Program& program, Context& context);
+
+/// `choose_implementations` for matmuls of bytes alone. It runs early, for a row may make float
+/// products of them, which the passes in between then treat like any other.
+void choose_integer_products(ir::Program& program, Context& context);
+
+/// Moves transposes from the operands of elementwise work, reductions, pads and concatenations to
+/// their results, where they meet their inverses. The work then runs in the order in which its data
+/// lies, and so do the buffers that it fills: channels last around convolutions, for one.
+void sink_transposes(ir::Program& program, Context& context);
+
+/// Replaces what is the same on every run by weights, unless that would take far more memory.
+void fold_constants(ir::Program& program, Context& context);
+
+/// Where the table asks for it, folds the scales and shifts that follow a product into its weights
+/// and one bias, and makes one product of those that share an input, such as Q, K and V.
+void merge_layers(ir::Program& program, Context& context);
+
+/// Picks a row of the table for each matmul, convolution and attention, and lets it lower the call.
+void choose_implementations(ir::Program& program, Context& context);
+
+/// Adds a copy wherever a call cannot take an operand as it lies, for each piece of a concatenation
+/// that is better stored in place, and for each output that is not a buffer of its own.
+void insert_copies(ir::Program& program, Context& context);
+
+}  // namespace onnxfuse::compiler

@@ -1,0 +1,83 @@
+#include "compiler/plan/plan.h"
+
+#include <map>
+
+#include "core/util.h"
+
+namespace onnxfuse::compiler {
+namespace {
+
+struct DimCollector {
+  std::map<int, Dim> found;
+
+  void add(Dim dim) {
+    if (!dim.is_static()) found.emplace(dim.identity().first, dim);
+  }
+
+  template <typename Item>
+  void add(const std::vector<Item>& items) {
+    for (const Item& item : items) add(item);
+  }
+
+  void add(const Region& region) {
+    add(concatenated(concatenated(region.shape, region.strides), {region.offset}));
+  }
+  void add(const Buffer& buffer) { add(buffer.shape); }
+  void add(const Step& step) { add(step.dynamic_dims()); }
+
+  void add(const Kernel& kernel) {
+    for (const Kernel::Axis& axis : kernel.axes) add(axis.extent);
+    for (const Access& access : kernel.accesses) add(concatenated(access.strides, {access.offset}));
+    for (const Instruction& instruction : kernel.code) add(instruction.value);
+  }
+
+  void add(const Call& call) {
+    add(dynamic_dims(ir::Node{call.primitive}));
+    add(call.inputs);
+    add(call.outputs);
+    if (call.epilogue) add(*call.epilogue);
+    if (!call.body) return;
+    add(call.body->buffers);
+    add(call.body->steps);
+  }
+};
+
+}  // namespace
+
+bool Region::is_dense() const {
+  const Dims dense = ir::dense_strides(shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (!known_equal(shape[axis], 1) && !known_equal(strides[axis], dense[axis])) return false;
+  }
+  return true;
+}
+
+bool Region::is_contiguous(int axis) const {
+  if (axis < 0) axis += length(shape);
+  return known_equal(strides[axis], 1) || known_equal(shape[axis], 1);
+}
+
+Dims Step::dynamic_dims() const {
+  DimCollector collector;
+  std::visit([&](const auto& each) { collector.add(each); }, work);
+  return map_to_vector(collector.found, [](const auto& entry) { return entry.second; });
+}
+
+std::vector<int> Step::buffers() const {
+  std::vector<int> used;
+  const auto add = [&](const auto& items) {
+    for (const auto& item : items) {
+      if (item.buffer >= 0) used.push_back(item.buffer);
+    }
+  };
+  std::visit(Overloaded{[&](const Kernel& kernel) { add(kernel.accesses); },
+                        [&](const Call& call) {
+                          add(call.inputs);
+                          add(call.epilogue ? std::vector<Region>{} : call.outputs);
+                          if (call.epilogue) add(call.epilogue->accesses);
+                        }},
+             work);
+  return used;
+}
+
+}  // namespace onnxfuse::compiler

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <variant>
+
+#include "compiler/plan/kernel.h"
+#include "ir/node.h"
+
+namespace onnxfuse::compiler {
+
+struct Plan;
+
+struct Buffer {
+  enum class Home : uint8_t { Input, Output, Weight, Arena };
+
+  Home home;
+  DType type;
+  Dims shape;
+  int index = 0;  // Among the inputs or the outputs.
+  WeightPtr weight;
+};
+
+/// A strided view of a buffer, in elements.
+struct Region {
+  int buffer;
+  DType type;
+  Dim offset;
+  Dims shape;
+  Dims strides;
+
+  bool is_dense() const;
+
+  /// Whether neighbours along an axis, counted from the end if negative, are neighbours in memory.
+  bool is_contiguous(int axis) const;
+};
+
+/// A primitive that a back end runs whole. Its outputs are dense.
+struct Call {
+  ir::Primitive primitive;
+  std::vector<Region> inputs;
+  std::vector<Region> outputs;
+
+  /// Of a matmul or convolution, in place of storing the output. Its axes are the output's rows and
+  /// its last axis.
+  std::optional<Kernel> epilogue;
+
+  /// Of a loop. The first input holds the trips' numbers, and the outputs are followed by a spare
+  /// for each state.
+  std::shared_ptr<const Plan> body;
+};
+
+struct Step {
+  std::variant<Kernel, Call> work;
+  std::vector<int> origins;  // Sorted.
+
+  /// The rows of the table that led to it, the first chosen first.
+  std::vector<std::string_view> implementations;
+
+  /// The buffers that the step reads or writes, with repeats.
+  std::vector<int> buffers() const;
+
+  /// All that may differ from one run of the step to the next, each once.
+  Dims dynamic_dims() const;
+};
+
+/// What to run, for any sizes that pass the guards of the tape that its Dims are on.
+struct Plan {
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;
+  int inputs = 0;
+  int outputs = 0;
+  /// Every constant that was computed on the way, for other plans to find while this one lasts.
+  std::vector<WeightPtr> folded;
+};
+
+}  // namespace onnxfuse::compiler

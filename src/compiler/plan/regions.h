@@ -1,0 +1,29 @@
+// Views as strides.
+#pragma once
+
+#include "compiler/plan/plan.h"
+
+namespace onnxfuse::compiler {
+
+/// Whether a back end runs the node whole, on operands in memory.
+bool is_call(const ir::Node& node);
+
+/// Whether the node is a concatenation whose pieces are each stored in place.
+bool is_assembled(const ir::Node& node);
+
+/// What lies under any views and reshapes.
+const ir::Node& base_of(const ir::Node& node);
+
+/// A node as the whole of `buffer`: at its own strides if it is an input, else dense.
+Region whole_region(const ir::Node& node, int buffer);
+
+/// Whether the node is a dense run of its base's elements.
+bool lies_densely(const ir::Node& node);
+
+/// Whether the node is a view of all its operand's elements, in their order.
+bool keeps_order(const ir::Node& node);
+
+/// Where the node's elements are, given where its base's are. Nothing if strides cannot say.
+std::optional<Region> region_of(const ir::Node& node, Region base);
+
+}  // namespace onnxfuse::compiler

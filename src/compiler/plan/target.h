@@ -1,0 +1,31 @@
+#pragma once
+
+#include "compiler/plan/implementation.h"
+
+namespace onnxfuse::compiler {
+
+/// What the compiler needs to know of a device.
+struct Target {
+  std::vector<Implementation> implementations;  // Best first.
+
+  /// The names of rows that take every call they accept, so that tests can reach each.
+  std::vector<std::string> forced;
+
+  /// Whether a step has a fixed cost that outweighs some wasted work within one.
+  bool steps_are_costly = false;
+
+  /// Whether a scatter needs the updates of each row to be neighbours.
+  bool scatters_in_parallel = false;
+
+  /// The type in which to run float32 matmuls, convolutions and attention.
+  std::optional<DType> precision;
+
+  /// Of the rows that accept the call: a forced one, else the first that prefers it, else the
+  /// first. Null if none accepts it.
+  const Implementation* choose(ir::Value call) const;
+
+  /// The row that the primitive names. Null if it names none of this table.
+  const Implementation* find(const ir::Primitive& primitive) const;
+};
+
+}  // namespace onnxfuse::compiler

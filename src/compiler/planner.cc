@@ -1,0 +1,131 @@
+#include "compiler/planner.h"
+
+#include <map>
+#include <set>
+
+#include "compiler/fusion/epilogue.h"
+#include "compiler/fusion/fusion.h"
+#include "compiler/fusion/scalarize.h"
+#include "compiler/plan/regions.h"
+#include "core/fail.h"
+#include "core/util.h"
+
+namespace onnxfuse::compiler {
+namespace {
+
+using ir::Node;
+
+bool is_empty(const Dims& shape) {
+  return std::ranges::any_of(shape, [](Dim size) { return known_equal(size, 0); });
+}
+
+/// Makes a step of each group.
+class Planner {
+ public:
+  Planner(const ir::Program& program, const Context& context, const CompileBody& compile_body)
+      : context_(context),
+        compile_body_(compile_body),
+        plan_{.inputs = program.inputs, .outputs = length(program.outputs)},
+        placement_(program, context.constants, plan_.buffers),
+        fusion_(fuse(program, placement_)),
+        is_rounded_(find_rounded(program, fusion_.is_stored)) {
+    for (const Node* node : program.live_nodes()) {
+      if (const auto* result = node->as<ir::LoopResult>()) {
+        loop_results_[{node->operands[0], result->index}] = node;
+      }
+    }
+  }
+
+  Plan run() && {
+    for (Group& group : fusion_.groups) {
+      const Node& first = *group[0].node;
+      if (first.is<ir::Loop>()) {
+        add_loop(first);
+      } else if (is_call(first)) {
+        add_call(first, {placement_.of(first)});
+      } else if (!is_assembled(first) && !first.is<ir::LoopResult>() && !is_empty(first.shape)) {
+        add_kernel(group);
+      }
+    }
+    attach_epilogues(plan_, context_.target);
+    plan_.folded = context_.folded;
+    return std::move(plan_);
+  }
+
+ private:
+  void add_kernel(Group& group) {
+    for (Member& member : group) {
+      if (fusion_.is_stored[member.node->id]) member.destination = placement_.of(*member.node);
+    }
+    const auto locate = [&](const Node& node) -> std::optional<Region> {
+      if (!fusion_.is_anchor[node.id] && !node.is<ir::Input, ir::Constant, ir::Literal>())
+        return {};
+      return placement_.of(node);
+    };
+    auto built = build_kernel(group, {locate, is_rounded_});
+    if (!built) internal_error("a fused group makes no kernel");
+    auto& [kernel, origins] = *built;
+    if (kernel.code.empty()) return;
+    auto rows = decomposers_of(kernel.has_reduction() ? origins : std::vector<int>());
+    plan_.steps.push_back({std::move(kernel), std::move(origins), std::move(rows)});
+  }
+
+  std::vector<std::string_view> decomposers_of(const std::vector<int>& origins) const {
+    std::vector<std::string_view> rows;
+    for (const int origin : origins) {
+      const auto found = context_.decomposed.find(origin);
+      if (found == context_.decomposed.end()) continue;
+      for (const std::string_view row : found->second) intern(rows, row);
+    }
+    return rows;
+  }
+
+  void add_call(const Node& node, std::vector<Region> outputs,
+                std::shared_ptr<const Plan> body = nullptr) {
+    std::vector<Region> inputs = map_to_vector(node.operands, [&](const Node* operand) {
+      return *region_of(*operand, placement_.of(base_of(*operand)));
+    });
+    std::vector<std::string_view> rows;
+    if (kind_of(node.primitive))
+      rows = concatenated(decomposers_of({node.origin}), {implementation_of(node.primitive)});
+    plan_.steps.push_back(
+        {Call{node.primitive, std::move(inputs), std::move(outputs), {}, std::move(body)},
+         context_.origins_of(node), std::move(rows)});
+  }
+
+  void add_loop(const Node& node) {
+    const ir::Loop& loop = *node.as<ir::Loop>();
+    const std::vector<const Node*>& produced = loop.body->outputs;
+    std::vector<Region> outputs;
+    for (int index = 0; index < length(produced); ++index) {
+      const Dims& shape = produced[index]->shape;
+      const auto result = loop_results_.find({&node, index});
+      outputs.push_back(result != loop_results_.end()
+                            ? placement_.of(*result->second)
+                            : placement_.temporary(
+                                  produced[index]->type,
+                                  index < loop.states ? shape : concatenated({loop.trips}, shape)));
+    }
+    for (int state = 0; state < loop.states; ++state) {
+      outputs.push_back(placement_.temporary(produced[state]->type, produced[state]->shape));
+    }
+    add_call(node, std::move(outputs), std::make_shared<Plan>(compile_body_(*loop.body)));
+  }
+
+  const Context& context_;
+  const CompileBody& compile_body_;
+  Plan plan_;
+  Placement placement_;
+  Fusion fusion_;
+  std::vector<bool> is_rounded_;
+  std::map<std::pair<const Node*, int>, const Node*> loop_results_;
+};
+
+}  // namespace
+
+Plan make_plan(const ir::Program& program, const Context& context,
+               const CompileBody& compile_body) {
+  return Planner(program, context, compile_body).run();
+}
+
+}  // namespace onnxfuse::compiler

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "runtime/script/liveness.h"
+#include "runtime/trace/importer.h"
+
+namespace onnxfuse::runtime {
+
+/// Where a tensor that a stage leaves behind comes from.
+struct ExportedTensor {
+  enum class Kind : uint8_t { Computed, Operand, Known };
+
+  Kind kind;
+  int index = 0;  // Of the program's output, or of the signature's operand.
+  DType type{};
+  ir::Dims shape;
+  ir::Dims elements;
+};
+
+/// A value that a stage leaves in the store, or that the last gives to the caller.
+struct Export {
+  enum class Kind : uint8_t { Nothing, Tensor, Sequence };
+
+  int64_t key;
+  Kind kind = Kind::Nothing;
+  std::optional<int64_t> head;  // The key of a sequence to which the tensors are appended.
+  std::vector<ExportedTensor> tensors;
+  std::optional<ops::SequenceEdit> edit;  // What is then done to that sequence.
+  std::shared_ptr<const Hint> hint;
+};
+
+/// A stretch of a script, lowered for the values that it met.
+struct Trace {
+  Signature signature;
+  ir::Program program;
+  std::vector<int> operands;  // Of the signature, for each input of the program.
+  std::vector<Export> exports;
+
+  int next = 0;  // The statement at which the next stage begins.
+  bool is_last = false;
+  const Loop* stacks_of = nullptr;  // A loop that has ended, whose slices are now to be stacked.
+  std::string ending;               // Why it ends there.
+};
+
+struct TraceRequest {
+  const Script& script;
+  const Slots& outputs;
+  const Liveness& liveness;
+  int start;
+  const Store& store;
+  const ReadElements& read;
+  SizeHistory* history;
+};
+
+/// Lowers statements from `start` until the script ends, or until the data has to be looked at.
+std::unique_ptr<Trace> trace_stage(const TraceRequest& request);
+
+}  // namespace onnxfuse::runtime
