@@ -7,7 +7,9 @@ python -m benchmarks.decoding --device cpu --tokens 64
 import argparse
 import itertools
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -16,6 +18,15 @@ from benchmarks import cpu_engines, zoo
 from examples.generate_text import empty_cache, export, generate
 
 PROMPT = list(range(100, 132))
+
+
+@torch.inference_mode()
+def generate_in_torch(model: Any, prompt: list[int]) -> Iterator[int]:
+    ids, cache = torch.tensor([prompt], device=model.device), None
+    while True:
+        output = model(ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
+        ids, cache = output.logits.argmax(-1), output.past_key_values
+        yield int(ids.item())
 
 
 def main() -> None:
@@ -30,28 +41,35 @@ def main() -> None:
     parser.add_argument("--export-only", action="store_true")
     arguments = parser.parse_args()
     path = arguments.file or Path(f"build/benchmarks/decoder{'-half' * arguments.half}.onnx")
+    model = zoo.llama().module.model.to(torch.float16 if arguments.half else torch.float32)
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        export(
-            zoo.llama().module.model.to(torch.float16 if arguments.half else torch.float32), path
-        )
+        export(model, path)
     if arguments.export_only:
         return
 
     session = onnxfuse.Session(path, arguments.device, arguments.threads)
-    runs = {"onnxfuse": lambda feeds: session.run(None, feeds)}
+    torch.set_num_threads(arguments.threads)
+    streams = {
+        "onnxfuse": generate(lambda feeds: session.run(None, feeds), PROMPT, empty_cache(session)),
+        "PyTorch": generate_in_torch(model.to(arguments.device), PROMPT),
+    }
     if arguments.device == "cpu":
-        runs["ONNX Runtime"] = cpu_engines.open_onnxruntime(str(path), arguments.threads)
+        peer = cpu_engines.open_onnxruntime(str(path), arguments.threads)
+        streams["ONNX Runtime"] = generate(peer, PROMPT, empty_cache(session))
     results = []
-    for engine, run in runs.items():
-        stream = generate(run, PROMPT, empty_cache(session))
+    for engine, stream in streams.items():
         start = time.perf_counter()
         tokens = list(itertools.islice(stream, 2))
         warm = time.perf_counter()
         results.append(tokens + list(itertools.islice(stream, arguments.tokens)))
         each = (time.perf_counter() - warm) / arguments.tokens
         print(f"{engine}: {warm - start:.2f} s for two tokens, then {each * 1e3:.2f} ms a token")
-    if results[0] != results[-1]:
+    steps = zip(*results, strict=True)
+    agreed = len(list(itertools.takewhile(lambda tokens: len(set(tokens)) == 1, steps)))
+    print(f"the engines agree on the first {agreed} of {len(results[0])} tokens")
+    # In float16, rounding may break a near tie, and from there on the texts differ.
+    if agreed < (1 if arguments.half else len(results[0])):
         raise ValueError("the engines chose different tokens")
     print({name: session.stats()[name] for name in ("traces", "bindings", "compilations")})
 

@@ -1,5 +1,6 @@
 """Attention is one step, however it is spelt, and gives what the graph defines."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -36,8 +37,11 @@ SPELLINGS = {
 }
 
 
-def tolerance(dtype):
-    return {"float16": 6e-3, "bfloat16": 5e-2}.get(dtype, 1e-5)
+def assert_attends(actual, expected):
+    """A half type rounds each weight and the result once; the values are of the order of 1."""
+    is_half = actual.dtype.itemsize == 2
+    atol = float(ml_dtypes.finfo(actual.dtype).eps) if is_half else 1e-5
+    assert_close(actual, expected, ulps=1 if is_half else 4, atol=atol)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -61,7 +65,8 @@ def test_every_spelling_is_one_step(device, name, dtype):
     model = graph(SPELLINGS[name], feeds, **constants)
     session = device.session(model)
     (expected,) = onnxfuse.Session(model, "reference").run(None, feeds)
-    assert_close(session.run(None, feeds)[0], expected, atol=tolerance(dtype))
+    # The reference rounds every score and every weight.
+    assert_close(session.run(None, feeds)[0], expected, atol=6e-3 if dtype == "float16" else 1e-5)
     (step,) = [step for step in session.explain(feeds).steps if step.kind != "pointwise"]
     assert step.kind == "attention"
     assert ("groups of 2" in step.schedule) == (name == "grouped_heads")
@@ -93,7 +98,7 @@ def test_any_lengths_with_no_new_compilation(device, dtype, depth, width):
         }
         feeds["bias"][..., : keys // 2] = -np.inf
         expected = attention_in_numpy(*feeds.values())
-        assert_close(session.run(None, feeds)[0], expected, atol=tolerance(dtype))
+        assert_attends(session.run(None, feeds)[0], expected)
         steps = session.explain(feeds).steps
         sources |= {text for step in steps if step.kind == "attention" for text in step.sources}
     assert len(sources) <= 1
@@ -104,13 +109,25 @@ def test_a_batch_that_fills_a_gpu(device, dtype, queries):
     lengths = {"q": queries, "k": 70, "v": 70}
     feeds = {name: noise((45, 6, n, 64), dtype, ord(name)) for name, n in lengths.items()}
     (y,) = device.run(graph("y = Attention(q, k, v)", feeds), feeds)
-    assert_close(y, attention_in_numpy(*feeds.values(), np.zeros(1)), atol=tolerance(dtype))
+    assert_attends(y, attention_in_numpy(*feeds.values(), np.zeros(1)))
 
 
-def test_the_scores_are_never_stored(device):
-    feeds = {name: noise((1, 2, 600, 8), seed=seed) for seed, name in enumerate("qkv")}
-    (stage,) = device.session(graph("y = Attention(q, k, v)", feeds)).explain(feeds).stages
-    assert stage.arena_bytes < 600 * 600 * 4
+STORES_ITS_MASK = pytest.mark.xfail(strict=True, reason="a computed mask is stored as a bias")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Attention(q, k, v)",
+        pytest.param("y = Attention<is_causal=1>(q, k, v)", marks=STORES_ITS_MASK),
+    ],
+)
+def test_nothing_the_size_of_the_scores_is_stored(device, body):
+    feeds = {name: noise((1, 2, 1500, 8), seed=seed) for seed, name in enumerate("qkv")}
+    session = device.session(graph(body, feeds))
+    session.run(None, feeds)
+    (stage,) = session.explain(feeds).stages
+    assert stage.arena_bytes + session.stats()["weight_bytes"] < 1500 * 1500
 
 
 def test_sibling_products_are_merged_on_the_gpu(device):

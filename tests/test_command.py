@@ -73,6 +73,16 @@ def test_explain_shows_cuda_source_without_a_gpu():
     assert "__global__ void" in command("explain", DEMO / "model.onnx", "--source")
 
 
+def test_explain_shows_the_ir_wherever_it_changes():
+    text = command("explain", DEMO / "model.onnx", "--ir", "--device", "cpu")
+    assert text.startswith("on cpu, stage 1, trace\n%0 = ")
+    assert "on cpu, stage 1, lower_precision: no change\n" in text
+    assert "# probabilities (Div)" in text
+    arguments = ["explain", DEMO / "model.onnx", "--ir", "--after", "plan", "--json"]
+    (listing,) = json.loads(command(*arguments))["listings"]
+    assert "kernel over" in listing["text"]
+
+
 def test_devices_lists_what_was_found():
     listed = json.loads(command("devices", "--json"))["devices"]
     assert [(d["name"], d["available"]) for d in listed] == [

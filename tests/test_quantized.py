@@ -3,14 +3,13 @@
 import numpy as np
 import pytest
 
-import onnxfuse
 from support.models import assert_close, exact, graph, noise
 
 ROWS = [1, 5, 31]
 
 
 def assert_multiplies(device, body, weights, dtype, **constants):
-    depth, columns = weights.shape
+    depth = len(weights)
     model = graph(body, {"x": noise((1, depth), dtype)}, dynamic=True, **constants)
     session = device.session(model)
     for rows in ROWS:
@@ -18,8 +17,34 @@ def assert_multiplies(device, body, weights, dtype, **constants):
         expected = exact(x) @ weights
         tolerance = (2e-3 if dtype == "float16" else 1e-5) * abs(expected).max()
         assert_close(session.run(None, {"x": x})[0], expected, atol=tolerance)
-    (stage,) = onnxfuse.Session(model, "cpu").explain({"x": x}).stages
-    assert stage.arena_bytes < depth * columns * 2
+    if device.name == "cpu":
+        assert session.explain({"x": x}).steps[-1].implementations == ["quantized_weights"]
+
+
+@pytest.mark.parametrize("rows", [1, 5, 100])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = com.microsoft.MatMulNBits<K=512, N=640, bits=4, block_size=32>(x, nibbles, scales)",
+        "d = DequantizeLinear(codes, scale) y = MatMul(x, d)",
+    ],
+    ids=["int4", "int8"],
+)
+def test_weights_are_never_expanded_in_memory(request, device, body, rows):
+    if device.name == "cuda" and rows > 1:
+        reason = "the GPU expands the weights for cuBLASLt"
+        request.applymarker(pytest.mark.xfail(strict=True, reason=reason))
+    feeds = {"x": noise((rows, 512))}
+    weights = {
+        "nibbles": noise((640, 16, 16), "uint8"),
+        "scales": noise((640, 16)),
+        "codes": noise((512, 640), "int8"),
+        "scale": np.float32(0.5),
+    }
+    session = device.session(graph(body, feeds, **weights))
+    session.run(None, feeds)
+    (stage,) = session.explain(feeds).stages
+    assert stage.arena_bytes - feeds["x"].nbytes + session.stats()["weight_bytes"] < 512 * 640 * 2
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

@@ -1,5 +1,6 @@
 """A quick, seeded share of the campaign in tests/fuzz, and what that has found."""
 
+from collections import Counter
 from functools import partial
 
 import numpy as np
@@ -12,10 +13,10 @@ from fuzz.trial import find_fault, make_trial
 from support.models import i64, noise, parse
 
 
-def assert_no_fault(seed, open_session):
+def assert_no_fault(seed, open_session, tally=None):
     fails = partial(find_fault, open_session=open_session)
     trial = make_trial(seed)
-    assert not fails(trial), describe(shrink(trial, fails))
+    assert not fails(trial, tally=tally), describe(shrink(trial, fails))
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -25,8 +26,10 @@ def test_a_few_on_each_device(device, seed):
 
 @pytest.mark.parametrize("first", range(100, 1100, 100))
 def test_many_on_the_cpu(first):
+    tally = Counter()
     for seed in range(first, first + 100):
-        assert_no_fault(seed, partial(onnxfuse.Session, device="cpu"))
+        assert_no_fault(seed, partial(onnxfuse.Session, device="cpu"), tally)
+    assert tally["compared"] >= 0.6 * tally.total(), "ONNX Runtime checks too few of the graphs"
 
 
 def test_joining_slices_that_a_later_guard_shows_to_be_empty(device):

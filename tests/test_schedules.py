@@ -1,48 +1,53 @@
 """Every schedule of either back end, at its boundaries."""
 
+import re
+
 import numpy as np
 import pytest
 
+import onnxfuse
+from support.devices import HAS_NVRTC
 from support.models import assert_close, exact, graph, i64, noise
 
-# Shape and axes. Each row aims at a schedule, or at the edge between two.
-REDUCTIONS = [
-    ((1,), (0,)),
-    ((100_003,), (0,)),
-    ((1 << 21,), (0,)),
-    ((1001, 2), (1,)),
-    ((1001, 3), (1,)),
-    ((1001, 15), (1,)),
-    ((1001, 16), (1,)),
-    ((1001, 17), (1,)),
-    ((333, 49), (1,)),
-    ((65, 255), (1,)),
-    ((65, 256), (1,)),
-    ((65, 1025), (1,)),
-    ((5, 4095), (1,)),
-    ((3, 70_001), (1,)),
-    ((100_001, 3), (0,)),
-    ((100_002, 6), (0,)),
-    ((20_011, 17), (0,)),
-    ((4099, 64), (0,)),
-    ((257, 1023), (0,)),
-    ((300, 4100), (0,)),
-    ((2, 50_001), (0,)),
-    ((41, 21, 64), (1,)),
-    ((37, 600, 7), (1,)),
-    ((301, 7, 7), (1,)),
-    ((19, 23, 49), (0, 2)),
-    ((33, 5, 784), (0, 2)),
-    ((7, 11, 13, 3), (1, 3)),
-    ((7, 11, 13, 5), (0, 2)),
-    ((3, 4, 5, 6, 7), (0, 2, 4)),
+# Each shape and its axes aim at a schedule, or at the edge between two. With them are the schedules
+# that they reach in float32: on an H100, and on two threads of a CPU.
+REDUCTIONS = {
+    ((1,), (0,)): ("flat", ""),
+    ((100_003,), (0,)): ("rows, split", "split"),
+    ((1 << 21,), (0,)): ("rows, split", "split"),
+    ((1001, 2), (1,)): ("rows, held", ""),
+    ((1001, 3), (1,)): ("rows, held", ""),
+    ((1001, 15), (1,)): ("rows, overlapping", ""),
+    ((1001, 16), (1,)): ("rows", ""),
+    ((1001, 17), (1,)): ("rows, overlapping", ""),
+    ((333, 49), (1,)): ("rows, overlapping", ""),
+    ((65, 255), (1,)): ("rows, peeled", ""),
+    ((65, 256), (1,)): ("rows", ""),
+    ((65, 1025), (1,)): ("rows, peeled", ""),
+    ((5, 4095), (1,)): ("rows, peeled", ""),
+    ((3, 70_001), (1,)): ("rows, peeled, split", "split"),
+    ((100_001, 3), (0,)): ("rows, split", "split"),
+    ((100_002, 6), (0,)): ("rows, split", "split"),
+    ((20_011, 17), (0,)): ("columns, overlapping, split", "split"),
+    ((4099, 64), (0,)): ("columns, split", "split"),
+    ((257, 1023), (0,)): ("columns, overlapping, split", "split"),
+    ((300, 4100), (0,)): ("columns, split", ""),
+    ((2, 50_001), (0,)): ("columns", ""),
+    ((41, 21, 64), (1,)): ("columns", ""),
+    ((37, 600, 7), (1,)): ("columns, overlapping", ""),
+    ((301, 7, 7), (1,)): ("columns", ""),
+    ((19, 23, 49), (0, 2)): ("rows, overlapping", ""),
+    ((33, 5, 784), (0, 2)): ("rows, split", "split"),
+    ((7, 11, 13, 3), (1, 3)): ("rows, overlapping", ""),
+    ((7, 11, 13, 5), (0, 2)): ("columns, overlapping", ""),
+    ((3, 4, 5, 6, 7), (0, 2, 4)): ("rows, overlapping", ""),
     # Large enough that a GPU's threads take several patches each.
-    ((300_007, 16), (1,)),
-    ((200_003, 49), (1,)),
-    ((4001, 2049), (1,)),
-    ((130_003, 7, 7), (1,)),
-    ((2001, 4099), (0,)),
-]
+    ((300_007, 16), (1,)): ("rows", ""),
+    ((200_003, 49), (1,)): ("rows, overlapping", ""),
+    ((4001, 2049), (1,)): ("rows, peeled", ""),
+    ((130_003, 7, 7), (1,)): ("columns", ""),
+    ((2001, 4099), (0,)): ("columns, overlapping, split", ""),
+}
 
 
 def _id(value):
@@ -54,13 +59,26 @@ def small_integers(shape, dtype, seed=0):
     return np.random.default_rng(seed).integers(-3, 4, shape, np.int8).astype(dtype)
 
 
+def assert_scheduled(model, feeds, on_gpu, on_cpu=""):
+    """The sizes of tiles and blocks are tuning, and are left out."""
+    session = onnxfuse.Session(model, "cpu", threads=2)
+    for step in session.explain(feeds).steps:
+        assert ", ".join(re.findall("passes|split", step.schedule)) == on_cpu
+    for step in session.explain(feeds, "sm_90").steps if HAS_NVRTC else []:
+        family, _threads, _elements, *traits = step.schedule.split(", ")
+        assert ", ".join([family, *(trait.split()[0] for trait in traits)]) == on_gpu
+
+
 @pytest.mark.parametrize(("shape", "axes"), REDUCTIONS, ids=_id)
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "int64"])
 def test_sum_and_maximum(device, shape, axes, dtype):
     x = small_integers(shape, dtype)
     body = "s = ReduceSum<keepdims=0>(x, axes) m = ReduceMax<keepdims=0>(x, axes)"
     x.flat[:: max(x.size // 50, 1)] = 9
-    total, peak = device.run(graph(body, {"x": x}, "s, m", axes=i64(*axes)), {"x": x})
+    model = graph(body, {"x": x}, "s, m", axes=i64(*axes))
+    if dtype == "float32":
+        assert_scheduled(model, {"x": x}, *REDUCTIONS[shape, axes])
+    total, peak = device.run(model, {"x": x})
     assert_close(total, x.sum(axes, np.int64).astype(dtype), ulps=0)
     assert_close(peak, x.max(axes), ulps=0)
 
@@ -87,24 +105,24 @@ def test_arg_maximum_with_ties_and_nan(device, shape, axes, dtype):
         assert_close(y, scan_for_extreme(x, axes[0], last))
 
 
-NORMALIZATIONS = [
-    ((1001, 3), (1,)),
-    ((77, 8), (1,)),
-    ((77, 100), (1,)),
-    ((33, 768), (1,)),
-    ((9, 4095), (1,)),
-    ((5, 32768), (1,)),
-    ((3, 65536), (1,)),
-    ((3, 50_001), (1,)),
-    ((2, 300_000), (1,)),
-    ((1, 1_000_003), (1,)),
-    ((50_001, 5), (0,)),
-    ((9, 21, 256), (1,)),
-    ((3, 700, 33), (1,)),
-    ((16, 6, 196), (0, 2)),
-    ((12_001, 768), (1,)),
-    ((300_001, 32), (1,)),
-]
+NORMALIZATIONS = {
+    ((1001, 3), (1,)): ("rows, held", ""),
+    ((77, 8), (1,)): ("rows, held", ""),
+    ((77, 100), (1,)): ("rows, held", ""),
+    ((33, 768), (1,)): ("rows, held", ""),
+    ((9, 4095), (1,)): ("rows, held", ""),
+    ((5, 32768), (1,)): ("rows, held, clusters", ""),
+    ((3, 65536), (1,)): ("rows, held, clusters", ""),
+    ((3, 50_001), (1,)): ("rows, held, clusters", ""),
+    ((2, 300_000), (1,)): ("rows, split", "passes"),
+    ((1, 1_000_003), (1,)): ("rows, split", "passes, split"),
+    ((50_001, 5), (0,)): ("rows, split", "passes, split"),
+    ((9, 21, 256), (1,)): ("columns, held", ""),
+    ((3, 700, 33), (1,)): ("columns, split", "passes, split"),
+    ((16, 6, 196), (0, 2)): ("rows, held", "passes, split"),
+    ((12_001, 768), (1,)): ("rows, held", ""),
+    ((300_001, 32), (1,)): ("rows, held", ""),
+}
 
 
 @pytest.mark.parametrize(("shape", "axes"), NORMALIZATIONS, ids=_id)
@@ -117,7 +135,10 @@ def test_several_passes(device, shape, axes, dtype):
         mean = ReduceMean(shifted, axes)
         centred = Sub(shifted, mean)
         y = Mul(centred, w)"""
-    session = device.session(graph(body, feeds, "y, top", axes=i64(*axes)))
+    model = graph(body, feeds, "y, top", axes=i64(*axes))
+    if dtype == "float32":
+        assert_scheduled(model, feeds, *NORMALIZATIONS[shape, axes])
+    session = device.session(model)
     y, top = session.run(None, feeds)
     x, w = map(exact, feeds.values())
     assert len(session.explain(feeds).steps) == 1
@@ -157,6 +178,7 @@ def test_layouts_that_disagree(device, shape, order, dtype):
     a = noise(shape, dtype)
     feeds = {"a": a, "b": noise(a.transpose(order).shape, dtype, 1)}
     model = graph(f"t = Transpose<perm={list(order)}>(a) y = Add(t, b)", feeds, "t, y")
+    assert_scheduled(model, feeds, "flat" if order[-1] == len(order) - 1 else "transposing")
     t, y = device.run(model, feeds)
     assert_close(t, a.transpose(order), ulps=0)
     assert_close(y, a.transpose(order) + feeds["b"], ulps=0)

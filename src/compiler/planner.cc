@@ -66,7 +66,10 @@ class Planner {
     if (!built) internal_error("a fused group makes no kernel");
     auto& [kernel, origins] = *built;
     if (kernel.code.empty()) return;
-    auto rows = decomposers_of(kernel.has_reduction() ? origins : std::vector<int>());
+    std::vector<std::string_view> rows;
+    if (kernel.has_reduction()) rows = decomposers_of(origins);
+    // A reduction that stands for a call has absorbed what the call had.
+    if (!rows.empty()) origins = context_.with_absorbed(origins);
     plan_.steps.push_back({std::move(kernel), std::move(origins), std::move(rows)});
   }
 

@@ -44,7 +44,10 @@ std::string Explanation::text(bool with_sources) const {
     text += fmt::format("\nstage {}: arena of {} bytes, {} guards\n", index + 1, stage.arena_bytes,
                         stage.guards);
     for (const StepReport& step : stage.steps) {
-      text += fmt::format("{:5}  {}: {}\n", ++number, step.kind, step.schedule);
+      text += fmt::format("{:5}  {}: {}", ++number, step.kind, step.schedule);
+      text += step.implementations.empty()
+                  ? "\n"
+                  : fmt::format(" [{}]\n", join(step.implementations, ", "));
       if (!step.nodes.empty()) text += fmt::format("       {}\n", join(step.nodes, ", "));
       if (with_sources && !step.sources.empty())
         text += fmt::format("\n{}\n", join(step.sources, "\n"));

@@ -1,7 +1,9 @@
 import argparse
 import faulthandler
 import multiprocessing
+import os
 import sys
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
@@ -16,15 +18,15 @@ def check(arguments, seed):
     if arguments.verbose:
         print(f"seed {seed}", flush=True)
     fails = partial(find_fault, open_session=lambda model: onnxfuse.Session(model, device, 2))
-    trial = make_trial(seed)
+    trial, tally = make_trial(seed), Counter()
     try:
-        if not fails(trial):
-            return True
+        if not fails(trial, tally=tally):
+            return tally + Counter(passed=1)
         trial = shrink(trial, fails)
         print(f"seed {seed}: {fails(trial)[:600]}\n{describe(trial)}\n", flush=True)
     except onnxfuse.Error as error:
         print(f"seed {seed}: the reference evaluator refuses it: {error}\n", flush=True)
-    return False
+    return tally
 
 
 def main():
@@ -38,10 +40,13 @@ def main():
     parser.add_argument("--verbose", action="store_true", help="print each seed, to find a crash")
     arguments = parser.parse_args()
     faulthandler.enable()
+    os.environ["ONNXFUSE_VERIFY"] = "1"
     seeds = range(arguments.first, arguments.first + arguments.count)
     with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("fork")) as pool:
-        passed = sum(pool.map(partial(check, arguments), seeds, chunksize=10))
+        tally = sum(pool.map(partial(check, arguments), seeds, chunksize=10), Counter())
+    passed, compared = tally.pop("passed", 0), tally.pop("compared", 0)
     print(f"{passed} of {len(seeds)} graphs agree")
+    print(f"ONNX Runtime ran {compared}, and failed on {tally.total()}: {dict(tally)}")
     return passed < len(seeds)
 
 

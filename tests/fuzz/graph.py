@@ -5,7 +5,6 @@ import random
 from dataclasses import dataclass, replace
 
 import numpy as np
-import onnx
 from onnx import helper, numpy_helper
 
 from support.models import FLOATS, INTEGERS, is_float
@@ -137,5 +136,6 @@ class Graph:
             declare(x, [s if isinstance(s, int) else s[0] for s in x.shape]) for x in self.inputs
         ]
         graph = helper.make_graph(self.nodes, "g", inputs, map(declare, outputs), self.initializers)
-        opsets = [onnx.OperatorSetIdProto(version=21), helper.make_opsetid("ai.onnx.ml", 3)]
+        versions = {"": 21, "ai.onnx.ml": 3, "com.microsoft": 1}
+        opsets = [helper.make_opsetid(*entry) for entry in versions.items()]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)

@@ -7,6 +7,7 @@ from fuzz.graph import BOOL, FLOAT32, INT64, Grade, greatest, require
 from support.models import is_float
 
 MOVES = []
+BYTES = [np.dtype("uint8"), np.dtype("int8")]
 
 
 def move(weight):
@@ -361,6 +362,60 @@ def product(g):
         order = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
         y = g.add("Transpose", [x], x, {"perm": order}, shape=tuple(x.shape[a] for a in order))
     return g.add("MatMul", [x, y], x, shape=(*x.shape[:-1], y.shape[-1]), grade=g.computed(x.dtype))
+
+
+def quantizer(g, dtype, shape=()):
+    """A scale that is a power of two, which keeps everything exact, and a zero point."""
+    rng = np.random.default_rng(g.random.getrandbits(32))
+    return g.constant(2.0 ** rng.integers(-1, 2, shape), FLOAT32), g.weight(shape, dtype)
+
+
+def pick_floats(g, least_rank):
+    return g.small(g.pick(lambda value: value.dtype == FLOAT32 and value.rank >= least_rank))
+
+
+@move(2)
+def requantization(g):
+    x, dtype = pick_floats(g, 1), g.random.choice(BYTES)
+    axis = g.random.randrange(x.rank)
+    by_channel = isinstance(x.shape[axis], int) and x.shape[axis] > 1 and g.random.random() < 0.5
+    parameters = quantizer(g, dtype, (x.shape[axis],) if by_channel else ())
+    codes = g.add("QuantizeLinear", [x, *parameters], x, {"axis": axis}, dtype=dtype)
+    return g.add("DequantizeLinear", [codes, *parameters], x, {"axis": axis}, grade=Grade.EXACT)
+
+
+@move(3)
+def quantized_product(g):
+    x, dtype = pick_floats(g, 2), g.random.choice(BYTES)
+    depth, columns = x.shape[-1], g.random.choice([1, 3, 20, 70, 300])
+    require(isinstance(depth, int) and depth > 0)
+    shape, spelling = (
+        (*x.shape[:-1], columns),
+        g.random.choice(["QDQ", "integer", "linear", "bits"]),
+    )
+    if spelling == "bits":
+        blocks = -(-depth // 16)
+        nibbles = np.random.default_rng(depth).integers(0, 256, (columns, blocks, 8))
+        operands = [x, g.constant(nibbles, BYTES[0]), quantizer(g, dtype, columns * blocks)[0]]
+        attributes = {"K": depth, "N": columns, "bits": 4, "block_size": 16}
+        return g.add(
+            "com.microsoft.MatMulNBits", operands, x, attributes, shape=shape, grade=Grade.EXACT
+        )
+    w = g.weight((depth, columns), dtype)
+    w_scale, w_zero = quantizer(g, dtype, g.random.choice([(), (columns,)]))
+    if spelling == "QDQ":
+        real = g.add("DequantizeLinear", [w, w_scale, w_zero], w, dtype=FLOAT32)
+        return g.add("MatMul", [x, real], x, shape=shape, grade=Grade.EXACT)
+    scale, zero = quantizer(g, BYTES[0])
+    codes = g.add("QuantizeLinear", [x, scale, zero], x, dtype=zero.dtype, grade=Grade.EXACT)
+    if spelling == "integer":
+        return g.add(
+            "MatMulInteger", [codes, w, zero, w_zero], codes, shape=shape, dtype=np.dtype("int32")
+        )
+    result = quantizer(g, zero.dtype)
+    operands = [codes, scale, zero, w, w_scale, w_zero, *result]
+    product = g.add("QLinearMatMul", operands, codes, shape=shape)
+    return g.add("DequantizeLinear", [product, *result], product, dtype=FLOAT32)
 
 
 @move(1)

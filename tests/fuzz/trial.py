@@ -1,6 +1,6 @@
 """One random graph with its feeds, and what may go wrong with it."""
 
-import contextlib
+from collections import Counter
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -106,21 +106,27 @@ def compare(trial, session, oracle):
     return None
 
 
-def open_peer_if_able(trial):
-    """ONNX Runtime lacks kernels for many types."""
-    with contextlib.suppress(Exception):
+def open_peer_if_able(trial, tally):
+    """ONNX Runtime lacks kernels for many types, and refuses some empty tensors."""
+    try:
         peer = open_peer(trial.model)
         for feeds in trial.feeds:
             peer.run(None, feeds)
-        return peer
-    return None
+    except Exception as error:
+        tally[type(error).__name__] += 1
+        return None
+    tally["compared"] += 1
+    return peer
 
 
-def find_fault(trial, open_session):
-    """The engine against the reference evaluator, and that against ONNX Runtime."""
+def find_fault(trial, open_session, tally=None):
+    """The engine against the reference evaluator, and that against ONNX Runtime.
+
+    `tally` counts the graphs that ONNX Runtime ran, and by their errors those that it did not.
+    """
     reference = onnxfuse.Session(trial.model, "reference")
     if fault := compare(trial, open_session(trial.model), reference):
         return fault
-    peer = open_peer_if_able(trial) if trial.is_tame else None
+    peer = trial.is_tame and open_peer_if_able(trial, Counter() if tally is None else tally)
     fault = peer and compare(trial, reference, peer)
     return fault and f"the reference against ONNX Runtime, {fault}"

@@ -1,13 +1,11 @@
 #include "backend/cuda/codegen/source_writer.h"
 #include "backend/cuda/device_code.h"
 #include "backend/cuda/launches.h"
+#include "backend/cuda/runtime/prelude/abi.cuh"
 #include "core/util.h"
 
 namespace onnxfuse::backend::cuda {
 namespace {
-
-// Mirrors `Role` in device/scan.cuh.
-enum ScanRole : uint8_t { kTotalsOnly, kFromIdentity, kFromTotals };
 
 constexpr int64_t kChunkForEachLane = 32;
 
@@ -36,11 +34,11 @@ class ScanWriter {
       calls.push_back({function_, Grid::covering(outer_ * chunks * inner_ * lanes_),
                        Arguments::of(from, to, totals, outer_, size, inner_, chunk, role)});
     };
-    if (chunks == 1) return launch(kFromIdentity);
+    if (chunks == 1) return launch(ScanRole::FromIdentity);
     scratch_bytes += outer_ * chunks * inner_ * element_bytes_;
-    launch(kTotalsOnly);
+    launch(ScanRole::TotalsOnly);
     scan(totals, totals, chunks);
-    launch(kFromTotals);
+    launch(ScanRole::FromTotals);
   }
 
   std::vector<KernelLaunch> calls;

@@ -1,13 +1,9 @@
 // Running totals within chunks of the middle axis of [outer, size, inner].
 //
 // Given: `T`, `Combine(a, b)` and its `kIdentity`; and `kLanes`, the threads that share a chunk.
-// A first launch writes only each chunk's total. A later one starts each chunk from the scanned
-// totals of those before it.
-
-enum Role : i32 { kTotalsOnly, kFromIdentity, kFromTotals };
 
 extern "C" __global__ void scan(const T* from, T* to, T* totals, i64 outer, i64 size, i64 inner,
-                                i64 chunk_size, Role role) {
+                                i64 chunk_size, ScanRole role) {
   using Total = decltype(+kIdentity);
   constexpr int kInFlight = 8;
   await_predecessor();
@@ -19,7 +15,7 @@ extern "C" __global__ void scan(const T* from, T* to, T* totals, i64 outer, i64 
   const i64 origin = task / inner / chunks * size * inner + task % inner;
   const i64 end = Min(size, (chunk + 1) * chunk_size);
 
-  Total running = role == kFromTotals && chunk > 0 ? totals[task - inner] : kIdentity;
+  Total running = role == ScanRole::FromTotals && chunk > 0 ? totals[task - inner] : kIdentity;
   for (i64 first = chunk * chunk_size; first < end; first += kInFlight * kLanes) {
     Total values[kInFlight];
     EACH(i, kInFlight) {
@@ -34,9 +30,9 @@ extern "C" __global__ void scan(const T* from, T* to, T* totals, i64 outer, i64 
       }
       running = Combine(running, values[i]);
       const i64 at = first + i * kLanes + lane;
-      if (at < end && role != kTotalsOnly) to[origin + at * inner] = running;
+      if (at < end && role != ScanRole::TotalsOnly) to[origin + at * inner] = running;
       if constexpr (kLanes > 1) running = __shfl_sync(~0U, running, kLanes - 1);
     }
   }
-  if (role == kTotalsOnly && lane == 0) totals[task] = running;
+  if (role == ScanRole::TotalsOnly && lane == 0) totals[task] = running;
 }

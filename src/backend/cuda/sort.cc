@@ -9,7 +9,6 @@
 namespace onnxfuse::backend::cuda {
 namespace {
 
-// As in device/sort.cuh.
 constexpr int kSortThreads = 512;
 constexpr int64_t kTile = 4 * kSortThreads;
 
@@ -29,8 +28,8 @@ LaunchPtr bind_sort(const Call& call, const Binder& binder, const Setting& setti
   if (size >= UINT32_MAX) fail<InputError>("the GPU sorts fewer than 2^32 elements, not {}", size);
   const auto key_bytes = static_cast<int64_t>(size_of(source.type));
   const FunctionPtr function = setting.functions.get(
-      fmt::format("using T = {};\nusing Key = u{};\n{}", device_type(source.type), 8 * key_bytes,
-                  device_code::sort));
+      fmt::format("using T = {};\nusing Key = u{};\nconstexpr int kThreads = {}, kTile = {};\n{}",
+                  device_type(source.type), 8 * key_bytes, kSortThreads, kTile, device_code::sort));
 
   const int64_t side = std::min<int64_t>(std::bit_ceil<uint64_t>(size), kTile);
   std::vector<Runs> levels{{ceil_div(size, side), std::min(side, wanted)}};

@@ -1,10 +1,8 @@
 // A merge sort of each row that keeps only the first `wanted` entries of every run.
 //
-// Given: `T`, and `Key`, which is unsigned and as wide. With `side`, the kernel sorts runs of that
+// Given: `T`; `Key`, which is unsigned and as wide; and a block's `kThreads` and `kTile`.
+// With `side`, the kernel sorts runs of that
 // many elements; without, it merges pairs of runs. The launch that leaves one run writes positions.
-
-constexpr int kThreads = 512;
-constexpr int kTile = 4 * kThreads;
 
 struct alignas(2 * sizeof(Key)) Entry {
   Key key = ~Key{0};

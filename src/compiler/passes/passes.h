@@ -22,7 +22,10 @@ struct Context {
   /// The constants that have been computed.
   std::vector<WeightPtr> folded;
 
-  /// The node's own origin and, for a call, those that it has absorbed. Sorted.
+  /// Sorted, and each once.
+  std::vector<int> with_absorbed(const std::vector<int>& origins) const;
+
+  /// The node's own origin and, for a call, those that it has absorbed.
   std::vector<int> origins_of(const ir::Node& node) const;
 };
 

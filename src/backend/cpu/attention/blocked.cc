@@ -42,14 +42,14 @@ class AttentionLaunch : public Launch {
     const auto cycles =
         static_cast<double>((block_rows_ + 8) * at_.keys * (at_.depth + at_.width)) / 16;
     pool_.run_ranges(at_.batches * at_.key_heads * blocks, cycles, [&](int64_t begin, int64_t end) {
-      const Room room = make_room();
+      const Buffers buffers = make_buffers();
       for (int64_t task = begin; task < end; ++task) {
         const auto [batch, head] = std::div(task / blocks, at_.key_heads);
         if (task == begin || task % blocks == 0) {
-          pack(keys_, row_of(frame, at_.k, {batch, head, 0}), room.keys);
-          pack(values_, row_of(frame, at_.v, {batch, head, 0}), room.values);
+          pack(keys_, row_of(frame, at_.k, {batch, head, 0}), buffers.keys);
+          pack(values_, row_of(frame, at_.v, {batch, head, 0}), buffers.values);
         }
-        attend(frame, room, batch, head, task % blocks * block_rows_);
+        attend(frame, buffers, batch, head, task % blocks * block_rows_);
       }
     });
   }
@@ -59,7 +59,7 @@ class AttentionLaunch : public Launch {
   }
 
  private:
-  struct Room {
+  struct Buffers {
     std::byte* keys;
     std::byte* values;
     float* scores;
@@ -74,7 +74,7 @@ class AttentionLaunch : public Launch {
 
   int64_t mixed_stride() const { return round_up(at_.width, 16); }
 
-  Room make_room() const {
+  Buffers make_buffers() const {
     const int64_t key_bytes = round_up(keys_.bytes(), kVectorBytes) + kVectorBytes;
     const int64_t value_bytes = round_up(values_.bytes(), kVectorBytes) + kVectorBytes;
     std::byte* const memory = thread_scratch(
@@ -105,7 +105,7 @@ class AttentionLaunch : public Launch {
     }
   }
 
-  void attend(const Frame& frame, const Room& room, int64_t batch, int64_t key_head,
+  void attend(const Frame& frame, const Buffers& buffers, int64_t batch, int64_t key_head,
               int64_t first_row) const {
     const int64_t count = std::min(block_rows_, at_.rows() - first_row);
     std::array<Query, kMostBlockRows> queries;
@@ -116,9 +116,9 @@ class AttentionLaunch : public Launch {
       queries[i] = {batch, key_head * at_.group + member, position};
       rows[i] = row_of(frame, at_.q, queries[i]);
     }
-    multiply(std::span(rows).first(count), keys_, room.keys, room.scores, score_stride_);
+    multiply(std::span(rows).first(count), keys_, buffers.keys, buffers.scores, score_stride_);
     for (int64_t i = 0; i < count; ++i) {
-      float* const scores = room.scores + i * score_stride_;
+      float* const scores = buffers.scores + i * score_stride_;
       totals[i] = exponentiate_(
           {scores, at_.keys, static_cast<float>(at_.how.scale),
            at_.bias ? row_of(frame, *at_.bias, queries[i]) : nullptr,
@@ -129,18 +129,19 @@ class AttentionLaunch : public Launch {
       }
       rows[i] = reinterpret_cast<std::byte*>(scores);
     }
-    multiply(std::span(rows).first(count), values_, room.values, room.mixed, mixed_stride());
+    multiply(std::span(rows).first(count), values_, buffers.values, buffers.mixed, mixed_stride());
     for (int64_t i = 0; i < count; ++i) {
       float inverse = 1 / totals[i];
       const auto strip = [](float* data, bool is_splat = false) {
         return Strip{reinterpret_cast<std::byte*>(data), 0, is_splat};
       };
-      const Strip mixed = strip(room.mixed + i * mixed_stride());
+      const Strip mixed = strip(buffers.mixed + i * mixed_stride());
       const Strip out{row_of(frame, at_.result, queries[i])};
       if (at_.result.type == DType::Float32) {
         times_({1, at_.width, out, {mixed, strip(&inverse, true)}});
       } else {
-        for (float& each : std::span(room.mixed + i * mixed_stride(), at_.width)) each *= inverse;
+        for (float& each : std::span(buffers.mixed + i * mixed_stride(), at_.width))
+          each *= inverse;
         narrow_({1, at_.width, out, {mixed}});
       }
     }

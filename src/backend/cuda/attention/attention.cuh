@@ -1,10 +1,9 @@
 // Attention with a running softmax, a tile of keys at a time. A block takes some of the queries
 // that share one head of keys, and all of those keys or a share of them.
 //
-// Given, besides what attention_products.cuh takes: `Bias`, `kHasBias`, `kHasKeep`,
+// Given, besides what attention_products.cuh takes: `kThreads`, `Bias`, `kHasBias`, `kHasKeep`,
 // `kZeroesUndefinedRows` and `kSharedBytes`. No length is given, so a new one compiles nothing.
 
-constexpr int kThreads = 128;
 constexpr int kRows = kThreads / 32 * kWarpRows;
 constexpr f32 kLog2E = 1.442695041F;
 

@@ -11,7 +11,6 @@
 namespace onnxfuse::backend::cuda {
 namespace {
 
-// As in device/attention.cuh.
 constexpr int kAttentionThreads = 128;
 constexpr int64_t kRowsPerBand = kAttentionThreads / 2;
 
@@ -56,10 +55,10 @@ std::string source_for(const BoundAttention& at, const TileShape& tile) {
   return fmt::format(
       "using T = {};\nusing Bias = {};\nconstexpr int kDepth = {}, kWidth = {}, kKeys = {}, kBands "
       "= {};\n"
-      "constexpr int kSharedBytes = {};\n"
+      "constexpr int kThreads = {}, kSharedBytes = {};\n"
       "constexpr bool kHasBias = {}, kHasKeep = {}, kZeroesUndefinedRows = {};\n{}{}",
       device_type(at.q.type), device_type(at.bias ? at.bias->type : DType::Float32), tile.depth,
-      tile.width, tile.keys, tile.bands, tile.shared_bytes, at.bias.has_value(),
+      tile.width, tile.keys, tile.bands, kAttentionThreads, tile.shared_bytes, at.bias.has_value(),
       at.keep.has_value(), at.how.zeroes_undefined_rows, device_code::attention_products,
       device_code::attention);
 }

@@ -1,0 +1,135 @@
+"""Every row of either table, forced on every case that it accepts."""
+
+import numpy as np
+import pytest
+
+import onnxfuse
+from support.models import assert_close, graph, noise
+
+
+def whole(shape, dtype="float32", seed=0):
+    """Products of these are exact in every type and order."""
+    return np.random.default_rng(seed).integers(-2, 3, shape).astype(dtype)
+
+
+def product(left, right, dtype="float32"):
+    body = "p = MatMul(x, w) q = Add(p, b) y = Relu(q)"
+    return (
+        body,
+        {"x": whole(left, dtype)},
+        {"w": whole(right, dtype, 1), "b": whole(right[-1], dtype)},
+    )
+
+
+def quantized(rows, columns):
+    body = "d = DequantizeLinear(w, s) y = MatMul(x, d)"
+    weights = {"w": whole((256, columns), "int8"), "s": np.full(columns, 0.5, "float32")}
+    return body, {"x": whole((rows, 256))}, weights
+
+
+def integers(left, right):
+    return "y = MatMulInteger(x, w)", {"x": noise(left, "uint8")}, {"w": noise(right, "int8")}
+
+
+def convolution(image, filters, attributes, dtype="float32"):
+    body = f"c = Conv<{attributes}>(x, w, b) y = Relu(c)"
+    return (
+        body,
+        {"x": whole(image, dtype)},
+        {"w": whole(filters, dtype, 1), "b": whole(filters[0], dtype)},
+    )
+
+
+def attention(depth):
+    feeds = {name: noise((2, 3, 37, depth), seed=ord(name)) for name in "qkv"}
+    return "y = Attention<is_causal=1>(q, k, v)", feeds, {}
+
+
+FLOAT_PRODUCTS = "gemm cublaslt reduction"
+BYTE_PRODUCTS = "vnni_bytes simd_bytes bytes_as_floats"
+CONVOLUTIONS = "implicit_gemm cudnn window_reduction"
+
+# Each case, with the rows that accept it.
+CASES = {
+    "one_row": (product((1, 70), (70, 33)), FLOAT_PRODUCTS),
+    "many_rows": (product((53, 70), (70, 133)), FLOAT_PRODUCTS),
+    "halves": (product((7, 24), (24, 1029), "float16"), FLOAT_PRODUCTS),
+    "doubles": (product((7, 24), (24, 9), "float64"), FLOAT_PRODUCTS),
+    "batches": (product((3, 7, 24), (3, 24, 9)), "gemm cublaslt"),
+    "quantized_row": (quantized(1, 130), f"{FLOAT_PRODUCTS} quantized_weights"),
+    "quantized_rows": (quantized(19, 130), f"{FLOAT_PRODUCTS} quantized_weights"),
+    "bytes": (integers((13, 301), (301, 77)), BYTE_PRODUCTS),
+    "batches_of_bytes": (integers((2, 5, 18), (2, 18, 7)), BYTE_PRODUCTS),
+    "dense": (convolution((2, 5, 9, 11), (7, 5, 3, 2), "pads=[1,0,2,1]"), CONVOLUTIONS),
+    "grouped": (convolution((1, 8, 20), (16, 4, 3), "group=2", "float16"), CONVOLUTIONS),
+    "depthwise": (
+        convolution((2, 19, 9, 11), (19, 1, 3, 3), "group=19, strides=[2,1], pads=[1,1,1,1]"),
+        f"{CONVOLUTIONS} depthwise",
+    ),
+    "four_axes": (
+        convolution((1, 2, 3, 4, 3, 4), (3, 2, 2, 2, 2, 2), "group=1"),
+        "implicit_gemm window_reduction",
+    ),
+    "short_heads": (attention(16), "blocked_attention flash_attention"),
+    "long_heads": (attention(200), "blocked_attention"),
+}
+
+
+def rows_of(device):
+    rows = onnxfuse.implementations()
+    return [row.name for row in rows if row.device == device.name and row.available]
+
+
+def chosen(session, feeds):
+    return {name for step in session.explain(feeds).steps for name in step.implementations}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_row_that_accepts_a_case_computes_it(device, monkeypatch, name):
+    (body, feeds, weights), accepting = CASES[name]
+    model = graph(body, feeds, **weights)
+    (expected,) = onnxfuse.Session(model, "reference").run(None, feeds)
+    for row in set(rows_of(device)) & set(accepting.split()):
+        monkeypatch.setenv("ONNXFUSE_IMPLEMENTATIONS", row)
+        assert row in chosen(device.session(model), feeds)
+        assert_close(device.run(model, feeds)[0], expected, atol=1e-5)
+
+
+def test_the_cases_reach_every_row():
+    reached = {row for _, accepting in CASES.values() for row in accepting.split()}
+    assert {row.name for row in onnxfuse.implementations()} <= reached
+
+
+@pytest.mark.parametrize(
+    ("name", "on_cpu", "on_gpu"),
+    [
+        ("one_row", "gemm", "reduction"),
+        ("many_rows", "gemm", "cublaslt"),
+        ("quantized_row", "quantized_weights", "reduction"),
+        ("dense", "implicit_gemm", "cudnn"),
+        ("depthwise", "depthwise", "window_reduction"),
+        ("four_axes", "implicit_gemm", "window_reduction"),
+        ("short_heads", "blocked_attention", "flash_attention"),
+        ("long_heads", "blocked_attention", "cublaslt"),
+    ],
+)
+def test_the_row_that_is_chosen_unforced(device, name, on_cpu, on_gpu):
+    body, feeds, weights = CASES[name][0]
+    session = device.session(graph(body, feeds, **weights))
+    row = on_cpu if device.name == "cpu" else on_gpu
+    assert chosen(session, feeds) == {row}
+    assert f"[{row}]" in str(session.explain(feeds))
+
+
+def test_a_row_is_not_forced_on_a_case_that_it_refuses(monkeypatch):
+    monkeypatch.setenv("ONNXFUSE_IMPLEMENTATIONS", "depthwise,flash_attention")
+    body, feeds, weights = CASES["dense"][0]
+    assert chosen(onnxfuse.Session(graph(body, feeds, **weights), "cpu"), feeds) == {
+        "implicit_gemm"
+    }
+
+
+def test_an_unknown_row_is_refused_with_the_names(monkeypatch):
+    monkeypatch.setenv("ONNXFUSE_IMPLEMENTATIONS", "gemm,gemn")
+    with pytest.raises(onnxfuse.InputError, match=r'names "gemn"; use any of .*implicit_gemm'):
+        onnxfuse.Session(graph("y = Abs(x)", {"x": noise(1)}), "cpu")
