@@ -42,7 +42,7 @@ test-huge: build
 	$(PYTHON) -m pytest -q -m huge
 
 test-optional: build wheel
-	scripts/install_packages.sh chromium git
+	scripts/install_packages.sh chromium espeak-ng git
 	$(BIN)/pip install --quiet --disable-pip-version-check -r scripts/requirements-optional.txt
 	$(PYTHON) -m pytest -q tests/optional
 

@@ -50,6 +50,7 @@ def main() -> None:
 
     session = onnxfuse.Session(path, arguments.device, arguments.threads)
     torch.set_num_threads(arguments.threads)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It would make a plan for each new length.
     streams = {
         "onnxfuse": generate(lambda feeds: session.run(None, feeds), PROMPT, empty_cache(session)),
         "PyTorch": generate_in_torch(model.to(arguments.device), PROMPT),

@@ -124,6 +124,8 @@ NARROW_FLOATS = [
     "float8_e4m3fnuz",
     "float8_e5m2",
     "float8_e5m2fnuz",
+    "float6_e2m3fn",
+    "float6_e3m2fn",
     "float4_e2m1fn",
 ]
 
@@ -131,7 +133,7 @@ NARROW_FLOATS = [
 @pytest.mark.parametrize("name", NARROW_FLOATS)
 def test_narrow_floats_round_every_float16_as_ml_dtypes_does(device, name):
     x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
-    x = x[~np.isnan(x)] if name.startswith("float4") else x
+    x = x[~np.isnan(x)] if not name.startswith("float8") else x
     body = "y = CastLike<saturate=0>(x, like) s = CastLike(x, like) back = Cast<to=1>(y)"
     model = graph(body, {"x": x}, "y, s, back", like=np.zeros(1, name))
     y, saturated, back = device.run(model, {"x": x})

@@ -40,6 +40,11 @@ def convolution(image, filters, attributes, dtype="float32"):
     )
 
 
+def grouped(tokens, body="y = GroupedMatMul(x, w, choices)", dtype="float32"):
+    feeds = {"x": whole((tokens, 64)), "choices": whole((tokens, 2), "int64") + 2}
+    return body, feeds, {"w": whole((5, 64, 37), dtype, 1), "s": np.float32(0.5)}
+
+
 def attention(depth):
     feeds = {name: noise((2, 3, 37, depth), seed=ord(name)) for name in "qkv"}
     return "y = Attention<is_causal=1>(q, k, v)", feeds, {}
@@ -47,6 +52,7 @@ def attention(depth):
 
 FLOAT_PRODUCTS = "gemm cublaslt reduction"
 BYTE_PRODUCTS = "vnni_bytes simd_bytes bytes_as_floats"
+GROUPED_PRODUCTS = "grouped_gemm gathered_reduction sorted_tiles"
 CONVOLUTIONS = "implicit_gemm cudnn window_reduction"
 
 # Each case, with the rows that accept it.
@@ -60,6 +66,12 @@ CASES = {
     "quantized_rows": (quantized(19, 130), f"{FLOAT_PRODUCTS} quantized_weights"),
     "bytes": (integers((13, 301), (301, 77)), BYTE_PRODUCTS),
     "batches_of_bytes": (integers((2, 5, 18), (2, 18, 7)), BYTE_PRODUCTS),
+    "few_choices": (grouped(2), GROUPED_PRODUCTS),
+    "many_choices": (grouped(150), GROUPED_PRODUCTS),
+    "quantized_choices": (
+        grouped(9, "d = DequantizeLinear(w, s) y = GroupedMatMul(x, d, choices)", "int8"),
+        f"{GROUPED_PRODUCTS} grouped_quantized",
+    ),
     "dense": (convolution((2, 5, 9, 11), (7, 5, 3, 2), "pads=[1,0,2,1]"), CONVOLUTIONS),
     "grouped": (convolution((1, 8, 20), (16, 4, 3), "group=2", "float16"), CONVOLUTIONS),
     "depthwise": (
@@ -87,7 +99,7 @@ def chosen(session, feeds):
 @pytest.mark.parametrize("name", CASES)
 def test_each_row_that_accepts_a_case_computes_it(device, monkeypatch, name):
     (body, feeds, weights), accepting = CASES[name]
-    model = graph(body, feeds, **weights)
+    model = graph(body, feeds, opset=29, **weights)
     (expected,) = onnxfuse.Session(model, "reference").run(None, feeds)
     for row in set(rows_of(device)) & set(accepting.split()):
         monkeypatch.setenv("ONNXFUSE_IMPLEMENTATIONS", row)
@@ -106,6 +118,8 @@ def test_the_cases_reach_every_row():
         ("one_row", "gemm", "reduction"),
         ("many_rows", "gemm", "cublaslt"),
         ("quantized_row", "quantized_weights", "reduction"),
+        ("few_choices", "grouped_gemm", "gathered_reduction"),
+        ("quantized_choices", "grouped_quantized", "gathered_reduction"),
         ("dense", "implicit_gemm", "cudnn"),
         ("depthwise", "depthwise", "window_reduction"),
         ("four_axes", "implicit_gemm", "window_reduction"),
@@ -115,7 +129,7 @@ def test_the_cases_reach_every_row():
 )
 def test_the_row_that_is_chosen_unforced(device, name, on_cpu, on_gpu):
     body, feeds, weights = CASES[name][0]
-    session = device.session(graph(body, feeds, **weights))
+    session = device.session(graph(body, feeds, opset=29, **weights))
     row = on_cpu if device.name == "cpu" else on_gpu
     assert chosen(session, feeds) == {row}
     assert f"[{row}]" in str(session.explain(feeds))
@@ -124,7 +138,7 @@ def test_the_row_that_is_chosen_unforced(device, name, on_cpu, on_gpu):
 def test_a_row_is_not_forced_on_a_case_that_it_refuses(monkeypatch):
     monkeypatch.setenv("ONNXFUSE_IMPLEMENTATIONS", "depthwise,flash_attention")
     body, feeds, weights = CASES["dense"][0]
-    assert chosen(onnxfuse.Session(graph(body, feeds, **weights), "cpu"), feeds) == {
+    assert chosen(onnxfuse.Session(graph(body, feeds, opset=29, **weights), "cpu"), feeds) == {
         "implicit_gemm"
     }
 

@@ -1,10 +1,14 @@
 """The operators that ONNX Runtime's optimisers and quantisers write, against ONNX Runtime."""
 
+import math
+
 import numpy as np
+import onnx
 import pytest
 
-from support.models import assert_close, graph, i64, noise
-from support.peer import assert_matches_peer, open_peer
+from support.attention import attend
+from support.models import assert_close, exact, graph, i64, noise
+from support.peer import assert_matches_peer, microsoft_node, open_peer
 
 SHAPES = {
     "x": (2, 5, 32),
@@ -25,6 +29,13 @@ SHAPES = {
     "cache": (2, 2, 6, 8),
     "cos": (20, 4),
     "sin": (20, 4),
+    "matrix": (5, 32),
+    "column": (2, 5, 1),
+    "head": (8,),
+    "image": (2, 4, 6, 7),
+    "filters": (4, 2, 3, 3),
+    "channels": (4,),
+    "roomy": (2, 4, 9, 8),
 }
 ARRAYS = {
     name: noise(shape, seed=seed) / 2 for seed, (name, shape) in enumerate(SHAPES.items())
@@ -37,6 +48,10 @@ ARRAYS = {
     "positions": i64([0, 1, 2, 3, 4], [7, 9, 4, 4, 0]),
     "offset": i64(3),
     "lasts": np.int32([4, 4]),
+    "three": np.array([3], np.int32),
+    "beams": np.int32([[[1, 0, 1] * 3, [0, 0, 1] * 3]]),
+    "axes": noise((3, 2, 5), "uint8").astype(np.int64) % 20,
+    "pixels": noise((2, 6, 7, 4), "int8"),
     "five": np.array(5, np.int32),
     "later": np.int32([6, 6]),
     "seven": np.array(7, np.int32),
@@ -78,6 +93,22 @@ NODES = [
     f"y, z, w = GroupQueryAttention<{HEADS}>(token, entry, entry, cache, cache, later, seven)",
     "y, z, w = GroupQueryAttention<num_heads=2, kv_num_heads=1, do_rotary=1>"
     "(x, narrow, narrow, , , lasts, five, wide_cos, wide_sin)",
+    "y = MRotaryEmbedding<mrope_section=[2,1,1], num_heads=4>(x, axes, cos, sin)",
+    "y = MRotaryEmbedding<mrope_section=[4,2,2], mrope_layout=1, num_heads=2>"
+    "(x, axes, wide_cos, wide_sin)",
+    "y = GatedAdd(x, skip, column)",
+    "y = GatedRMSNorm<epsilon=0.1>(x, head, skip)",
+    'y = GatedRMSNorm<activation="sigmoid">(x, gain, skip)',
+    "y = NhwcMaxPool<kernel_shape=[2,3], pads=[1,0,0,1]>(pixels)",
+    'y = FusedConv<group=2, activation="Relu">(image, filters)',
+    'y = FusedConv<group=2, pads=[1,1,1,1], activation="Tanh">(image, filters, channels, image)',
+    'y = FusedConv<group=2, activation="Clip", activation_params=[-0.5,0.7]>(image, filters)',
+    'y = FusedConv<group=2, activation="LeakyRelu", activation_params=[0.3]>(image, filters)',
+    'y = FusedConv<group=2, activation="HardSigmoid", activation_params=[0.3,0.4]>(image, filters)',
+    'y = FusedGemm<activation="Relu", alpha=0.5>(matrix, weights, biases)',
+    'y = FusedGemm<activation="Sigmoid", transB=1>(matrix, table)',
+    'y = FusedGemm<activation="LeakyRelu", activation_alpha=0.2>(matrix, weights)',
+    'y = FusedGemm<activation="Selu", activation_alpha=1.5, activation_gamma=1.2>(matrix, weights)',
     "y = RotaryEmbedding(x, positions, cos, sin)",
     "y = RotaryEmbedding<interleaved=1, num_heads=2, rotary_embedding_dim=8>(x, offset, cos, sin)",
 ]
@@ -85,11 +116,7 @@ NODES = [
 
 @pytest.mark.parametrize("node", NODES)
 def test_operator(device, node):
-    outputs, call = node.split(" = ")
-    names = call[call.index("(") + 1 : -1].split(", ")
-    feeds = {name: ARRAYS[name] for name in names if name}
-    model = graph(f"{outputs} = com.microsoft.{call}", feeds, outputs.replace('"", ', ""), opset=21)
-    assert_matches_peer(device, model, feeds)
+    assert_matches_peer(device, *microsoft_node(node, ARRAYS, ["table", "gain", "bias"]))
 
 
 def test_a_mask_for_the_longest_sequence_is_cut_to_the_step(device):
@@ -100,6 +127,120 @@ def test_a_mask_for_the_longest_sequence_is_cut_to_the_step(device):
     whole, part = (feeds | {"mask": mask} for mask in (square, square[:, 0, 3:8, :8].copy()))
     expected = open_peer(graph(body, part, "y, z", opset=21)).run(None, part)[0]
     assert_close(device.run(graph(body, whole, "y, z", opset=21), whole)[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "inputs", ["x, skip, x, , , , past, past", "x, past, past", "x, skip, x, , mask, scores"]
+)
+def test_the_scores_are_given_before_the_softmax(device, inputs):
+    model, feeds = microsoft_node(f"y, k, v, s = MultiHeadAttention<num_heads=4>({inputs})", ARRAYS)
+    del model.graph.output[:3]
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    assert_matches_peer(device, model, feeds)
+
+
+@pytest.mark.parametrize("beams", ["", "beams"])
+def test_a_cache_of_fixed_capacity_is_read_along_its_beams(device, beams):
+    node = (
+        "y, k, v = MultiHeadAttention<num_heads=4>"
+        f"(token, token, token, , , , roomy, roomy, three, {beams})"
+    )
+    y, keys, _ = device.run(*microsoft_node(node, ARRAYS))
+    added, cache = ARRAYS["token"].reshape(2, 4, 1, 8), ARRAYS["roomy"].copy()
+    sources = ARRAYS["beams"][0] if beams else np.arange(2)[:, None].repeat(9, 1)
+    seen = np.concatenate(
+        [np.take_along_axis(cache, sources[:, None, :, None], 0)[:, :, :3], added], 2
+    )
+    assert_close(y.reshape(added.shape), attend(added, seen, seen), atol=1e-6)
+    cache[:, :, 3:4] = added
+    assert_close(keys, cache, ulps=0)
+
+
+# ONNX Runtime has the operators below only for a GPU, so they are checked by their definitions.
+
+
+def test_convolution_with_channels_last(device):
+    last = {name: np.moveaxis(ARRAYS[name], 1, -1).copy() for name in ("image", "filters")}
+    call = "<group=2, strides=[2,1], pads=[1,0,1,0]>(image, filters, channels)"
+    (y,) = device.run(*microsoft_node(f"y = NhwcConv{call}", ARRAYS | last))
+    model, feeds = microsoft_node(f"y = FusedConv{call}", ARRAYS)
+    assert_close(np.moveaxis(y, -1, 1), open_peer(model).run(None, feeds)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("channels_last", [0, 1])
+@pytest.mark.parametrize("skip_shape", [None, (2, 6, 3, 5), (2, 6, 1, 1), (2, 6)])
+def test_group_norm(device, channels_last, skip_shape):
+    shapes = {"x": (2, 6, 3, 5), "skip": skip_shape or 1, "gain": 6, "shift": 6, "bias": 6}
+    arrays = {name: noise(shape, seed=len(name)) for name, shape in shapes.items()}
+    x, gain, shift, bias = (exact(arrays[name]) for name in ("x", "gain", "shift", "bias"))
+    if skip_shape:
+        x = (
+            x
+            + arrays["skip"].reshape(*skip_shape, *[1] * (4 - len(skip_shape)))
+            + bias[:, None, None]
+        )
+    groups = x.reshape(2, 3, -1)
+    unit = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + 0.25)
+    y = unit.reshape(x.shape) * gain[:, None, None] + shift[:, None, None]
+
+    def laid_out(array):
+        return np.moveaxis(array, 1, -1) if channels_last and array.ndim == 4 else array
+
+    attributes = (
+        f"<groups=3, epsilon=0.25, channels_last={channels_last}, "
+        f"activation={int(bool(skip_shape))}>"
+    )
+    node = (
+        f"y, s = SkipGroupNorm{attributes}(x, gain, shift, skip, bias)"
+        if skip_shape
+        else f"y = GroupNorm{attributes}(x, gain, shift)"
+    )
+    results = device.run(*microsoft_node(node, {name: laid_out(a) for name, a in arrays.items()}))
+    for result, expected in zip(
+        results, [y / (1 + np.exp(-y)), x] if skip_shape else [y], strict=True
+    ):
+        assert_close(result, laid_out(expected), atol=1e-5)
+
+
+def test_biases_and_gates(device):
+    x, skip, bias, weights, biases = (
+        exact(ARRAYS[name]) for name in ("x", "skip", "bias", "weights", "biases")
+    )
+    linear, gate = np.split(x + bias, 2, -1)
+    product = x @ weights + biases
+    expected = {
+        "y = BiasAdd(x, bias, skip)": x + bias + skip,
+        "y = BiasSplitGelu(x, bias)": linear
+        * gate
+        * (1 + np.vectorize(math.erf)(gate / 2**0.5))
+        / 2,
+        "y = GemmFastGelu(x, weights, biases)": product
+        * (1 + np.tanh((2 / np.pi) ** 0.5 * (product + 0.044715 * product**3)))
+        / 2,
+    }
+    for node, wanted in expected.items():
+        assert_close(device.run(*microsoft_node(node, ARRAYS))[0], wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("two_sides", [0, 1])
+def test_relative_position_bias(device, two_sides):
+    def bucket(offset):
+        count = 16 if two_sides else 32
+        distance, near = abs(offset) if two_sides else max(-offset, 0), count // 2
+        far = near + int(math.log(max(distance, 1) / near) / math.log(100 / near) * (count - near))
+        return (distance if distance < near else min(far, count - 1)) + count * (
+            two_sides and offset > 0
+        )
+
+    by_head = noise((3, 32))
+    arrays = {"table": by_head.reshape(32, 3), "n": i64(130)}
+    node = f"y = RelativePositionBias<max_distance=100, is_bidirectional={two_sides}>(table, n, n)"
+    buckets = [[bucket(key - query) for key in range(130)] for query in range(130)]
+    assert_close(
+        device.run(*microsoft_node(node, arrays))[0],
+        by_head[None, :, buckets].reshape(1, 3, 130, 130),
+        ulps=0,
+    )
 
 
 def test_the_domain_need_not_be_imported(device):

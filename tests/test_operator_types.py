@@ -86,6 +86,8 @@ UNARY = {
     "Sqrt": np.sqrt,
     "Exp": np.exp,
     "Log": np.log,
+    "Expm1": np.expm1,
+    "Log1p": np.log1p,
     "Erf": through_float64(erf),
     "Sin": np.sin,
     "Cos": np.cos,
@@ -170,7 +172,7 @@ def _quiet_numpy():
 @pytest.mark.parametrize(("name", "dtype"), by_type(UNARY | COMPOSED))
 def test_unary(device, name, dtype):
     feeds = {"x": specials(dtype, 0)}
-    (y,) = device.run(graph(f"y = {name}(x)", feeds), feeds)
+    (y,) = device.run(graph(f"y = {name}(x)", feeds, opset=29), feeds)
     assert_close(y, (UNARY | COMPOSED)[name](exact(feeds["x"])), atol=1e-6 * (name in COMPOSED))
 
 

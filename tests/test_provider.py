@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -64,7 +65,7 @@ def test_the_backend_suite_runs_wholly_in_the_provider(place, share):
             assert "fallback to CPU EP" not in str(error), case.name  # noqa: PT017
             refused_by_host.append(case.name)
             continue
-        for inputs, expected in case.data_sets(model):
+        for inputs, expected in case.data_sets():
             before = provider.runs()
             results = session.run(
                 None, dict(zip((x.name for x in session.get_inputs()), inputs, strict=True))
@@ -76,17 +77,16 @@ def test_the_backend_suite_runs_wholly_in_the_provider(place, share):
 
 @pytest.mark.parametrize("first", range(0, 200, 50))
 def test_mixed_graphs_match_plain_onnx_runtime(place, first):
-    compared = split = 0
+    tally, split = Counter(), 0
     for seed in range(first, first + 50):
         trial = make_trial(seed, is_tame=True, more_moves=[moves.foreign] * 12)
-        if peer := open_peer_if_able(trial):
+        if peer := open_peer_if_able(trial, tally):
             before = provider.runs()
             assert not compare(
                 trial, provider.open_session(trial.model, place, is_whole=False), peer
             ), seed
-            compared += 1
             split += provider.runs() - before > len(trial.feeds) + 1
-    assert compared >= 25
+    assert tally["compared"] >= 25
     assert split >= (10 if place == "cpu" else 0)
 
 

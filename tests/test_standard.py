@@ -18,7 +18,7 @@ def _parameter(case):
 def _check(device, case):
     model = case.model()
     prepared = BackendRep(device.session(model))
-    for inputs, expected in case.data_sets(model):
+    for inputs, expected in case.data_sets():
         # On a GPU, the second run is a replay.
         for _ in range(1 if prepared.session.device == "cpu" else 2):
             standard.assert_similar(prepared.run(inputs), expected, *case.tolerances())

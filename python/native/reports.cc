@@ -17,6 +17,8 @@ std::string type_string(const ValueInfo& info) {
   if (info.dtype == DType::Float32) element = "float";
   if (info.dtype == DType::Float64) element = "double";
   if (info.dtype == DType::Float4E2M1) element = "float4e2m1";
+  if (info.dtype == DType::Float6E2M3) element = "float6e2m3";
+  if (info.dtype == DType::Float6E3M2) element = "float6e3m2";
   if (info.dtype == DType::Float8E8M0) element = "float8e8m0";
   std::string type = fmt::format("tensor({})", element);
   if (info.is_sequence) type = fmt::format("seq({})", type);

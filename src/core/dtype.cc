@@ -37,6 +37,8 @@ constexpr std::array kTraits = std::to_array<Traits>({
     {DType::UInt4, "uint4", 4},
     {DType::Int2, "int2", 2},
     {DType::UInt2, "uint2", 2},
+    {DType::Float6E2M3, "float6_e2m3fn", 6},
+    {DType::Float6E3M2, "float6_e3m2fn", 6},
 });
 
 constexpr auto kTypes = [] {

@@ -34,15 +34,16 @@ inline constexpr TypeSet kFloats = kHalves | DType::Float32 | DType::Float64;
 inline constexpr TypeSet kSigned = DType::Int8 | DType::Int16 | DType::Int32 | DType::Int64;
 inline constexpr TypeSet kUnsigned = DType::UInt8 | DType::UInt16 | DType::UInt32 | DType::UInt64;
 inline constexpr TypeSet kIntegers = kSigned | kUnsigned;
+inline constexpr TypeSet kBytes = DType::Int8 | DType::UInt8;
 inline constexpr TypeSet kNumbers = kFloats | kIntegers;
 
 /// The types that kernels compute on.
 inline constexpr TypeSet kComputable = kNumbers | DType::Bool;
 
 /// Types that kernels move as bytes, and that lowerings encode and decode.
-inline constexpr TypeSet kTinyFloats = DType::Float8E4M3FN | DType::Float8E4M3FNUZ |
-                                       DType::Float8E5M2 | DType::Float8E5M2FNUZ |
-                                       DType::Float8E8M0 | DType::Float4E2M1;
+inline constexpr TypeSet kTinyFloats =
+    DType::Float8E4M3FN | DType::Float8E4M3FNUZ | DType::Float8E5M2 | DType::Float8E5M2FNUZ |
+    DType::Float8E8M0 | DType::Float6E2M3 | DType::Float6E3M2 | DType::Float4E2M1;
 inline constexpr TypeSet kTinyIntegers = DType::Int4 | DType::UInt4 | DType::Int2 | DType::UInt2;
 inline constexpr TypeSet kEncoded = kTinyFloats | kTinyIntegers;
 

@@ -96,7 +96,9 @@ Tensor unpack_narrow(DType type, const Shape& shape, std::span<const std::byte> 
   const int bits = bits_of(type);
   const auto mask = static_cast<std::byte>((1 << bits) - 1);
   for (int64_t i = 0, count = tensor.size(); i < count; ++i) {
-    elements[i] = (packed[i * bits / 8] >> (i * bits % 8)) & mask;
+    const auto [byte, shift] = std::div(i * bits, int64_t{8});
+    const std::byte rest = shift + bits > 8 ? packed[byte + 1] << (8 - shift) : std::byte{};
+    elements[i] = (packed[byte] >> shift | rest) & mask;
   }
   return tensor;
 }

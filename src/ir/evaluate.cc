@@ -205,6 +205,18 @@ class Evaluator {
     });
   }
 
+  Elements operator()(const GroupedMatMul& /*matmul*/) const {
+    return each([&](const Shape& at) {
+      const int64_t group = in_[2][{at[0], at[1]}].concrete();
+      Accumulator products(Reducer::Sum, node_.type);
+      for (int64_t k = 0; k < in_[0].shape[2]; ++k) {
+        products.add(compute(Op::Mul, DType::Float64, DType::Float64, in_[0][{at[0], at[1], k}],
+                             in_[1][{group, at[2], k}]));
+      }
+      return products.total();
+    });
+  }
+
   Elements operator()(const Conv& conv) const {
     const Shape before = concrete(conv.before);
     Shape filter = in_[1].shape;

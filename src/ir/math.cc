@@ -4,6 +4,8 @@
 #include "core/util.h"
 #include "ir/views.h"
 
+#include <cmath>
+
 namespace onnxfuse::ir {
 namespace {
 
@@ -33,6 +35,12 @@ Value map(Op op, std::initializer_list<Operand> operands) {
   const Value first = values[0];
   const DType type = is_comparison(op) ? DType::Bool : first.type();
   return first.builder().add(Map{op}, type, first.shape(), values);
+}
+
+// The quotient undoes the error with which 1 + x was rounded.
+Value log1p(Value x) {
+  const Value rounded = x + 1;
+  return where(equal(rounded, 1) | equal(x, HUGE_VAL), x, log(rounded) * (x / (rounded - 1)));
 }
 
 Value pow(Value base, Operand exponent) {
@@ -146,6 +154,17 @@ Value multiply(Value a, Value b, MatMul how) {
 }  // namespace
 
 Value matmul(Value a, Value b) { return multiply(a, b, {}); }
+Value grouped_matmul(Value rows, Value weights, Value choices) {
+  if (rows.size(2) != weights.size(2) || rows.size(0) != choices.size(0)) {
+    fail<InputError>("rows {} do not suit weights {} and choices {}", text(rows.shape()),
+                     text(weights.shape()), text(choices.shape()));
+  }
+  const Dims shape = concatenated(choices.shape(), {weights.size(1)});
+  if (rows.size(2) == 0) return full(rows.builder(), rows.type(), shape, 0);
+  rows = broadcast_to(rows, concatenated(choices.shape(), {rows.size(2)}));
+  return rows.builder().add(GroupedMatMul{}, rows.type(), shape, {rows, weights, choices});
+}
+
 Value exact_matmul(Value a, Value b) { return multiply(a, b, {.is_exact = true}); }
 
 }  // namespace onnxfuse::ir

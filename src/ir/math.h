@@ -76,6 +76,9 @@ inline Value clamp(Value x, Operand low, Operand high) { return min(max(x, low),
 /// `a * b + c` for floats, which may be rounded only once.
 inline Value mul_add(Operand a, Operand b, Operand c) { return map(Op::MulAdd, {a, b, c}); }
 
+/// For float32 and float64.
+Value log1p(Value x);
+
 /// Small whole exponents become products.
 Value pow(Value base, Operand exponent);
 
@@ -115,5 +118,8 @@ Dim group_size(Value x, AxisSet axes);
 /// the result is int32. For the second, see `MatMul::is_exact`.
 Value matmul(Value a, Value b);
 Value exact_matmul(Value a, Value b);
+
+/// See `GroupedMatMul`. The rows may have 1 in place of `s`.
+Value grouped_matmul(Value rows, Value weights, Value choices);
 
 }  // namespace onnxfuse::ir

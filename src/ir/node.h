@@ -132,7 +132,7 @@ struct Sort {
   auto fields() const { return std::tie(descending); }
 };
 
-// The next three are run by a row of the back end's table, which the compiler names as their
+// The next four are run by a row of the back end's table, which the compiler names as their
 // `implementation`. From then on their operands are in whatever types that row has chosen.
 
 /// [batch..., m, k] times [batch..., k, n], in a floating-point type; or uint8 times int8, in
@@ -147,6 +147,15 @@ struct MatMul {
   bool is_exact = false;  // Whether the floats stand for integers, so that none may be rounded.
   std::string_view implementation;
   auto fields() const { return std::tie(code_bits, block, is_exact, implementation); }
+};
+
+/// From rows [m, s, k], weights [groups, n, k] and int64 choices [m, s], which are in range, gives
+/// [m, s, n]: each row times the transposed weights of the group that it has chosen.
+struct GroupedMatMul {
+  int code_bits = 0;  // These two as in `MatMul`.
+  int64_t block = 0;
+  std::string_view implementation;
+  auto fields() const { return std::tie(code_bits, block, implementation); }
 };
 
 /// From images [n, space..., c] and filters [m, window..., c / groups], gives [n, space..., m].
@@ -198,9 +207,9 @@ struct Copy {
   auto fields() const { return std::tie(destination, order); }
 };
 
-using Primitive =
-    std::variant<Input, Literal, Constant, Iota, Map, View, Reshape, Concat, Pad, Gather, Reduce,
-                 Scatter, Scan, Sort, MatMul, Conv, Attention, Loop, LoopResult, Copy>;
+using Primitive = std::variant<Input, Literal, Constant, Iota, Map, View, Reshape, Concat, Pad,
+                               Gather, Reduce, Scatter, Scan, Sort, MatMul, GroupedMatMul, Conv,
+                               Attention, Loop, LoopResult, Copy>;
 
 struct Node {
   static constexpr int kNoOrigin = -1;

@@ -79,10 +79,12 @@ class Speller {
   }
 
   Words operator()(const MatMul& matmul) const {
-    return {call("matmul", matmul.implementation),
-            flag(matmul.code_bits != 0,
-                 fmt::format("bits={} block={}", matmul.code_bits, matmul.block)),
+    return {call("matmul", matmul.implementation), coding_of(matmul),
             flag(matmul.is_exact, "exact")};
+  }
+
+  Words operator()(const GroupedMatMul& matmul) const {
+    return {call("grouped_matmul", matmul.implementation), coding_of(matmul)};
   }
 
   Words operator()(const Conv& conv) const {
@@ -120,6 +122,11 @@ class Speller {
   static std::string call(std::string_view name, std::string_view implementation) {
     return fmt::format("{}{}", name,
                        flag(!implementation.empty(), fmt::format("<{}>", implementation)));
+  }
+
+  static std::string coding_of(const auto& matmul) {
+    return flag(matmul.code_bits != 0,
+                fmt::format("bits={} block={}", matmul.code_bits, matmul.block));
   }
 
   DType type_;

@@ -164,6 +164,17 @@ class Rules {
            "an integer matmul is uint8 times int8, in int32");
   }
 
+  void operator()(const GroupedMatMul& matmul) const {
+    takes(3);
+    const Shape rows = shape(0, 3);
+    const Shape weights = shape(1, 3);
+    expect(shape_ == Shape{rows[0], rows[1], weights[1]}, "a grouped matmul gives [m, s, n]");
+    expect(rows[2] == weights[2] || matmul.code_bits != 0, "a matmul's operands have one depth");
+    expect(type(2) == DType::Int64 && shape(2) == Shape{rows[0], rows[1]},
+           "each row has an int64 choice");
+    if (matmul.implementation.empty()) keeps_type(0, 2);
+  }
+
   void operator()(const Conv& conv) const {
     takes(2);
     const size_t axes = conv.before.size();

@@ -86,15 +86,19 @@ WeightPtr take_weight(proto::TensorProto& proto, ExternalData& external) {
   const std::optional<DType> type = dtype_from_code(proto.data_type());
   if (!type) throw UnsupportedError(describe_element_code(proto.data_type()));
   const Shape shape(proto.dims().begin(), proto.dims().end());
-  const size_t needed = packed_size(*type, checked_size(shape));
   const bool is_external = proto.data_location() == proto::TensorProto::EXTERNAL;
+  // Outside raw data, a six-bit element has an entry to itself.
+  const bool is_packed =
+      bits_of(*type) < 8 && (8 % bits_of(*type) == 0 || is_external || proto.has_raw_data());
+  const size_t needed =
+      packed_size(is_packed || bits_of(*type) >= 8 ? *type : DType::UInt8, checked_size(shape));
   const Bytes bytes =
       is_external ? external_bytes(proto, needed, external) : inline_bytes(proto, *type);
   if (bytes.data.size() != needed) {
     fail<ModelError>("{} needs {} bytes of data, but has {}", describe(*type, shape), needed,
                      bytes.data.size());
   }
-  if (bits_of(*type) < 8) return std::make_shared<Weight>(unpack_narrow(*type, shape, bytes.data));
+  if (is_packed) return std::make_shared<Weight>(unpack_narrow(*type, shape, bytes.data));
   if (reinterpret_cast<uintptr_t>(bytes.data.data()) % size_of(*type) != 0) {
     return std::make_shared<Weight>(Tensor::copy_of(*type, shape, bytes.data));
   }
@@ -165,8 +169,10 @@ proto::TensorProto to_proto(const Tensor& dense) {
   }
   packed.resize(packed_size(dense.dtype(), dense.size()));
   for (int64_t i = 0, count = dense.size(); i < count; ++i) {
-    char& byte = packed[i * bits / 8];
-    byte = static_cast<char>(byte | (elements[i] & ((1 << bits) - 1)) << (i * bits % 8));
+    const auto [byte, shift] = std::div(i * bits, int64_t{8});
+    const int code = (elements[i] & ((1 << bits) - 1)) << shift;
+    packed[byte] = static_cast<char>(packed[byte] | code);
+    if (shift + bits > 8) packed[byte + 1] = static_cast<char>(code >> 8);
   }
   return proto;
 }

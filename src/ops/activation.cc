@@ -1,10 +1,41 @@
+#include <map>
 #include <numbers>
 
+#include "ops/activation.h"
 #include "ops/pointwise.h"
 
 namespace onnxfuse::ops {
 
 Value exact_gelu(Value x) { return x * mul_add(erf(x * (1 / std::numbers::sqrt2)), 0.5, 0.5); }
+
+const ActivationKind& activation_named(const OpContext& op, std::string name) {
+  static const std::map<std::string, ActivationKind> kinds{
+      {"relu", {{}, {}, [](Value x, double, double) { return max(x, 0); }}},
+      {"tanh", {{}, {}, [](Value x, double, double) { return tanh(x); }}},
+      {"sigmoid", {{}, {}, [](Value x, double, double) { return sigmoid(x); }}},
+      {"softplus", {{}, {}, [](Value x, double, double) { return softplus(x); }}},
+      {"softsign", {{}, {}, [](Value x, double, double) { return x / (abs(x) + 1); }}},
+      {"hardswish",
+       {{}, {}, [](Value x, double, double) { return x * clamp(mul_add(x, 1.0 / 6, 0.5), 0, 1); }}},
+      {"leakyrelu", {0.01, {}, [](Value x, double a, double) { return where(x < 0, x * a, x); }}},
+      {"thresholdedrelu", {1, {}, [](Value x, double a, double) { return where(x > a, x, 0); }}},
+      {"elu", {1, {}, [](Value x, double a, double) { return where(x < 0, expm1(x) * a, x); }}},
+      {"selu",
+       {1.67326319F, 1.05070102F,
+        [](Value x, double a, double b) { return where(x > 0, x, expm1(x) * a) * b; }}},
+      {"affine", {1, 0, [](Value x, double a, double b) { return x * a + b; }}},
+      {"scaledtanh", {1, 1, [](Value x, double a, double b) { return tanh(x * b) * a; }}},
+      {"parametricsoftplus",
+       {1, 1, [](Value x, double a, double b) { return softplus(x * b) * a; }}},
+      {"clip", {-HUGE_VAL, HUGE_VAL, [](Value x, double a, double b) { return clamp(x, a, b); }}},
+      {"hardsigmoid",
+       {0.2, 0.5, [](Value x, double a, double b) { return clamp(x * a + b, 0, 1); }}},
+  };
+  for (char& letter : name) letter = static_cast<char>(letter | 0x20);
+  const auto found = kinds.find(name);
+  if (found == kinds.end()) op.reject("activation {} is unknown", quote(name));
+  return found->second;
+}
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel.
 Value tanh_gelu(Value x) {
@@ -62,6 +93,11 @@ Value hard_swish(OpContext& op) {
   return op.wide(0) * clamp(mul_add(op.wide(0), 1.0 / 6, 0.5), 0, 1);
 }
 Value swish(OpContext& op) { return op.wide(0) * sigmoid(op.wide(0) * op.real("alpha", 1)); }
+template <Value (*kGate)(OpContext&)>
+Value gated(OpContext& op) {
+  return kGate(op) * widen(op.input_shaped(1, op.input(0).shape()));
+}
+
 Value mish(OpContext& op) { return op.wide(0) * tanh(softplus(op.wide(0))); }
 Value softsign(OpContext& op) { return op.wide(0) / (abs(op.wide(0)) + 1); }
 
@@ -90,6 +126,8 @@ Table activation_operators() {
       {"HardSigmoid", 6, "T -> T", {kFloats}, "alpha:float beta:float", hard_sigmoid},
       {"HardSwish", 14, "T -> T", {kFloats}, "", hard_swish},
       {"Swish", 24, "T -> T", {kFloats}, "alpha:float", swish},
+      {"SwiGLU", 28, "T, T -> T", {kFloats}, "alpha:float", gated<swish>},
+      {"GeGLU", 29, "T, T -> T", {kFloats}, "approximate:none|tanh", gated<gelu>},
       {"Mish", 18, "T -> T", {kFloats}, "", mish},
       {"Softsign", 1, "T -> T", {kFloats}, "", softsign},
       {"Shrink", 9, "T -> T", {kNumbers}, "bias:float lambd:float", shrink},

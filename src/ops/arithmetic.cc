@@ -1,3 +1,4 @@
+#include "ops/normalization.h"
 #include "ops/pointwise.h"
 
 namespace onnxfuse::ops {
@@ -20,8 +21,13 @@ Value modulo(OpContext& op) {
   const Value remainder = op.input(0) % divisor;
   if (op.flag("fmod")) return remainder;
   const Value has_other_sign = (!equal(remainder, 0)) & ((remainder < 0) ^ (divisor < 0));
-  return where(has_other_sign, remainder + divisor, remainder);
+  const Value floored = where(has_other_sign, remainder + divisor, remainder);
+  if (!is_float(divisor.type())) return floored;
+  return where(equal(floored, 0), where(divisor < 0, full_like(floored, -0.0), 0), floored);
 }
+
+Value logarithm(OpContext& op) { return careful_log(op.input(0)); }
+Value log_one_plus(OpContext& op) { return log1p(op.wide(0)); }
 
 Value power(OpContext& op) {
   const Value base = op.input(0);
@@ -78,7 +84,9 @@ Table arithmetic_operators() {
       {"Round", 11, "T -> T", {kFloats}, "", unary<Op::Round>},
       {"Sqrt", 6, "T -> T", {kFloats}, "", unary<Op::Sqrt>},
       {"Exp", 6, "T -> T", {kFloats}, "", unary<Op::Exp>},
-      {"Log", 6, "T -> T", {kFloats}, "", unary<Op::Log>},
+      {"Log", 6, "T -> T", {kFloats}, "", logarithm},
+      {"Expm1", 29, "T -> T", {kFloats}, "", unary<Op::Expm1>},
+      {"Log1p", 29, "T -> T", {kFloats}, "", log_one_plus},
       {"Erf", 9, "T -> T", {kNumbers}, "", error_function},
       {"Sin", 7, "T -> T", {kFloats}, "", unary<Op::Sin>},
       {"Cos", 7, "T -> T", {kFloats}, "", unary<Op::Cos>},

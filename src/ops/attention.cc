@@ -51,6 +51,30 @@ Value mask_bias(Value scores, Value is_visible, double penalty) {
                       scores.shape());
 }
 
+Value rotate_at(OpContext& op, Value x, Value positions, int tables, Dim pairs,
+                bool is_interleaved) {
+  const auto table = [&](int index) {
+    const Value rows = op.input(index, 2);
+    if (rows.size(1) < pairs)
+      op.reject("{}, must have {} columns", op.describe(index), pairs.text());
+    const Value row = checked_position(
+        positions.rank() == 2 ? unsqueeze(positions, {2}) : positions, rows.size(0));
+    return unsqueeze(gather(rows, {row, op.builder().iota(pairs)}), {1});
+  };
+  return rotate(x, table(tables), table(tables + 1), is_interleaved);
+}
+
+Values cut(Value x, int axis, const Dims& sizes) {
+  if (std::accumulate(sizes.begin(), sizes.end(), Dim()) != x.size(axis) ||
+      std::ranges::any_of(sizes, [](Dim size) { return size < 0; })) {
+    fail<InputError>("a width of {} does not hold queries, keys and values of {}",
+                     x.size(axis).text(), ir::text(sizes));
+  }
+  Dim start = 0;
+  return map_to_vector(
+      sizes, [&](Dim size) { return slice(x, axis, std::exchange(start, start + size), size); });
+}
+
 Value rotate(Value x, Value cosines, Value sines, bool is_interleaved) {
   const int last = x.rank() - 1;
   const Dim pairs = cosines.size(-1);
@@ -104,17 +128,25 @@ Data attention(OpContext& op) {
   const Value keys = with_past(4, heads(1, "kv_num_heads"));
   const Value values = with_past(5, heads(2, "kv_num_heads"));
 
-  Values stages{scaled_scores(op, heads(0, "q_num_heads"), keys)};
-  Value scores = stages.emplace_back(capped(op, stages[0]));
+  const Value products = scaled_scores(op, heads(0, "q_num_heads"), keys);
+  Value scores = capped(op, products);
   const auto filled = [&] { return along_axis(op.input_shaped(6, {keys.size(0)}), 0, 4); };
   Value bias = op.has_input(3) ? given_bias(op, scores) : full_like(scores, -0.0);
-  if (op.flag("is_causal")) {
-    // The queries follow the past, or are the last of the positions that are filled.
+  // The queries follow the past, or are the last of the positions that are filled.
+  const auto own_positions = [&] {
     const Value queries = query_positions(scores);
-    const Value last_seen = op.has_input(4)   ? queries + op.input(4).size(2)
-                            : op.has_input(6) ? queries + (filled() - scores.size(2))
-                                              : queries;
-    bias = bias + mask_bias(scores, key_positions(scores) <= last_seen, -HUGE_VAL);
+    return op.has_input(4)   ? queries + op.input(4).size(2)
+           : op.has_input(6) ? queries + (filled() - scores.size(2))
+                             : queries;
+  };
+  const int64_t behind = op.integer("left_window_size", -1);
+  const int64_t ahead = op.flag("is_causal") ? 0 : op.integer("right_window_size", -1);
+  if (behind >= 0 || ahead >= 0) {
+    const Value offset = key_positions(scores) - own_positions();
+    const Value is_visible = behind < 0  ? offset <= ahead
+                             : ahead < 0 ? offset >= -behind
+                                         : (offset <= ahead) & (offset >= -behind);
+    bias = bias + mask_bias(scores, is_visible, -HUGE_VAL);
   }
   scores = scores + bias;
   Value used_values = values;
@@ -129,12 +161,12 @@ Data attention(OpContext& op) {
   const bool is_double = op.integer("softmax_precision") == static_cast<int>(DType::Float64);
   Value weights = softmax(is_double ? cast(scores, DType::Float64) : scores, {3});
   Value mixed = mix(weights, used_values);
-  if (op.has_input(3) || op.has_input(6)) {
+  if (op.has_input(3) || op.has_input(6) || behind >= 0) {
     const Value sees_nothing = hides_all_keys(bias);
     weights = where(sees_nothing, 0, weights);
     mixed = where(sees_nothing, 0, mixed);
   }
-  stages.insert(stages.end(), {scores, weights});
+  const std::array stages{products, capped(op, products), scores, weights};
   return {is_joined ? join_heads(mixed) : mixed, keys, values,
           stages[op.integer("qk_matmul_output_mode")]};
 }
@@ -156,46 +188,6 @@ Value rotary_embedding(OpContext& op) {
   return is_joined ? join_heads(turned) : turned;
 }
 
-// The state is [b, heads, key, value], and the queries are [b, heads, s, group, key].
-Data linear_attention(OpContext& op) {
-  const Dim heads = op.positive("kv_num_heads");
-  const Value keys = split_heads(widen(op.input(1, 3)), heads);
-  const Dim batches = keys.size(0);
-  const Dim steps = keys.size(2);
-  const Dim group = op.positive("q_num_heads") / heads;
-  const auto per_step = [&](int index, Dim count) {
-    return split_heads(widen(op.input_shaped(index, {batches, steps, op.input(index, 3).size(2)})),
-                       count);
-  };
-  const Value values = per_step(2, heads);
-  const Value queries = reshape(per_step(0, heads), {batches, heads, steps, group, keys.size(3)});
-  const Dims shape{batches, heads, keys.size(3), values.size(3)};
-  const Value first = op.has_input(3) ? promote(op.input_shaped(3, shape), keys.type())
-                                      : full(op.builder(), keys.type(), shape, 0);
-  if (steps == 0)
-    return {full(op.builder(), keys.type(), {batches, 0, heads * group * shape[3]}, 0), first};
-
-  const std::string rule = op.text("update_rule", "gated_delta");
-  const Values results = loop(op.builder(), steps, {first}, [&](Value trip, const Values& states) {
-    const auto column = [&](Value x) { return unsqueeze(take(x, trip, 2), {3}); };
-    Value state = rule.starts_with("gated")
-                      ? states[0] * broadcast_to(exp(column(per_step(4, heads))), shape)
-                      : states[0];
-    Value written = unsqueeze(take(values, trip, 2), {2});
-    if (rule.ends_with("delta")) {
-      const Value rate =
-          broadcast_to(column(per_step(5, op.input(5, 3).size(2))), {batches, heads, 1, 1});
-      written = rate * (written - sum(state * column(keys), {2}));
-    }
-    state = state + column(keys) * written;
-    return Values{state, sum(unsqueeze(take(queries, trip, 2), {4}) * unsqueeze(state, {2}), {3})};
-  });
-  const Value read = merge_axes(move_axis(results[1], 1, 0), 2, 6);
-  const double scale = op.real("scale", 0);
-  return {scale != 0 ? read * scale : read / sqrt(op.builder().integer(read.type(), keys.size(3))),
-          results[0]};
-}
-
 Value flex_scores(OpContext& op) { return scaled_scores(op, op.input(0, 4), op.input(1, 4)); }
 Value flex_mix(OpContext& op) { return mix(op.input(0, 4), op.input(1, 4)); }
 
@@ -211,7 +203,8 @@ Table attention_operators() {
        23,
        "T, T, U, V?, T?, U?, int64? -> T, T?, U?, T?",
        {kFloats, kFloats, kComputable},
-       "is_causal:int kv_num_heads:int q_num_heads:int qk_matmul_output_mode:0|1|2|3 scale:float "
+       "is_causal:int kv_num_heads:int left_window_size:int q_num_heads:int "
+       "qk_matmul_output_mode:0|1|2|3 right_window_size:int scale:float "
        "softcap:float softmax_precision:int",
        attention},
       {"RotaryEmbedding",
@@ -220,13 +213,6 @@ Table attention_operators() {
        {kFloats},
        "interleaved:int num_heads:int rotary_embedding_dim:int",
        rotary_embedding},
-      {"LinearAttention",
-       27,
-       "T, T, T, U?, T?, T? -> T, U=U|T",
-       {kFloats, kFloats},
-       "chunk_size:int kv_num_heads:int! q_num_heads:int! scale:float "
-       "update_rule:linear|gated|delta|gated_delta",
-       linear_attention},
       {"ai.onnx.preview.FlexAttention",
        1,
        "T, T, T -> T",

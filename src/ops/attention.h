@@ -30,6 +30,14 @@ Value mask_bias(Value scores, Value is_visible, double penalty);
 /// and broadcast with the other axes.
 Value rotate(Value x, Value cosines, Value sines, bool is_interleaved);
 
+/// `rotate`, for `x` of [b, heads, s, d], by the rows at `positions` of two inputs from `tables`
+/// on. Positions are [b, s], or [b, s, pairs] if each pair has its own.
+Value rotate_at(OpContext& op, Value x, Value positions, int tables, Dim pairs,
+                bool is_interleaved);
+
+/// Consecutive slices, which have to fill the axis.
+Values cut(Value x, int axis, const Dims& sizes);
+
 /// FlexAttention before and after its subgraphs.
 extern const Operator kFlexScores;
 extern const Operator kFlexMix;

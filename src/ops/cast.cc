@@ -6,8 +6,15 @@ namespace {
 
 Value cast_to_output(OpContext& op) {
   if (op.input(0).type() == op.output_type()) return op.input(0);
-  return encode(decode(op.input(0)), op.output_type(),
-                {op.flag("saturate", true), op.text("round_mode", "up")});
+  Value x = decode(op.input(0));
+  // The standard leaves a float that is out of range undefined. Its tests of the newest Cast and
+  // CastLike expect 0, and those of earlier Casts expected a wrap.
+  const bool is_newest = op.opset() >= (op.has("to") ? 28 : 25);
+  if (is_newest && is_float(x.type()) && kTinyIntegers.has(op.output_type())) {
+    const Value whole = cast(x, DType::Int32);
+    x = where(equal(decode(encode(whole, op.output_type())), whole), whole, 0);
+  }
+  return encode(x, op.output_type(), {op.flag("saturate", true), op.text("round_mode", "up")});
 }
 
 Value bit_cast(OpContext& op) {

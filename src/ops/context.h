@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <optional>
 #include <variant>
@@ -120,6 +121,12 @@ class OpContext {
 
   /// An input of one element, at rank 0.
   Value scalar(int index) const;
+
+  /// The node with other values for its first inputs, and no more, for the lowering of an operator
+  /// that it wraps.
+  OpContext with_inputs(Data inputs) const {
+    return {host_, node_, std::move(inputs), output_types_};
+  }
 
   // Inputs that steer.
   Dims dims(int index) const { return host_.read(input(index)); }

@@ -13,10 +13,14 @@ Value with_channel_bias(OpContext& op, int index, Value image) {
              : image;
 }
 
+}  // namespace
+
 Value convolution(OpContext& op) {
   return with_channel_bias(
       op, 2, convolve_channels_first(op.input(0), op.input(1), convolution_window(op, 1)));
 }
+
+namespace {
 
 // Zeros between neighbours.
 Value dilate(Value x, int axis, Dim dilation) {
@@ -158,20 +162,6 @@ Value columns_to_image(OpContext& op) {
   return result;
 }
 
-Data causal_convolution(OpContext& op) {
-  const Value x = op.input(0, 3);
-  const Dim taps = op.input(1, 3).size(2);
-  if (taps < 1) op.reject("{}, has an empty window", op.describe(1));
-  const Value filters = op.input_shaped(1, {x.size(1), 1, taps});
-  const Value history =
-      op.has_input(3) ? ir::concat({op.input_shaped(3, {x.size(0), x.size(1), taps - 1}), x}, 2)
-                      : pad_axis(x, 2, taps - 1, 0);
-  const Value terms = widen(windows(history, 2, x.size(2), 1, taps, 1)) * widen(filters);
-  const Value y = widen(with_channel_bias(op, 2, promote(squeeze(sum(terms, {3}), {3}), x.type())));
-  return {op.text("activation", "none") == "none" ? y : y * sigmoid(y),
-          slice(history, 2, x.size(2), taps - 1)};
-}
-
 }  // namespace
 
 Table convolution_operators() {
@@ -196,12 +186,6 @@ Table convolution_operators() {
        {kNumbers},
        "dilations:ints pads:ints strides:ints",
        columns_to_image},
-      {"CausalConvWithState",
-       27,
-       "T, T, T?, T? -> T, T",
-       {kFloats},
-       "activation:none|silu|swish",
-       causal_convolution},
   };
 }
 

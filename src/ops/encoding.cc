@@ -31,6 +31,8 @@ const FloatFormat& format_of(DType type) {
       {DType::Float8E4M3FNUZ, 3, 8, 0x7F, 0x80, 0x80},
       {DType::Float8E5M2, 2, 15, 0x7B, 0x7C, 0x7E},
       {DType::Float8E5M2FNUZ, 2, 16, 0x7F, 0x80, 0x80},
+      {DType::Float6E2M3, 3, 1, 0x1F, 0x1F, 0x20},
+      {DType::Float6E3M2, 2, 3, 0x1F, 0x1F, 0x20},
       {DType::Float4E2M1, 1, 1, 0x7, 0x7, 0x8},
       {DType::Float16, 10, 15, 0x7BFF, 0x7C00, 0x7E00},
   });

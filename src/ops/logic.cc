@@ -16,7 +16,13 @@ Value choose(OpContext& op) { return where(op.input(0), op.input(1), op.input(2)
 
 Value bit_shift(OpContext& op) {
   const bool is_left = op.text("direction", "") == "LEFT";
-  return is_left ? op.input(0) << op.input(1) : op.input(0) >> op.input(1);
+  const Value x = op.input(0);
+  Value amount = op.input(1);
+  if (kUnsigned.has(x.type())) return is_left ? x << amount : x >> amount;
+  amount = where(amount < 0, bits_of(x.type()), amount);
+  // The primitive shifts only what is not negative, which a negative number's complement is.
+  const Value sign = where(x < 0, full_like(x, -1), 0);
+  return is_left ? x * (1 << amount) : ((x ^ sign) >> amount) ^ sign;
 }
 
 Value test_nan(OpContext& op) { return is_nan(op.input(0)); }
@@ -54,7 +60,7 @@ Table logic_operators() {
       {"BitwiseAnd", 18, "T, T -> T", {kIntegers}, "", binary<Op::And>},
       {"BitwiseOr", 18, "T, T -> T", {kIntegers}, "", binary<Op::Or>},
       {"BitwiseXor", 18, "T, T -> T", {kIntegers}, "", binary<Op::Xor>},
-      {"BitShift", 11, "T, T -> T", {kUnsigned}, "direction:LEFT|RIGHT!", bit_shift},
+      {"BitShift", 11, "T, T -> T", {kIntegers}, "direction:LEFT|RIGHT!", bit_shift},
   };
 }
 

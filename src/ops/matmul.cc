@@ -18,20 +18,27 @@ namespace {
 
 Value lower_matmul(OpContext& op) { return matmul_with_vectors(op.input(0), op.input(1)); }
 
+}  // namespace
+
+Value gemm_operand(OpContext& op, int index, std::string_view transposed) {
+  const Value x = index == 0 ? op.input_of_rank_at_least(0, 1) : op.input(index, 2);
+  return op.flag(transposed) && x.rank() > 1 ? move_axis(x, x.rank() - 1, x.rank() - 2) : x;
+}
+
 Value gemm(OpContext& op) {
-  const auto matrix = [&](int index, std::string_view transposed) {
-    return op.flag(transposed) ? transpose(op.input(index, 2), {1, 0}) : op.input(index, 2);
-  };
   const auto scaled = [](Value x, double scale) {
     if (scale == 1) return x;
     return promote((is_float(x.type()) ? widen(x) : cast(x, DType::Float64)) * scale, x.type());
   };
   const Value product =
-      scaled(matmul(matrix(0, "transA"), matrix(1, "transB")), op.real("alpha", 1));
+      scaled(matmul_with_vectors(gemm_operand(op, 0, "transA"), gemm_operand(op, 1, "transB")),
+             op.real("alpha", 1));
   const double beta = op.real("beta", 1);
   if (!op.has_input(2) || beta == 0) return product;
   return product + broadcast_to(scaled(op.input(2), beta), product.shape());
 }
+
+namespace {
 
 /// Takes `steps` steps of Gaussian elimination, each of which moves the row with the largest pivot
 /// out of play. Gives the matrices that are left, and `product` times the signed pivots.

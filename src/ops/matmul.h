@@ -10,4 +10,9 @@ namespace onnxfuse::ops {
 Value matmul_with_vectors(Value a, Value b,
                           const std::function<Value(Value, Value)>& multiply = ir::matmul);
 
+/// An input, with its last two axes swapped if the attribute says so.
+Value gemm_operand(OpContext& op, int index, std::string_view transposed);
+
+Value gemm(OpContext& op);
+
 }  // namespace onnxfuse::ops

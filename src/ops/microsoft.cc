@@ -1,9 +1,11 @@
 // The fused operators that ONNX Runtime's optimisers write, other than attention. They are taken
 // apart again, and fuse like any other graph.
 
+#include "ops/activation.h"
 #include "ops/matmul.h"
 #include "ops/normalization.h"
-#include "ops/pointwise.h"
+#include "ops/operator.h"
+#include "ops/quantization.h"
 
 namespace onnxfuse::ops {
 namespace {
@@ -25,6 +27,36 @@ Value bias_gelu(OpContext& op) { return exact_gelu(biased_input(op)); }
 Value fast_gelu(OpContext& op) { return tanh_gelu(biased_input(op)); }
 Value quick_gelu(OpContext& op) {
   return op.wide(0) * sigmoid(op.wide(0) * op.real("alpha", 1.702F));
+}
+
+Value bias_add(OpContext& op) {
+  return biased_input(op) + widen(op.input_shaped(2, op.input(0).shape()));
+}
+
+Value bias_split_gelu(OpContext& op) {
+  const Value x = biased_input(op);
+  const int last = x.rank() - 1;
+  const Value halves = split_axis(x, last, {2, x.size(last) / 2});
+  return pick(halves, last, 0) * exact_gelu(pick(halves, last, 1));
+}
+
+Value gemm_fast_gelu(OpContext& op) {
+  return tanh_gelu(with_bias(op, 2, widen(matmul_with_vectors(op.input(0), op.input(1, 2)))));
+}
+
+Value gated_add(OpContext& op) {
+  const Dims& shape = op.input(0).shape();
+  return op.input(0) + op.input_shaped(1, shape) * broadcast_to(op.input(2), shape);
+}
+
+Value gated_rms_norm(OpContext& op) {
+  const Value x = op.input_of_rank_at_least(0, 1);
+  const Dim width = op.input(1, 1).size(0);
+  const Value heads = split_axis(widen(x), x.rank() - 1, {x.size(-1) / width, width});
+  const Value gate = reshape(widen(op.input_shaped(2, x.shape())), heads.shape());
+  const Value unit = heads * inverse_rms(heads, {x.rank()}, op.real("epsilon", 1e-5F)) * op.wide(1);
+  return reshape(unit * (op.text("activation", "silu") == "sigmoid" ? sigmoid(gate) : silu(gate)),
+                 x.shape());
 }
 
 double bert_epsilon(OpContext& op) { return op.real("epsilon", 1e-12F); }
@@ -61,6 +93,18 @@ Data embed_layer_normalization(OpContext& op) {
           : full(op.builder(), DType::Int32, {ids.size(0)}, 0);
   return {with_bias(op, 6, standardize(x, {2}, bert_epsilon(op)).value * per_feature(op, 5, x)),
           lengths, x};
+}
+
+// Inputs 2 to 6 have their scales 6 places on, and their zero points 11.
+Data quantized_embed_layer_normalization(OpContext& op) {
+  Data inputs;
+  for (int index = 0; index < 8; ++index) {
+    const bool is_quantized = index >= 2 && index <= 6 && op.has_input(index);
+    inputs.push_back(is_quantized ? dequantized(op, index, index + 6, index + 11)
+                                  : op.datum(index));
+  }
+  OpContext plain = op.with_inputs(std::move(inputs));
+  return embed_layer_normalization(plain);
 }
 
 Value fused_matmul(OpContext& op) {
@@ -101,6 +145,23 @@ Table microsoft_operators() {
        {kFloats},
        "epsilon:float mask_index_type:int",
        embed_layer_normalization},
+      {"com.microsoft.QEmbedLayerNormalization",
+       1,
+       "int32, int32?, T, T, T?, T, T, int32?, float32, float32, float32?, float32, float32, T, T, "
+       "T?, T, T -> float32, int32",
+       {kBytes},
+       "epsilon:float",
+       quantized_embed_layer_normalization},
+      {"com.microsoft.BiasAdd", 1, "T, T, T -> T", {kFloats}, "", bias_add},
+      {"com.microsoft.BiasSplitGelu", 1, "T, T -> T", {kFloats}, "", bias_split_gelu},
+      {"com.microsoft.GemmFastGelu", 1, "T, T, T? -> T", {kFloats}, "", gemm_fast_gelu},
+      {"com.microsoft.GatedAdd", 1, "T, T, T, none? -> T", {kFloats}, "", gated_add},
+      {"com.microsoft.GatedRMSNorm",
+       1,
+       "T, T, T -> T",
+       {kFloats},
+       "activation:silu|swish|sigmoid epsilon:float",
+       gated_rms_norm},
       {"com.microsoft.FusedMatMul",
        1,
        "T, T -> T",

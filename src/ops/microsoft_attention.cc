@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/attention.h"
+#include "ops/quantization.h"
 
 namespace onnxfuse::ops {
 namespace {
@@ -30,7 +31,7 @@ Value visible_keys(OpContext& op, int index, Value scores, Dim past) {
   return (key_positions(scores) < bound(0)) & (key_positions(scores) >= bound(batches));
 }
 
-Value attend(OpContext& op, const Values& projections, int mask, int bias, Dim past) {
+Value masked_scores(OpContext& op, const Values& projections, int mask, int bias, Dim past) {
   Value scores = scaled_scores(op, projections[0], projections[1]);
   if (op.has_input(bias)) scores = scores + broadcast_to(op.wide(bias), scores.shape());
   if (op.has_input(mask))
@@ -43,36 +44,59 @@ Value attend(OpContext& op, const Values& projections, int mask, int bias, Dim p
         (key_positions(scores) <= queries + past) | equal(queries, scores.size(2) - 1);
     scores = scores + mask_bias(scores, is_visible, -0x1.fffffep127);
   }
-  return join_heads(mix(softmax(scores, {3}), projections[2]));
+  return scores;
 }
 
-Values cut(Value x, int axis, const Dims& sizes) {
-  if (std::accumulate(sizes.begin(), sizes.end(), Dim()) != x.size(axis) ||
-      std::ranges::any_of(sizes, [](Dim size) { return size < 0; })) {
-    fail<InputError>("a width of {} does not hold queries, keys and values of {}",
-                     x.size(axis).text(), ir::text(sizes));
-  }
-  Dim start = 0;
-  return map_to_vector(
-      sizes, [&](Dim size) { return slice(x, axis, std::exchange(start, start + size), size); });
-}
+Value attend(Value scores, Value values) { return join_heads(mix(softmax(scores, {3}), values)); }
 
-Data projected_attention(OpContext& op) {
-  Value projected = matmul(op.input(0, 3), op.input(1, 2));
+/// Where an operator has these optional inputs.
+struct AttentionInputs {
+  int mask, past, bias;
+};
+
+Data attend_projected(OpContext& op, Value projected, AttentionInputs at) {
   if (op.has_input(2)) projected = projected + op.input_shaped(2, {projected.size(2)});
   const Dims widths =
       op.dims(op.input_count(), "qkv_hidden_sizes").value_or(Dims(3, projected.size(2) / 3));
   if (widths.size() != 3) op.reject("qkv_hidden_sizes must have 3 entries");
   Values projections = map_to_vector(
       cut(projected, 2, widths), [&](Value x) { return split_heads(x, op.positive("num_heads")); });
-  if (op.has_input(4)) {
-    if (op.input(4, 5).size(0) != 2) op.reject("{}, must hold keys and values", op.describe(4));
+  if (op.has_input(at.past)) {
+    if (op.input(at.past, 5).size(0) != 2)
+      op.reject("{}, must hold keys and values", op.describe(at.past));
     for (const int i : {1, 2})
-      projections[i] = ir::concat({pick(op.input(4), 0, i - 1), projections[i]}, 2);
+      projections[i] = ir::concat({pick(op.input(at.past), 0, i - 1), projections[i]}, 2);
   }
-  Data results{attend(op, projections, 3, 5, op.has_input(4) ? op.input(4).size(3) : 0)};
+  const Dim past = op.has_input(at.past) ? op.input(at.past).size(3) : 0;
+  Data results{attend(masked_scores(op, projections, at.mask, at.bias, past), projections[2])};
   if (op.wants(1)) results.emplace_back(ir::stack({projections[1], projections[2]}, 0));
   return results;
+}
+
+Data projected_attention(OpContext& op) {
+  return attend_projected(op, matmul(op.input(0, 3), op.input(1, 2)),
+                          {.mask = 3, .past = 4, .bias = 5});
+}
+
+Data quantized_attention(OpContext& op) {
+  const Value projected = scaled_matmul(op.input(0, 3), op.scalar(3), optional_input(op, 6),
+                                        op.input(1, 2), op.input(4), optional_input(op, 7));
+  return attend_projected(op, promote(projected, op.output_type()),
+                          {.mask = 5, .past = 8, .bias = op.input_count()});
+}
+
+// The first `past` positions of a cache, each from the beam that input 9 says it came from.
+Value along_beams(OpContext& op, Value cache, Dim past) {
+  const Value filled = slice(cache, 2, 0, past);
+  if (!op.has_input(9)) return filled;
+  const Value sources = op.input(9, 3);
+  const Dim beams = sources.size(1);
+  if (sources.size(0) * beams != cache.size(0) || sources.size(2) < past)
+    op.reject("{}, does not suit a cache of {}", op.describe(9), ir::text(cache.shape()));
+  const Value first_beam = along_axis(op.builder().iota(sources.size(0)) * beams, 0, 3);
+  const Value rows =
+      merge_axes(first_beam + checked_position(slice(sources, 2, 0, past), beams), 0, 2);
+  return take_along(filled, broadcast_to(unsqueeze(rows, {1, 3}), filled.shape()), 0);
 }
 
 Data multi_head_attention(OpContext& op) {
@@ -102,24 +126,68 @@ Data multi_head_attention(OpContext& op) {
                          reshape(biases[i], {projections[i].size(1), 1, projections[i].size(3)});
     }
   }
-  for (const int i : {1, 2}) {
-    if (op.has_input(5 + i)) projections[i] = ir::concat({op.input(5 + i, 4), projections[i]}, 2);
+  // With input 8, a cache has a fixed capacity, and only its first positions are filled.
+  const Dim past = !op.has_input(6) ? 0 : op.has_input(8) ? op.dim(8) : op.input(6, 4).size(2);
+  Values presents = projections;
+  for (int i = 1; i < 3 && op.has_input(6); ++i) {
+    const Value cache = op.input(5 + i, 4);
+    const Value added = projections[i];
+    if (!op.has_input(8)) {
+      presents[i] = projections[i] = ir::concat({cache, added}, 2);
+      continue;
+    }
+    const Dim end = past + added.size(2);
+    if (past < 0 || end > cache.size(2))
+      op.reject("{}, has no room for positions {} to {}", op.describe(5 + i), past.text(),
+                end.text());
+    presents[i] =
+        ir::concat({slice(cache, 2, 0, past), added, slice(cache, 2, end, cache.size(2) - end)}, 2);
+    projections[i] = op.has_input(9) ? ir::concat({along_beams(op, cache, past), added}, 2)
+                                     : slice(presents[i], 2, 0, end);
   }
-  return {attend(op, projections, 4, 5, op.has_input(6) ? op.input(6).size(2) : 0), projections[1],
-          projections[2]};
+  const Value scores = masked_scores(op, projections, 4, 5, past);
+  return {attend(scores, projections[2]), presents[1], presents[2], scores};
 }
 
-// `x` is [b, heads, s, d] and `positions` is [b, s].
-Value rotate_at(OpContext& op, Value x, Value positions, int tables, Dim pairs,
-                bool is_interleaved) {
-  const auto table = [&](int index) {
-    const Value rows = op.input(index, 2);
-    if (rows.size(1) < pairs)
-      op.reject("{}, must have {} columns", op.describe(index), pairs.text());
-    return unsqueeze(take(slice(rows, 1, 0, pairs), checked_position(positions, rows.size(0)), 0),
-                     {1});
+// T5's: near distances have a bucket each, and the rest share buckets that widen geometrically.
+Value relative_position_bias(OpContext& op) {
+  const Value table = op.input(0, 2);
+  const auto positions = [&](int index) {
+    op.scalar(index);
+    return op.builder().iota(op.sizes(index)[0]);
   };
-  return rotate(x, table(tables), table(tables + 1), is_interleaved);
+  const Value offset = positions(2) - unsqueeze(positions(1), {1});
+  const bool has_two_sides = op.flag("is_bidirectional");
+  const int64_t buckets = table.size(0).concrete() / (has_two_sides ? 2 : 1);
+  const int64_t near = buckets / 2;
+  if (near < 1 || op.positive("max_distance") <= near)
+    op.reject("{}, does not suit its max_distance", op.describe(0));
+  const Value distance = has_two_sides ? abs(offset) : max(-offset, 0);
+  const double octaves =
+      std::log(static_cast<double>(op.integer("max_distance")) / static_cast<double>(near));
+  const Value far = log(cast(distance, DType::Float32) / near) / octaves * (buckets - near);
+  Value bucket =
+      where(distance < near, distance, clamp(near + cast(far, DType::Int64), 0, buckets - 1));
+  if (has_two_sides) bucket = where(offset > 0, bucket + buckets, bucket);
+  // Whatever its shape says, the table lies with the buckets of each head together.
+  return unsqueeze(take(reshape(table, {table.size(1), table.size(0)}), bucket, 1), {0});
+}
+
+// Each pair turns by the position in time, height or width that its section names.
+Value multimodal_positions(OpContext& op, Dim pairs) {
+  const std::vector<int64_t> sections = op.integers("mrope_section");
+  if (sections.size() != 3 || std::ranges::min(sections) < 0 ||
+      Dim(sections[0]) + sections[1] + sections[2] != pairs)
+    op.reject("its mrope_section must share {} pairs among three axes", pairs.text());
+  if (op.input(1, 3).size(0) != 3)
+    op.reject("{}, must have positions on three axes", op.describe(1));
+  const Value pair = op.builder().iota(pairs);
+  const auto follows = [&](int axis) {
+    if (op.flag("mrope_layout")) return equal(pair % 3, axis) & (pair < 3 * sections[axis]);
+    return pair >= sections[0] + (axis - 1) * sections[1];
+  };
+  const auto along = [&](int axis) { return unsqueeze(pick(op.input(1), 0, axis), {2}); };
+  return where(follows(2), along(2), where(follows(1), along(1), along(0)));
 }
 
 Value microsoft_rotary_embedding(OpContext& op) {
@@ -130,82 +198,12 @@ Value microsoft_rotary_embedding(OpContext& op) {
                              : split_heads(op.input(0), op.flag("num_heads")
                                                             ? op.positive("num_heads")
                                                             : op.input(0).size(2) / (2 * pairs));
-  const Value positions = op.input(1).rank() == 2
+  const Value positions = op.has("mrope_section") ? multimodal_positions(op, pairs)
+                          : op.input(1).rank() == 2
                               ? op.input(1)
                               : unsqueeze(op.builder().iota(x.size(2)) + op.scalar(1), {0});
   const Value turned = rotate_at(op, x, positions, 2, pairs, op.flag("interleaved"));
   return is_joined ? join_heads(turned) : turned;
-}
-
-// A cache of `size`, with each batch's new entries written from its `start`, which is [b, 1].
-Value extended_cache(OpContext& op, int past, Value added, Value start, Dim size) {
-  const Dims shape{added.size(0), added.size(1), size, added.size(3)};
-  const Value offset = unsqueeze(op.builder().iota(size) - start, {1, 3});
-  const Value old =
-      op.has_input(past)
-          ? broadcast_to(pad_axis(op.input(past, 4), 2, 0, size - op.input(past).size(2)), shape)
-          : full(op.builder(), added.type(), shape, 0);
-  if (added.size(2) == 0) return where(offset < 0, old, 0);
-  const Value fresh =
-      take_along(added, broadcast_to(clamp(offset, 0, added.size(2) - 1), shape), 2);
-  return where(offset < 0, old, where(offset < added.size(2), fresh, 0));
-}
-
-// Input 9. Of those for a prompt, only the very first counts.
-Value given_positions(OpContext& op, Dim batches, Dim steps, Dim is_continued) {
-  const Value given = op.input(9, 2);
-  if (given.size() == 0 || (given.size(0) != batches && given.size(0) != 1) ||
-      (given.size(1) < steps && is_continued != 0))
-    op.reject("{}, must have a position for each query", op.describe(9));
-  if (is_continued != 0) return slice(given, 1, 0, steps);
-  return crop(given, {0, 0}, {1, 1}) + op.builder().iota(steps);
-}
-
-Data group_query_attention(OpContext& op) {
-  const Dim heads = op.positive("num_heads");
-  const Dim key_heads = op.positive("kv_num_heads");
-  Values projections = op.has_input(1) ? Values{split_heads(op.input(0, 3), heads),
-                                                split_heads(op.input(1, 3), key_heads),
-                                                split_heads(op.input(2, 3), key_heads)}
-                                       : cut(split_heads(op.input(0, 3), heads + 2 * key_heads), 1,
-                                             {heads, key_heads, key_heads});
-  const Dim steps = projections[0].size(2);
-  const Dim total = op.dim(6);
-  if (steps < 1 || total < steps)
-    op.reject("a total length of {} does not suit {}", total.text(), op.describe(0));
-  // Each batch's last position. A prompt starts at 0 even if it is padded.
-  const Dim batches = projections[0].size(0);
-  const Dim is_continued = is_less(steps, total);
-  const Value last = checked_position(reshape(op.input(5), {batches, 1}), total);
-  const Value first = checked_position((last + 1 - steps) * is_continued, total - steps + 1);
-  const Value positions = op.builder().iota(steps) + first;
-
-  // A layer that borrows the cache of another adds nothing to it.
-  const bool adds_keys = projections[1].size(2) != 0;
-  if (adds_keys && projections[1].size(2) != steps)
-    op.reject("{}, must have a key for each query, or none", op.describe(1));
-  for (int i = 0; op.flag("do_rotary") && i < (adds_keys ? 2 : 1); ++i) {
-    projections[i] =
-        rotate_at(op, projections[i],
-                  op.has_input(9) ? given_positions(op, batches, steps, is_continued) : positions,
-                  7, op.input(7, 2).size(1), op.flag("rotary_interleaved"));
-  }
-  const Value start = adds_keys ? first : last + 1;
-  const Dim size = op.has_input(3) ? max(total, op.input(3, 4).size(2)) : total;
-  const Value keys = extended_cache(op, 3, projections[1], start, size);
-  const Value values = extended_cache(op, 4, projections[2], start, size);
-
-  Value scores = capped(op, scaled_scores(op, projections[0], slice(keys, 2, 0, total)));
-  if (op.has_input(10)) scores = scores + broadcast_to(op.wide(10), scores.shape());
-  const Value distance = unsqueeze(positions, {1, 3}) - key_positions(scores);
-  Value is_visible = (distance >= 0) & (key_positions(scores) <= unsqueeze(last, {1, 3}));
-  const int64_t window = op.integer("local_window_size", -1);
-  if (window >= 0) is_visible = is_visible & (distance < window);
-  const Value weights = softmax(scores + mask_bias(scores, is_visible, -HUGE_VAL), {3});
-  Value mixed = mix(weights, slice(values, 2, 0, total));
-  // The padding of a prompt may lie more than a window past the last key.
-  if (window >= 0) mixed = where(unsqueeze(max(positions - last, 0) < window, {1, 3}), mixed, 0);
-  return {join_heads(mixed), keys, values};
 }
 
 }  // namespace
@@ -221,19 +219,30 @@ Table microsoft_attention_operators() {
        projected_attention},
       {"com.microsoft.MultiHeadAttention",
        1,
-       "T, T?, T?, T?, int32?, T?, T?, T? -> T, T?, T?",
+       "T, T?, T?, T?, int32?, T?, T?, T?, int32?, int32? -> T, T?, T?, T?",
        {kFloats},
        "mask_filter_value:float num_heads:int! scale:float unidirectional:int",
        multi_head_attention},
-      {"com.microsoft.GroupQueryAttention",
+      {"com.microsoft.QAttention",
        1,
-       "T, T?, T?, T?, T?, int32, int32, T?, T?, int64?, T? -> T, T?, T?",
+       "T, U, V, V, V, int32?, T?, U?, V? -> V, V?",
+       {kBytes, kBytes, DType::Float32 | DType::Float16},
+       "do_rotary:0 mask_filter_value:float num_heads:int! past_present_share_buffer:0 scale:float "
+       "unidirectional:int",
+       quantized_attention},
+      {"com.microsoft.RelativePositionBias",
+       1,
+       "T, int64, int64 -> T",
        {kFloats},
-       "causal:1 do_rotary:int k_quant_type:NONE kv_cache_bit_width:0 kv_num_heads:int! "
-       "local_window_size:int num_heads:int! qk_norm_epsilon:float qk_output:0 "
-       "rotary_interleaved:int scale:float sliding_window_cache:0 smooth_softmax:-1|0 "
-       "softcap:float v_quant_type:NONE",
-       group_query_attention},
+       "is_bidirectional:int max_distance:int!",
+       relative_position_bias},
+      {"com.microsoft.MRotaryEmbedding",
+       1,
+       "T, int64, T, T -> T",
+       {kFloats},
+       "interleaved:int is_packed_batching:0 mrope_layout:0|1 mrope_section:ints! num_heads:int "
+       "rotary_embedding_dim:int scale:float",
+       microsoft_rotary_embedding},
       {"com.microsoft.RotaryEmbedding",
        1,
        "T, int64, T, T -> T",

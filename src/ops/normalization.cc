@@ -15,9 +15,33 @@ Standardized standardize(Value x, AxisSet axes, double epsilon) {
   return {centred * scale, centre, scale};
 }
 
+namespace {
+
+// The greatest of `shifted` is 0, and its exponential is left out of the sum.
+Value log_of_exponentials(Value shifted, Value exponentials, AxisSet axes) {
+  const Value is_top = equal(shifted, 0);
+  return log1p(sum(where(is_top, 0, exponentials), axes) +
+               (sum(where(is_top, full_like(shifted, 1), 0), axes) - 1));
+}
+
+}  // namespace
+
 Value log_softmax(Value x, AxisSet axes) {
   const Value shifted = widen(x) - widen(reduce(Reducer::Max, x, axes));
-  return shifted - log(sum(exp(shifted), axes));
+  return shifted - log_of_exponentials(shifted, exp(shifted), axes);
+}
+
+Value careful_log(Value x) {
+  const auto* total = x.node().as<ir::Reduce>();
+  if (total == nullptr || total->reducer != Reducer::Sum || !x.operand(0).node().is(Op::Exp) ||
+      is_half(x.type()))
+    return log(x);
+  const Value shifted = x.operand(0).operand(0);
+  if (!shifted.node().is(Op::Sub)) return log(x);
+  const Value top = reduce(Reducer::Max, shifted.operand(0), total->axes);
+  const bool is_shifted_by_top =
+      &broadcast_to(top, shifted.shape()).node() == &shifted.operand(1).node();
+  return is_shifted_by_top ? log_of_exponentials(shifted, x.operand(0), total->axes) : log(x);
 }
 
 namespace {
@@ -110,9 +134,10 @@ Data batch_normalization(OpContext& op) {
 }
 
 Value mean_variance_normalization(OpContext& op) {
-  const AxisSet axes = op.axes(op.integers("axes", {0, 2, 3}));
+  const std::vector<int> given = op.axes(op.integers("axes", {0, 2, 3}));
+  const AxisSet axes = given.empty() ? integers(0, op.input(0).rank()) : given;
   const Value centred = op.wide(0) - mean(op.input(0), axes);
-  return centred / (sqrt(mean(centred * centred, axes)) + 1e-9);
+  return centred / (sqrt(mean(centred * centred, axes)) + op.real("epsilon", 1e-9F));
 }
 
 Value lp_normalization(OpContext& op) {
@@ -183,7 +208,7 @@ Table normalization_operators() {
        9,
        "T -> T",
        {kFloats},
-       "axes:ints",
+       "axes:ints epsilon:float",
        mean_variance_normalization},
       {"LpNormalization", 1, "T -> T", {kFloats}, "axis:int p:int", lp_normalization},
       {"LRN",

@@ -18,4 +18,8 @@ Value inverse_rms(Value x, AxisSet axes, double epsilon);
 
 Value log_softmax(Value x, AxisSet axes);
 
+/// The logarithm. If `x` is the denominator of a softmax, which is 1 and a remainder, no bit of
+/// that remainder is lost however small it is.
+Value careful_log(Value x);
+
 }  // namespace onnxfuse::ops

@@ -6,7 +6,7 @@
 namespace onnxfuse::ops {
 namespace {
 
-int newest_opset(std::string_view domain) { return domain.empty() ? 27 : 1; }
+int newest_opset(std::string_view domain) { return domain.empty() ? 29 : 1; }
 
 std::string qualified_name(const model::Node& node) {
   return node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
@@ -24,6 +24,10 @@ std::string_view excluded_kind(const model::Node& node) {
   if (name.starts_with("String") || name == "RegexFullMatch" || name == "TfIdfVectorizer") {
     return "operators on text";
   }
+  if (name.ends_with("Search") || name == "Sampling")
+    return "operators that hold a whole generation loop";
+  if (name.ends_with("PagedAttention") || name.starts_with("Varlen"))
+    return "operators on paged caches and ragged batches";
   return name == "ImageDecoder" ? "image decoding" : "this operator";
 }
 
@@ -32,20 +36,42 @@ std::string_view excluded_kind(const model::Node& node) {
 const Table& all_operators() {
   static const Table table = [] {
     Table rows;
-    for (const auto family : {activation_operators,    arithmetic_operators,
-                              attention_operators,     cast_operators,
-                              control_flow_operators,  convolution_operators,
-                              einsum_operators,        gather_operators,
-                              generator_operators,     logic_operators,
-                              loss_operators,          matmul_operators,
-                              microsoft_operators,     microsoft_attention_operators,
-                              normalization_operators, ordering_operators,
-                              pooling_operators,       quantization_operators,
-                              random_operators,        recurrent_operators,
-                              reduction_operators,     resize_operators,
-                              scatter_operators,       sequence_operators,
-                              shape_operators,         signal_operators,
-                              slicing_operators,       suppression_operators,
+    for (const auto family : {activation_operators,
+                              arithmetic_operators,
+                              attention_operators,
+                              block_quantization_operators,
+                              cast_operators,
+                              control_flow_operators,
+                              convolution_operators,
+                              einsum_operators,
+                              expert_operators,
+                              gather_operators,
+                              generator_operators,
+                              gguf_operators,
+                              group_query_operators,
+                              logic_operators,
+                              loss_operators,
+                              matmul_operators,
+                              microsoft_operators,
+                              microsoft_attention_operators,
+                              microsoft_vision_operators,
+                              normalization_operators,
+                              ordering_operators,
+                              packing_operators,
+                              pooling_operators,
+                              qlinear_operators,
+                              quantization_operators,
+                              random_operators,
+                              recurrent_operators,
+                              reduction_operators,
+                              resize_operators,
+                              scatter_operators,
+                              sequence_operators,
+                              shape_operators,
+                              signal_operators,
+                              slicing_operators,
+                              state_space_operators,
+                              suppression_operators,
                               warping_operators}) {
       rows = concatenated(std::move(rows), family());
     }
@@ -76,14 +102,18 @@ Problem explain_missing(const model::Node& node) {
                        true);
   }
   const int newest = newest_opset(node.domain);
-  Problem problem = Problem::of(
-      node,
-      node.opset == 0
-          ? fmt::format("the model imports no opset for domain {}; add one", quote(node.domain))
-          : fmt::format("onnxfuse runs it at opsets {} to {}, not {}; convert the model with "
-                        "onnx.version_converter",
-                        rows[0].first_opset, newest, node.opset),
-      true);
+  std::string message = fmt::format(
+      "onnxfuse runs it at opsets {} to {}, not {}; convert the model with onnx.version_converter",
+      rows[0].first_opset, newest, node.opset);
+  if (node.opset == 0)
+    message = fmt::format("the model imports no opset for domain {}; add one", quote(node.domain));
+  if (node.opset > newest) {
+    message = fmt::format(
+        "opset {0} is newer than this onnxfuse, which knows opsets up to {1}; upgrade onnxfuse, or "
+        "export the model at opset {1}, or convert it with onnx.version_converter",
+        node.opset, newest);
+  }
+  Problem problem = Problem::of(node, message, true);
   if (node.opset == 0 || node.opset > newest) problem.cause = "the opset of " + node.domain;
   return problem;
 }

@@ -3,6 +3,8 @@
 #include "ops/gather.h"
 #include "ops/operator.h"
 
+#include <numbers>
+
 namespace onnxfuse::ops {
 namespace {
 
@@ -14,6 +16,20 @@ Value cumulative(OpContext& op) {
   if (op.flag("exclusive"))
     x = pad_axis(x, axis, 1, -1, op.builder().real(x.type(), kReducer == Reducer::Sum ? 0 : 1));
   return in_order(scan(kReducer, x, axis));
+}
+
+// No one shift keeps every prefix from overflowing and from vanishing, so prefixes of doubling
+// length are combined as logarithms.
+Value log_cumulative_sum_exp(OpContext& op) {
+  const int axis = op.axis(op.integer("axis"));
+  Value totals = op.wide(0);
+  for (int64_t reach = 1; reach < totals.size(axis); reach *= 2) {
+    const Value earlier =
+        pad_axis(totals, axis, reach, -reach, op.builder().real(totals.type(), -HUGE_VAL));
+    totals = compact(max(totals, earlier) + where(equal(totals, earlier), std::numbers::ln2,
+                                                  softplus(-abs(totals - earlier))));
+  }
+  return totals;
 }
 
 Data top_k(OpContext& op) {
@@ -78,6 +94,7 @@ Data unique(OpContext& op) {
 
 Table ordering_operators() {
   return {
+      {"LogCumSumExp", 29, "T -> T", {kFloats}, "axis:int", log_cumulative_sum_exp},
       {"CumSum",
        11,
        "T, index -> T",

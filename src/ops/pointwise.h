@@ -26,8 +26,4 @@ Value binary(OpContext& op) {
   return ir::map(kOp, {op.input(0), second_operand(op)});
 }
 
-/// GELU of a value in float32 or float64.
-Value exact_gelu(Value x);
-Value tanh_gelu(Value x);
-
 }  // namespace onnxfuse::ops

@@ -1,3 +1,4 @@
+#include "ops/pooling.h"
 #include "ir/convolution.h"
 #include "ops/operator.h"
 #include "ops/window.h"
@@ -108,6 +109,8 @@ Value positions_of_maxima(OpContext& op, const Window& window) {
   return flat;
 }
 
+}  // namespace
+
 Data max_pool(OpContext& op) {
   const Window window = pool_window(op);
   Data results{pool(Reducer::Max, op.input(0), window)};
@@ -129,6 +132,8 @@ Value average_pool(OpContext& op) {
   }
   return total / count;
 }
+
+namespace {
 
 template <typename Sum>
 Value norm(OpContext& op, Sum sum_of) {
@@ -183,12 +188,7 @@ Value max_unpool(OpContext& op) {
 
 Table pooling_operators() {
   return {
-      {"MaxPool",
-       1,
-       "T -> T, int64?",
-       {kFloats | DType::Int8 | DType::UInt8},
-       POOL " storage_order:int",
-       max_pool},
+      {"MaxPool", 1, "T -> T, int64?", {kFloats | kBytes}, POOL " storage_order:int", max_pool},
       {"AveragePool", 1, "T -> T", {kFloats}, POOL " count_include_pad:int", average_pool},
       {"LpPool", 2, "T -> T", {kFloats}, POOL " p:int", lp_pool},
       {"GlobalMaxPool", 1, "T -> T", {kFloats}, "", global_max_pool},

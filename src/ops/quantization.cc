@@ -1,3 +1,5 @@
+#include "ops/quantization.h"
+
 #include "core/element.h"
 #include "ir/exact_product.h"
 #include "ops/encoding.h"
@@ -8,10 +10,7 @@
 namespace onnxfuse::ops {
 namespace {
 
-constexpr TypeSet kBytes = DType::Int8 | DType::UInt8;
 constexpr TypeSet kQuantized = kBytes | DType::Int16 | DType::UInt16 | kEncoded;
-
-Value as_float(Value x) { return cast(decode(x), DType::Float32); }
 
 // A scale or a zero point: one for the tensor, for each position of an axis, or for each block.
 Value spread_parameter(OpContext& op, int index) {
@@ -28,16 +27,6 @@ Value spread_parameter(OpContext& op, int index) {
   blocks[axis] = divide_up(x.size(axis), block);
   op.input_shaped(index, blocks);
   return slice(repeat(parameter, axis, block), axis, 0, x.size(axis));
-}
-
-Value round_to(Value x, DType type, std::optional<Value> zero_point) {
-  Value whole = widen(round(x));
-  if (zero_point) whole = whole + cast(*zero_point, whole.type());
-  // A cast saturates, except to the integers of less than a byte.
-  if (!kTinyIntegers.has(type)) return cast(whole, type);
-  const int64_t count = int64_t{1} << bits_of(type);
-  const int64_t lowest = type == DType::Int4 || type == DType::Int2 ? -count / 2 : 0;
-  return encode(cast(clamp(whole, lowest, lowest + count - 1), DType::Int32), type);
 }
 
 Value quantize(OpContext& op) {
@@ -58,18 +47,12 @@ Value dequantize(OpContext& op) {
 }
 
 Data quantize_dynamically(OpContext& op) {
-  const Value x = op.input(0);
-  const Value flat = reshape(x, {x.size()});
-  const Value low = min(squeeze(reduce(Reducer::Min, flat, {0}), {0}), 0);
-  const Value span = max(squeeze(reduce(Reducer::Max, flat, {0}), {0}), 0) - low;
-  const Value scale = where(equal(span, 0), 1, span / 255);
-  const Value zero_point = round_to(-low / scale, DType::UInt8, {});
-  return {round_to(x / scale, DType::UInt8, zero_point), scale, zero_point};
+  const auto [codes, scale, zero_point] = quantize_by_range(op.input(0));
+  return {codes, scale, zero_point};
 }
 
 // A parameter that is a scalar, or runs along `axis` of a tensor of `rank`, or is shaped already.
-Value aligned(OpContext& op, int index, int axis, int rank) {
-  const Value x = op.input(index);
+Value aligned(Value x, int axis, int rank) {
   if (known_equal(x.size(), 1)) return reshape(x, {});
   return x.rank() == 1 && axis >= 0 ? along_axis(x, axis, rank) : x;
 }
@@ -77,7 +60,7 @@ Value aligned(OpContext& op, int index, int axis, int rank) {
 Value centred(OpContext& op, int index, int zero_point, int axis, DType type) {
   const Value x = cast(op.input(index), type);
   if (!op.has_input(zero_point)) return x;
-  return x - broadcast_to(cast(aligned(op, zero_point, axis, x.rank()), type), x.shape());
+  return x - broadcast_to(cast(aligned(op.input(zero_point), axis, x.rank()), type), x.shape());
 }
 
 /// Where an operator has its two factors and their zero points.
@@ -99,14 +82,13 @@ struct Bytes {
 };
 
 // The left factor as uint8, or the right as int8. Its zero point moves with its codes.
-Bytes as_bytes(OpContext& op, Value matrix, int zero_point, bool is_left) {
+Bytes as_bytes(Value matrix, std::optional<Value> zero_point, bool is_left) {
   const int rank = matrix.rank();
   Dims shape = matrix.shape();
   shape[is_left ? rank - 1 : rank - 2] = 1;
-  const Value given =
-      op.has_input(zero_point)
-          ? cast(aligned(op, zero_point, is_left ? rank - 2 : -1, rank), DType::Int32)
-          : op.builder().real(DType::Int32, 0);
+  const Value given = zero_point
+                          ? cast(aligned(*zero_point, is_left ? rank - 2 : -1, rank), DType::Int32)
+                          : matrix.builder().real(DType::Int32, 0);
   const Value zero = broadcast_to(given, shape);
   const DType type = is_left ? DType::UInt8 : DType::Int8;
   if (matrix.type() == type) return {matrix, zero};
@@ -124,11 +106,9 @@ Value multiply_centred(const Bytes& a, const Bytes& b) {
   return product;
 }
 
-Value integer_matmul(OpContext& op, Factors at) {
-  return matmul_with_vectors(op.input(at.left), op.input(at.right), [&](Value left, Value right) {
-    return multiply_centred(as_bytes(op, left, at.left_zero, true),
-                            as_bytes(op, right, at.right_zero, false));
-  });
+Value multiply_factors(OpContext& op, Factors at) {
+  return integer_matmul(op.input(at.left), optional_input(op, at.left_zero), op.input(at.right),
+                        optional_input(op, at.right_zero));
 }
 
 Value integer_convolution(OpContext& op, Factors at) {
@@ -151,71 +131,73 @@ Value requantize(OpContext& op, Value product, Value left_scale, Value right_sca
                   op.output_type(), op.scalar(7));
 }
 
-Value matmul_integer(OpContext& op) { return integer_matmul(op, kIntegerFactors); }
+Value matmul_integer(OpContext& op) { return multiply_factors(op, kIntegerFactors); }
 Value conv_integer(OpContext& op) { return integer_convolution(op, kIntegerFactors); }
 
 Value qlinear_matmul(OpContext& op) {
-  const Value product = integer_matmul(op, kLinearFactors);
-  return requantize(op, product, aligned(op, 1, product.rank() - 2, product.rank()),
-                    aligned(op, 4, -1, 0));
+  const Value product = multiply_factors(op, kLinearFactors);
+  return requantize(op, product, aligned(op.input(1), product.rank() - 2, product.rank()),
+                    aligned(op.input(4), -1, 0));
+}
+
+}  // namespace
+
+Value as_float(Value x) { return cast(decode(x), DType::Float32); }
+
+Value round_to(Value x, DType type, std::optional<Value> zero_point) {
+  Value whole = widen(round(x));
+  if (zero_point) whole = whole + cast(*zero_point, whole.type());
+  // A cast saturates, except to the integers of less than a byte.
+  if (!kTinyIntegers.has(type)) return cast(whole, type);
+  const int64_t count = int64_t{1} << bits_of(type);
+  const int64_t lowest = type == DType::Int4 || type == DType::Int2 ? -count / 2 : 0;
+  return encode(cast(clamp(whole, lowest, lowest + count - 1), DType::Int32), type);
+}
+
+std::optional<Value> optional_input(const OpContext& op, int index) {
+  return op.has_input(index) ? std::optional(op.input(index)) : std::nullopt;
+}
+
+Value dequantized(const OpContext& op, int codes, int scale, int zero_point) {
+  const Value x = as_float(op.input(codes));
+  return (op.has_input(zero_point) ? x - as_float(op.scalar(zero_point)) : x) *
+         as_float(op.scalar(scale));
+}
+
+Value quantized(const OpContext& op, Value x, int scale) {
+  return round_to(x / op.scalar(scale), op.output_type(),
+                  op.has_input(scale + 1) ? std::optional(op.scalar(scale + 1)) : std::nullopt);
+}
+
+DynamicBytes quantize_by_range(Value x) {
+  const Value flat = reshape(x, {x.size()});
+  const Value low = min(squeeze(reduce(Reducer::Min, flat, {0}), {0}), 0);
+  const Value span = max(squeeze(reduce(Reducer::Max, flat, {0}), {0}), 0) - low;
+  const Value scale = where(equal(span, 0), 1, span / 255);
+  const Value zero_point = round_to(-low / scale, DType::UInt8, {});
+  return {round_to(x / scale, DType::UInt8, zero_point), scale, zero_point};
+}
+
+Value integer_matmul(Value left, std::optional<Value> left_zero, Value right,
+                     std::optional<Value> right_zero) {
+  return matmul_with_vectors(left, right, [&](Value a, Value b) {
+    return multiply_centred(as_bytes(a, left_zero, true), as_bytes(b, right_zero, false));
+  });
+}
+
+Value scaled_matmul(Value left, Value left_scale, std::optional<Value> left_zero, Value right,
+                    Value right_scale, std::optional<Value> right_zero) {
+  const Value product = cast(integer_matmul(left, left_zero, right, right_zero), DType::Float32);
+  const Value scale = widen(aligned(left_scale, -1, 0)) * widen(aligned(right_scale, -1, 0));
+  return product * broadcast_to(scale, product.shape());
 }
 
 Value qlinear_conv(OpContext& op) {
   Value product = integer_convolution(op, kLinearFactors);
   if (op.has_input(8))
     product = product + along_axis(op.input_shaped(8, {product.size(1)}), 1, product.rank());
-  return requantize(op, product, op.scalar(1), aligned(op, 4, 1, product.rank()));
+  return requantize(op, product, op.scalar(1), aligned(op.input(4), 1, product.rank()));
 }
-
-// The fields of each byte along a new axis, lowest first.
-Value unpack_fields(Value bytes, int axis, int64_t bits) {
-  const Value wide = cast(bytes, DType::Int32);
-  const Value shifts = cast(bytes.builder().iota(8 / bits) * bits, DType::Int32);
-  return (unsqueeze(wide, {axis}) >> along_axis(shifts, axis, bytes.rank() + 1)) &
-         ((1 << bits) - 1);
-}
-
-// The weights' depth is ordered [field, block, byte], so that bytes stay side by side, and the
-// much smaller left operand is permuted to match.
-Value matmul_n_bits(OpContext& op) {
-  const Dim depth = op.positive("K");
-  const Dim columns = op.positive("N");
-  const int64_t bits = op.integer("bits", 4);
-  const int64_t block = op.positive("block_size");
-  if (block % 8 != 0) op.reject("its block_size is {}; use a multiple of 8", block);
-  const Dim blocks = divide_up(depth, block);
-  const Dim fields = 8 / bits;
-  const Value a = op.input_of_rank_at_least(0, 1);
-  if (a.size(-1) != depth)
-    op.reject("the last size of {}, must be K, {}", op.describe(0), depth.text());
-
-  Value zero = op.builder().real(DType::Float32, 1 << (bits - 1));
-  if (op.has_input(3)) {
-    const Value given = op.input(3);
-    zero =
-        is_float(given.type())
-            ? reshape(given, {columns, blocks})
-            : slice(merge_axes(unpack_fields(reshape(given, {columns, divide_up(blocks, fields)}),
-                                             2, bits),
-                               1, 3),
-                    1, 0, blocks);
-    zero = unsqueeze(as_float(zero), {1, 3});
-  }
-  const Value codes =
-      unpack_fields(reshape(op.input(1), {columns, blocks, block / fields}), 1, bits);
-  const Value weights =
-      (as_float(codes) - zero) * widen(reshape(op.input(2), {columns, 1, blocks, 1}));
-
-  const int last = a.rank() - 1;
-  const Value split = split_axis(pad_axis(a, last, 0, blocks * block - depth), last,
-                                 {blocks * block / fields, fields});
-  const Value rows = compact(merge_axes(move_axis(split, last + 1, last), last, last + 2));
-  const Value product =
-      matmul_with_vectors(rows, transpose(merge_axes(promote(weights, a.type()), 1, 4), {1, 0}));
-  return op.has_input(5) ? product + op.input_shaped(5, {columns}) : product;
-}
-
-}  // namespace
 
 Table quantization_operators() {
   constexpr TypeSet kScales = kHalves | DType::Float32;
@@ -231,6 +213,18 @@ Table quantization_operators() {
        "T, U, T? -> V=@output_dtype|U",
        {kQuantized | DType::Int32, kScales | DType::Float8E8M0, kScales},
        "axis:int block_size:int output_dtype:int",
+       dequantize},
+      {"com.microsoft.QuantizeLinear",
+       1,
+       "T, T, V? -> V=V|uint8",
+       {kScales, {}, kQuantized},
+       "axis:int",
+       quantize},
+      {"com.microsoft.DequantizeLinear",
+       1,
+       "T, U, T? -> U",
+       {kQuantized | DType::Int32, kScales},
+       "axis:int",
        dequantize},
       {"DynamicQuantizeLinear",
        11,
@@ -257,12 +251,6 @@ Table quantization_operators() {
        {kBytes, kBytes, kBytes},
        kConvolutionAttributes,
        qlinear_conv},
-      {"com.microsoft.MatMulNBits",
-       1,
-       "T, uint8, T, U?, none?, T? -> T",
-       {kScales, kScales | DType::UInt8},
-       "K:int! N:int! bits:2|4|8 block_size:int! accuracy_level:int weight_prepacked:0",
-       matmul_n_bits},
   };
 }
 

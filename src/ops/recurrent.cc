@@ -2,36 +2,14 @@
 
 #include <map>
 
+#include "ops/activation.h"
 #include "ops/operator.h"
+#include "ops/quantization.h"
 
 namespace onnxfuse::ops {
 namespace {
 
 using Activation = std::function<Value(Value)>;
-
-struct ActivationKind {
-  std::optional<double> alpha;  // The defaults of those that it takes.
-  std::optional<double> beta;
-  Value (*apply)(Value x, double alpha, double beta);
-};
-
-const std::map<std::string, ActivationKind>& activation_kinds() {
-  static const std::map<std::string, ActivationKind> kinds{
-      {"relu", {{}, {}, [](Value x, double, double) { return max(x, 0); }}},
-      {"tanh", {{}, {}, [](Value x, double, double) { return tanh(x); }}},
-      {"sigmoid", {{}, {}, [](Value x, double, double) { return sigmoid(x); }}},
-      {"softplus", {{}, {}, [](Value x, double, double) { return softplus(x); }}},
-      {"softsign", {{}, {}, [](Value x, double, double) { return x / (abs(x) + 1); }}},
-      {"leakyrelu", {0.01, {}, [](Value x, double a, double) { return where(x < 0, x * a, x); }}},
-      {"thresholdedrelu", {1, {}, [](Value x, double a, double) { return where(x > a, x, 0); }}},
-      {"elu", {1, {}, [](Value x, double a, double) { return where(x < 0, expm1(x) * a, x); }}},
-      {"affine", {1, 0, [](Value x, double a, double b) { return x * a + b; }}},
-      {"scaledtanh", {1, 1, [](Value x, double a, double b) { return tanh(x * b) * a; }}},
-      {"hardsigmoid",
-       {0.2, 0.5, [](Value x, double a, double b) { return clamp(x * a + b, 0, 1); }}},
-  };
-  return kinds;
-}
 
 std::vector<Activation> read_activations(OpContext& op, std::vector<std::string> names) {
   const size_t count = names.size();
@@ -45,16 +23,30 @@ std::vector<Activation> read_activations(OpContext& op, std::vector<std::string>
     return fallback && values != nullptr && taken[list] < values->size() ? (*values)[taken[list]++]
                                                                          : fallback.value_or(0);
   };
-  return map_to_vector(names, [&](std::string name) -> Activation {
-    for (char& letter : name) letter = static_cast<char>(letter | 0x20);
-    const auto found = activation_kinds().find(name);
-    if (found == activation_kinds().end()) op.reject("activation {} is unknown", quote(name));
-    const ActivationKind& kind = found->second;
+  return map_to_vector(names, [&](const std::string& name) -> Activation {
+    const ActivationKind& kind = activation_named(op, name);
     return
         [apply = kind.apply, alpha = parameter("activation_alpha", kind.alpha),
          beta = parameter("activation_beta", kind.beta)](Value x) { return apply(x, alpha, beta); };
   });
 }
+
+/// A matrix of one direction: W or R.
+struct Projection {
+  Value weights;  // [gates * hidden, depth].
+
+  /// For bytes, which then multiply rows that are quantised by their range. One for each column.
+  std::optional<Value> scales;
+  std::optional<Value> zero_points;
+
+  Value apply(Value rows, Dim first, Dim count) const {
+    const auto some = [&](Value x) { return slice(x, 0, first, count); };
+    const Value matrix = transpose(some(weights), {1, 0});
+    if (!scales) return widen(matmul(promote(rows, weights.type()), matrix));
+    const auto [codes, scale, zero_point] = quantize_by_range(rows);
+    return scaled_matmul(codes, scale, zero_point, matrix, some(*scales), some(*zero_points));
+  }
+};
 
 /// What one step of one direction works with. Values are in float32 or float64.
 struct Step {
@@ -62,7 +54,7 @@ struct Step {
   int direction;
   Dim hidden;
   std::span<const Activation> activations;
-  Value weights;
+  Projection weights;
   Value input;  // Projected, with its bias.
   Value bias;   // Of the recurrence.
 
@@ -72,8 +64,7 @@ struct Step {
 
   /// `state` times the weights of `count` gates from `first`, with their bias.
   Value recur(Value state, int first, int count) const {
-    const Value some = slice(weights, 0, hidden * first, hidden * count);
-    return widen(matmul(promote(state, weights.type()), transpose(some, {1, 0}))) +
+    return weights.apply(state, hidden * first, hidden * count) +
            slice(bias, 0, hidden * first, hidden * count);
   }
 
@@ -154,17 +145,28 @@ class Recurrence {
     return pick(widen(op_.input_shaped(5 + number, shape)), is_batch_first_ ? 1 : 0, direction);
   }
 
+  Projection projection(int index, int direction, Dim depth) const {
+    const Dim width = hidden_ * cell_.gates;
+    if (!is_quantized_)
+      return {pick(op_.input_shaped(index, {directions_, width, depth}), 0, direction)};
+    const auto per_column = [&](int parameter) {
+      const Value all =
+          reshape(op_.input(parameter), {directions_, op_.input(parameter).size() / directions_});
+      return broadcast_to(pick(all, 0, direction), {width});
+    };
+    return {
+        transpose(pick(op_.input_shaped(index, {directions_, depth, width}), 0, direction), {1, 0}),
+        per_column(6 + 2 * index), per_column(7 + 2 * index)};
+  }
+
   // The last states, and then the first of them at every step.
   Values run_direction(int direction, std::span<const Activation> activations) const {
     const Dim width = hidden_ * cell_.gates;
-    const auto own = [&](int index, const Dims& shape) {
-      return pick(op_.input_shaped(index, concatenated({directions_}, shape)), 0, direction);
-    };
-    const Value biases = op_.has_input(3)
-                             ? widen(own(3, {2 * width}))
-                             : full(op_.builder(), widen(x_).type(), {2 * width}, -0.0);
-    const Value projected = widen(matmul(x_, transpose(own(1, {width, x_.size(2)}), {1, 0}))) +
-                            slice(biases, 0, 0, width);
+    const Value biases =
+        op_.has_input(3) ? widen(pick(op_.input_shaped(3, {directions_, 2 * width}), 0, direction))
+                         : full(op_.builder(), widen(x_).type(), {2 * width}, -0.0);
+    const Value projected =
+        projection(1, direction, x_.size(2)).apply(x_, 0, width) + slice(biases, 0, 0, width);
     const Values firsts = map_to_vector(integers(0, cell_.states),
                                         [&](int number) { return first_state(number, direction); });
     if (steps_ == 0)
@@ -173,9 +175,10 @@ class Recurrence {
     const bool is_backwards = direction == 1 || op_.text("direction", "") == "reverse";
     Values results = loop(op_.builder(), steps_, firsts, [&](Value trip, const Values& states) {
       const Value time = is_backwards ? (steps_ - 1) - trip : trip;
-      Values next = cell_.step({op_, direction, hidden_, activations, own(2, {width, hidden_}),
-                                take(projected, time, 0), slice(biases, 0, width, width)},
-                               states);
+      Values next =
+          cell_.step({op_, direction, hidden_, activations, projection(2, direction, hidden_),
+                      take(projected, time, 0), slice(biases, 0, width, width)},
+                     states);
       next.push_back(next[0]);
       if (!op_.has_input(4)) return next;
       const Value is_live =
@@ -191,11 +194,13 @@ class Recurrence {
   OpContext& op_;
   Cell cell_;
   bool is_batch_first_ = op_.flag("layout");
+  bool is_quantized_ = !is_float(op_.input(1).type());
   int directions_ = op_.text("direction", "") == "bidirectional" ? 2 : 1;
   Value x_ = move_axis(op_.input(0, 3), is_batch_first_ ? 1 : 0, 0);
   Dim steps_ = x_.size(0);
   Dim batch_ = x_.size(1);
-  Dim hidden_ = op_.has("hidden_size") ? Dim(op_.positive("hidden_size")) : op_.input(2, 3).size(2);
+  Dim hidden_ = op_.has("hidden_size") ? Dim(op_.positive("hidden_size"))
+                                       : op_.input(2, 3).size(is_quantized_ ? 1 : 2);
 };
 
 Data rnn(OpContext& op) { return Recurrence(op, {1, 1, {"tanh"}, plain_step}).run(); }
@@ -223,6 +228,12 @@ Table recurrent_operators() {
        7,
        "T, T, T, T?, int32?, T?, T?, T? -> T?, T?, T?",
        {kFloats},
+       RECURRENT " input_forget:int",
+       lstm},
+      {"com.microsoft.DynamicQuantizeLSTM",
+       1,
+       "T, U, U, T?, int32?, T?, T?, T?, T, U, T, U -> T?, T?, T?",
+       {DType::Float32, kBytes},
        RECURRENT " input_forget:int",
        lstm},
   };

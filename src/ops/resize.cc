@@ -119,7 +119,7 @@ class Resizer {
     if (transformation_ == "half_pixel_symmetric")
       return centred + given / 2 * (1 - number(size) / exact_size);
     if (transformation_ == "align_corners")
-      return where(is_single, 0, at * (given - 1) / (exact_size - 1));
+      return where(number(size) > 1, at * (given - 1) / (number(size) - 1), 0);
     const Value region = cast(op_.input_shaped(1, {2 * axes_.size()}), DType::Float64);
     const auto index = std::ranges::find(axes_, axis) - axes_.begin();
     const Value begin = pick(region, 0, index);

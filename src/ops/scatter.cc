@@ -6,6 +6,26 @@
 namespace onnxfuse::ops {
 namespace {
 
+// The data counts as one of the terms. No sum is formed that could overflow: floats are divided
+// first, and integers are summed as quotients and remainders.
+Value scatter_mean(Value data, Value rows, Value updates) {
+  const auto total = [&](Value own, Value added) { return scatter(own, rows, added, {Op::Add}); };
+  const auto ones = [&](Dim count) { return full(data.builder(), DType::Int64, {count, 1}, 1); };
+  const DType type = is_float(data.type())          ? DType::Float64
+                     : data.type() == DType::UInt64 ? data.type()
+                                                    : DType::Int64;
+  const Value counts = cast(total(ones(data.size(0)), ones(rows.size())), type);
+  const Value own = cast(data, type);
+  const Value added = cast(updates, type);
+  const Value shares = take(counts, rows, 0);
+  if (is_float(data.type()) && data.type() != type)
+    return cast(total(own, added) / counts, data.type());
+  const Value quotients = total(own / counts, added / shares);
+  if (is_float(type)) return quotients;
+  const Value rest = total(own % counts, added % shares);
+  return cast(quotients + rest / counts - cast(rest % counts < 0, type), data.type());
+}
+
 // `rows` number the leading `axes` of the data, as one.
 Value scatter_rows(OpContext& op, Value rows, int axes) {
   const std::string reduction = op.text("reduction", "none");
@@ -19,7 +39,11 @@ Value scatter_rows(OpContext& op, Value rows, int axes) {
   const Value data = op.input(0);
   const Value matrix = merge_axes(merge_axes(data, axes, data.rank()), 0, axes);
   const Value updates = reshape(op.input(2), {rows.size(), matrix.size(1)});
-  return reshape(scatter(matrix, reshape(rows, {rows.size()}), updates, how), data.shape());
+  rows = reshape(rows, {rows.size()});
+  if (reduction == "mean" && is_bool) op.reject("it cannot take the mean of {}", op.describe(0));
+  return reshape(reduction == "mean" ? scatter_mean(matrix, rows, updates)
+                                     : scatter(matrix, rows, updates, how),
+                 data.shape());
 }
 
 Value scatter_elements(OpContext& op) {
@@ -82,13 +106,13 @@ Table scatter_operators() {
        11,
        "T, index, T -> T",
        {kComputable},
-       "axis:int reduction:none|add|mul|max|min",
+       "axis:int reduction:none|add|mul|max|min|mean",
        scatter_elements},
       {"ScatterND",
        11,
-       "T, int64, T -> T",
+       "T, index, T -> T",
        {kComputable},
-       "reduction:none|add|mul|max|min",
+       "reduction:none|add|mul|max|min|mean",
        scatter_nd},
       {"TensorScatter",
        24,

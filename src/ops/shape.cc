@@ -121,7 +121,10 @@ Value space_to_depth(OpContext& op) {
   const Dim block = op.positive("blocksize");
   const Value blocks =
       reshape(x, {x.size(0), x.size(1), x.size(2) / block, block, x.size(3) / block, block});
-  return merge_axes(transpose(blocks, {0, 3, 5, 1, 2, 4}), 1, 4);
+  const bool channels_lead = op.text("mode", "DCR") == "CRD";
+  return merge_axes(transpose(blocks, channels_lead ? std::vector{0, 1, 3, 5, 2, 4}
+                                                    : std::vector{0, 3, 5, 1, 2, 4}),
+                    1, 4);
 }
 
 }  // namespace
@@ -139,7 +142,7 @@ Table shape_operators() {
       {"Expand", 8, "T, int64 -> T", {kAllTypes}, "", expand},
       {"Tile", 6, "T, int64 -> T", {kAllTypes}, "", tile},
       {"DepthToSpace", 1, "T -> T", {kAllTypes}, "blocksize:int! mode:DCR|CRD", depth_to_space},
-      {"SpaceToDepth", 1, "T -> T", {kAllTypes}, "blocksize:int!", space_to_depth},
+      {"SpaceToDepth", 1, "T -> T", {kAllTypes}, "blocksize:int! mode:DCR|CRD", space_to_depth},
   };
 }
 

@@ -88,6 +88,9 @@ Value cosine_window(OpContext& op, double a, double b, double c) {
 
 Value hann_window(OpContext& op) { return cosine_window(op, 0.5, 0.5, 0); }
 Value hamming_window(OpContext& op) { return cosine_window(op, 25.0 / 46, 21.0 / 46, 0); }
+Value adjustable_hamming_window(OpContext& op) {
+  return cosine_window(op, op.real("alpha", 0.54F), op.real("beta", 0.46F), 0);
+}
 Value blackman_window(OpContext& op) { return cosine_window(op, 0.42, 0.5, 0.08); }
 
 Value mel_weight_matrix(OpContext& op) {
@@ -130,6 +133,12 @@ Table signal_operators() {
        short_time_fourier_transform},
       {"HannWindow", 17, kWindow, {kNumbers}, kWindowAttributes, hann_window},
       {"HammingWindow", 17, kWindow, {kNumbers}, kWindowAttributes, hamming_window},
+      {"HammingWindow",
+       29,
+       kWindow,
+       {kNumbers},
+       "alpha:float beta:float output_datatype:int periodic:int",
+       adjustable_hamming_window},
       {"BlackmanWindow", 17, kWindow, {kNumbers}, kWindowAttributes, blackman_window},
       {"MelWeightMatrix",
        17,

@@ -35,6 +35,9 @@ inline Dims spatial_sizes(Value image) { return ir::sizes_of(image.shape(), 2, i
 inline Value channels_last(Value image) { return move_axis(image, 1, image.rank() - 1); }
 inline Value channels_first(Value image) { return move_axis(image, image.rank() - 1, 1); }
 
+/// Conv's own lowering, which other operators wrap.
+Value convolution(OpContext& op);
+
 /// An attribute of `count` entries, each at least `least`, which also stands in if it is absent or
 /// empty.
 std::vector<int64_t> per_axis(OpContext& op, std::string_view name, size_t count, int64_t least);

@@ -16,8 +16,8 @@ constexpr int kProductCost = 100;
 int cost_on_cpu(Ort::ConstNode node) {
   const std::string type = node.GetOperatorType();
   const auto names = [&](std::string_view part) { return type.find(part) != std::string::npos; };
-  constexpr std::array kProducts = {"MatMul", "Gemm", "Conv", "Attention", "Einsum",
-                                    "LSTM",   "GRU",  "RNN",  "Loop",      "Scan"};
+  constexpr std::array kProducts = {"MatMul", "Gemm", "Conv", "Attention", "Einsum", "LSTM",
+                                    "GRU",    "RNN",  "Loop", "Scan",      "MoE"};
   return std::ranges::any_of(kProducts, names) ? kProductCost : 1;
 }
 

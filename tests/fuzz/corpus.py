@@ -16,7 +16,7 @@ def with_small_inputs_stored(case):
     model = case.model()
     stored = {tensor.name for tensor in model.graph.initializer}
     ports = [port for port in model.graph.input if port.name not in stored]
-    values, _ = next(case.data_sets(model))
+    values, _ = next(case.data_sets())
     for port, value in list(zip(ports, values, strict=True))[1:]:
         if port.type.HasField("tensor_type") and value.size <= 8:
             model.graph.initializer.append(onnx.numpy_helper.from_array(value, port.name))

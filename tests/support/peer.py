@@ -2,7 +2,7 @@
 
 import onnxruntime
 
-from support.models import assert_close
+from support.models import assert_close, graph
 
 
 def open_peer(model, optimizes=False):
@@ -14,6 +14,16 @@ def open_peer(model, optimizes=False):
     return onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
+
+
+def microsoft_node(node, arrays, stored=()):
+    """The model of one node, with dynamic sizes, and its feeds. `stored` are its weights."""
+    outputs, call = node.split(" = ", 1)
+    names = [name.strip(' "') for name in call[call.rindex("(") + 1 : -1].split(",")]
+    feeds = {name: arrays[name] for name in names if name and name not in stored}
+    weights = {name: arrays[name] for name in names if name in stored}
+    body = f"{outputs} = com.microsoft.{call}"
+    return graph(body, feeds, outputs.replace('"", ', ""), opset=21, dynamic=True, **weights), feeds
 
 
 def assert_matches_peer(device, model, feeds, atol=1e-5):

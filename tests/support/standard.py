@@ -1,58 +1,45 @@
-"""The test cases that ship with the onnx package."""
+"""The test cases of the onnx package, which builds them in memory."""
 
-import json
-from dataclasses import dataclass
-from pathlib import Path
+import functools
+import warnings
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
-
-DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
-SETS = ["node", "simple", "pytorch-converted", "pytorch-operator"]
+from onnx.backend.test.case import model as model_cases
+from onnx.backend.test.case import node as node_cases
 
 
-@dataclass(frozen=True)
 class Case:
-    folder: Path
-
-    @property
-    def name(self):
-        return f"{self.folder.parent.name}/{self.folder.name.removeprefix('test_')}"
+    def __init__(self, theirs):
+        self.name = f"{theirs.kind}/{theirs.name.removeprefix('test_')}"
+        self._theirs = theirs
 
     def model(self):
-        return onnx.load(self.folder / "model.onnx")
+        return onnx.ModelProto.FromString(self._theirs.model.SerializeToString())
 
     def tolerances(self):
         """The suite's own."""
-        custom = self.folder / "data.json"
-        settings = json.loads(custom.read_text()) if custom.exists() else {}
-        return settings.get("rtol", 1e-3), settings.get("atol", 1e-7)
+        return self._theirs.rtol, self._theirs.atol
 
-    def data_sets(self, model):
-        defaults = {tensor.name for tensor in model.graph.initializer}
-        inputs = [port for port in model.graph.input if port.name not in defaults]
-        for folder in sorted(self.folder.glob("test_data_set_*")):
-            yield _load(folder, "input", inputs), _load(folder, "output", model.graph.output)
+    def data_sets(self):
+        for inputs, outputs in self._theirs.data_sets:
+            yield _as_arrays(list(inputs)), _as_arrays(list(outputs))
 
 
-def _load(folder, kind, ports):
-    readers = {
-        "tensor_type": (onnx.TensorProto, numpy_helper.to_array),
-        "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
-        "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
-    }
-    values = []
-    for index, port in enumerate(ports):
-        message, convert = readers[port.type.WhichOneof("value")]
-        values.append(convert(message.FromString((folder / f"{kind}_{index}.pb").read_bytes())))
-    return values
+def _as_arrays(value):
+    if isinstance(value, list):
+        return [_as_arrays(each) for each in value]
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return None if value is None else np.asarray(value)
 
 
+@functools.cache
 def cases():
-    return [
-        Case(model.parent) for name in SETS for model in sorted((DATA / name).glob("*/model.onnx"))
-    ]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        found = [*node_cases.collect_testcases(None), *model_cases.collect_testcases()]
+    return sorted((Case(each) for each in found if each.model), key=lambda case: case.name)
 
 
 def assert_similar(actual, expected, rtol, atol):

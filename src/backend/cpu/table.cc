@@ -4,22 +4,29 @@
 #include "backend/cpu/conv/rows.h"
 #include "backend/cpu/gemm/rows.h"
 #include "backend/decompositions.h"
+#include "backend/grouped_decompositions.h"
 #include "compiler/plan/regions.h"
 
 namespace onnxfuse::backend::cpu {
 
 Table make_table(ThreadPool& pool, PackedWeights& packed) {
   // The GEMM streams weights as well as a reduction does, but only if they are stored as floats.
-  const auto streams_computed_weights = [](ir::Value call) {
-    return !compiler::base_of(call.operand(1).node()).is<ir::Constant, ir::Literal>() &&
-           streams_weights(call);
+  const auto has_computed_weights = [](ir::Value call) {
+    return !compiler::base_of(call.operand(1).node()).is<ir::Constant, ir::Literal>();
   };
   return {
       vnni_bytes_row(pool, packed),
       simd_bytes_row(pool, packed),
       quantized_weights_row(pool, packed),
-      reduction_row(streams_computed_weights),
+      reduction_row(
+          [=](ir::Value call) { return has_computed_weights(call) && streams_weights(call); }),
       gemm_row(pool, packed),
+
+      grouped_quantized_row(pool, packed),
+      gathered_reduction_row([=](ir::Value call) {
+        return has_computed_weights(call) && has_few_rows_per_group(call);
+      }),
+      grouped_gemm_row(pool, packed),
 
       depthwise_row(pool),
       implicit_gemm_row(pool, packed),

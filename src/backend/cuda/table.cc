@@ -4,6 +4,7 @@
 #include "backend/cuda/conv/rows.h"
 #include "backend/cuda/gemm/rows.h"
 #include "backend/decompositions.h"
+#include "backend/grouped_decompositions.h"
 #include "ir/convolution.h"
 
 namespace onnxfuse::backend::cuda {
@@ -13,6 +14,9 @@ Table make_table(const Setting& setting) {
       bytes_as_floats_row(),
       reduction_row(streams_weights),
       cublaslt_row(setting),
+
+      gathered_reduction_row(has_few_rows_per_group),
+      sorted_tiles_row(),
 
       // A depthwise convolution is bound by memory, and as a reduction it fuses on both sides.
       window_reduction_row([](ir::Value call) { return is_depthwise(call); }),

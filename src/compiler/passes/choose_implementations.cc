@@ -29,11 +29,17 @@ Value implement(ir::Builder& builder, const Node& node, const Values& operands, 
 // A call that names a row of another table is a GPU's constant, which the CPU is now folding.
 template <typename Filter>
 void implement_calls(ir::Program& program, Context& context, Filter is_due) {
-  program = rewrite(program, [&](ir::Builder& builder, const Node& node, const Values& operands) {
-    const bool is_open = kind_of(node.primitive) && context.target.find(node.primitive) == nullptr;
-    return is_open && is_due(node) ? std::optional(implement(builder, node, operands, context))
-                                   : std::nullopt;
-  });
+  const auto is_open = [&](const Node* node) {
+    return kind_of(node->primitive) && context.target.find(node->primitive) == nullptr &&
+           is_due(*node);
+  };
+  // A row may lower its call to calls of another kind.
+  while (std::ranges::any_of(program.live_nodes(), is_open)) {
+    program = rewrite(program, [&](ir::Builder& builder, const Node& node, const Values& operands) {
+      return is_open(&node) ? std::optional(implement(builder, node, operands, context))
+                            : std::nullopt;
+    });
+  }
 }
 
 }  // namespace

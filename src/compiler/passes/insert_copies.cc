@@ -17,6 +17,12 @@ using ir::Values;
 // A kernel evaluates every piece of a concatenation at every position, and then chooses.
 constexpr size_t kMostInlinePieces = 4;
 
+// The leading axes along which a call reads a broadcast operand as it is.
+int shared_axes(const Node& call, int operand) {
+  if (call.is<ir::Attention>()) return 3;
+  return call.is<ir::GroupedMatMul>() && operand == 0 ? 2 : 0;
+}
+
 class Inserter {
  public:
   explicit Inserter(const Target& target) : target_(target) {}
@@ -32,7 +38,7 @@ class Inserter {
     }
     for (int i = 0; i < length(operands); ++i) {
       if (is_call(node) && !can_take(node, i, operands[i].node())) {
-        operands[i] = compact_but_for_broadcasts(operands[i], node.is<ir::Attention>() ? 3 : 0);
+        operands[i] = compact_but_for_broadcasts(operands[i], shared_axes(node, i));
       }
       if (node.is<ir::Concat>() && !stays_inline(node)) operands[i] = copy_to_place(operands[i]);
     }

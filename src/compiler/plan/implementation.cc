@@ -4,13 +4,15 @@ namespace onnxfuse::compiler {
 
 std::optional<Implementation::Kind> kind_of(const ir::Primitive& primitive) {
   if (std::holds_alternative<ir::MatMul>(primitive)) return Implementation::Kind::Product;
+  if (std::holds_alternative<ir::GroupedMatMul>(primitive))
+    return Implementation::Kind::GroupedProduct;
   if (std::holds_alternative<ir::Conv>(primitive)) return Implementation::Kind::Convolution;
   if (std::holds_alternative<ir::Attention>(primitive)) return Implementation::Kind::Attention;
   return std::nullopt;
 }
 
 std::string_view name_of(Implementation::Kind kind) {
-  static constexpr std::array kNames = {"matmul", "convolution", "attention"};
+  static constexpr std::array kNames = {"matmul", "grouped matmul", "convolution", "attention"};
   return kNames[static_cast<size_t>(kind)];
 }
 

@@ -10,7 +10,7 @@ namespace onnxfuse::compiler {
 /// One way to run a product, a convolution or an attention: what the compiler sees of a row of a
 /// back end's table.
 struct Implementation {
-  enum class Kind : uint8_t { Product, Convolution, Attention };
+  enum class Kind : uint8_t { Product, GroupedProduct, Convolution, Attention };
 
   std::string_view name;
   Kind kind;

@@ -37,7 +37,8 @@ std::optional<Dims> reshaped_strides(const Region& from, const Dims& shape) {
 }  // namespace
 
 bool is_call(const ir::Node& node) {
-  return node.is<ir::MatMul, ir::Conv, ir::Attention, ir::Scatter, ir::Scan, ir::Sort, ir::Loop>();
+  return node.is<ir::MatMul, ir::GroupedMatMul, ir::Conv, ir::Attention, ir::Scatter, ir::Scan,
+                 ir::Sort, ir::Loop>();
 }
 
 bool is_assembled(const ir::Node& node) {

@@ -114,6 +114,9 @@ Work work_of_call(const Plan& plan, const Call& call, const ir::Sizes& sizes) {
                    const int fields = call.inputs[0].type == DType::Int32 ? 4 : 1;
                    return product("matmul", results * shape(0).back() * fields);
                  },
+                 [&](const ir::GroupedMatMul&) {
+                   return product("grouped matmul", results * shape(0).back());
+                 },
                  [&](const ir::Conv&) {
                    return product("convolution", results * (product_of(shape(1)) / shape(1)[0]));
                  },
@@ -125,6 +128,11 @@ Work work_of_call(const Plan& plan, const Call& call, const ir::Sizes& sizes) {
                  [&](const auto&) { return Work{"sort", 0, product_of(shape(0))}; }},
       call.primitive);
   for (const compiler::Region& input : call.inputs) work.bytes += distinct_bytes(input, sizes);
+  if (std::holds_alternative<ir::GroupedMatMul>(call.primitive)) {
+    const int64_t groups = shape(1)[0];
+    const int64_t unchosen = std::max<int64_t>(groups - product_of(shape(2)), 0);
+    work.bytes -= distinct_bytes(call.inputs[1], sizes) / groups * unchosen;
+  }
   if (call.epilogue) add_kernel(plan, *call.epilogue, sizes, work);
   if (!call.epilogue) work.bytes += distinct_bytes(call.outputs[0], sizes);
   return work;

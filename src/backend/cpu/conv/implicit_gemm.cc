@@ -49,7 +49,8 @@ class ConvolutionLaunch : public Launch {
                       {strides.begin() + 1, strides.end()},
                       shape[0] / groups,
                       strides[0],
-                      groups}};
+                      groups,
+                      shape[0] / groups * strides[0]}};
   }
 
   Array image_;

@@ -31,15 +31,7 @@ Gemm::Gemm(const Call& call, const Binder& binder, GemmKernel kernel, Problem pr
       pool_(pool),
       width_(kernel.tile_columns()),
       routine_epilogue_(EpilogueRoutine::of(*call.epilogue, binder)) {
-  const Region& right = call.inputs[1];
-  const WeightPtr& weight = binder.weight(right.buffer);
-  const auto is_static = std::mem_fn(&ir::Dim::is_static);
-  if (weight && shares_right && right.offset.is_static() &&
-      std::ranges::all_of(right.shape, is_static) &&
-      std::ranges::all_of(right.strides, is_static)) {
-    const int64_t offset = binder.sizes()(right.offset) * static_cast<int64_t>(size_of(right.type));
-    packed_ = packed.get(weight, offset, panels_, pool);
-  }
+  if (shares_right) packed_ = packed.find_or_pack(call.inputs[1], binder, panels_, pool);
 
   // Smaller blocks where there would be too few for the threads.
   const int64_t strips = problem_.batches * problem_.right.groups * panels_.count();

@@ -55,6 +55,7 @@ class MatMulLaunch : public Launch {
                       sizes(call.inputs[1].shape.back()),
                       strides.back(),
                       1,
+                      0,
                       {matmul.code_bits, matmul.block}}};
   }
 
@@ -73,7 +74,7 @@ LaunchPtr bind_matmul(const Call& call, const Binder& binder, GemmKernel kernel,
 }
 
 bool gemm_reads_in_place(int operand, const Region& region) {
-  return operand == 1 || region.is_contiguous(-1);
+  return operand == 0 ? region.is_contiguous(-1) : operand == 1 || region.is_dense();
 }
 
 ir::Value with_wide_rows(ir::Value call) {

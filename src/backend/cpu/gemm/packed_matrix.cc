@@ -14,8 +14,8 @@ constexpr int64_t kSliceBytes = 16 << 20;
 
 // Whether the matrix holds each element of a dense tensor of `size` exactly once.
 bool covers(const MatrixLayout& layout, int64_t size) {
-  std::vector<std::pair<int64_t, int64_t>> axes{
-      {layout.column_stride, layout.columns * layout.groups}};
+  std::vector<std::pair<int64_t, int64_t>> axes{{layout.column_stride, layout.columns},
+                                                {layout.group_stride, layout.groups}};
   for (size_t i = 0; i < layout.depth_shape.size(); ++i) {
     axes.emplace_back(layout.depth_strides[i], layout.depth_shape[i]);
   }
@@ -49,7 +49,7 @@ void Panels::for_each_run(int64_t group, int64_t panel, Visit visit) const {
   const auto width = static_cast<int64_t>(size_of(layout_.type));
   const int64_t run = layout_.depth_shape.back();
   for (int64_t first = 0; first < layout_.depth(); first += run) {
-    int64_t offset = (group * layout_.columns + first_column(panel)) * layout_.column_stride;
+    int64_t offset = group * layout_.group_stride + first_column(panel) * layout_.column_stride;
     for (int64_t axis = length(layout_.depth_shape) - 1, rest = first; axis >= 0; --axis) {
       offset += rest % layout_.depth_shape[axis] * layout_.depth_strides[axis];
       rest /= layout_.depth_shape[axis];
@@ -136,8 +136,12 @@ Tensor pack_weight(const WeightPtr& weight, int64_t offset, const Panels& panels
 
 }  // namespace
 
-Tensor PackedWeights::get(const WeightPtr& weight, int64_t offset, const Panels& panels,
-                          ThreadPool& pool) {
+std::optional<Tensor> PackedWeights::find_or_pack(const Region& region, const Binder& binder,
+                                                  const Panels& panels, ThreadPool& pool) {
+  const WeightPtr& weight = binder.weight(region.buffer);
+  const ir::Dims dims = concatenated(concatenated(region.shape, region.strides), {region.offset});
+  if (!weight || !std::ranges::all_of(dims, &ir::Dim::is_static)) return std::nullopt;
+  const int64_t offset = binder.sizes()(region.offset) * static_cast<int64_t>(size_of(region.type));
   return packed_.get(weight, {offset, panels},
                      [&] { return pack_weight(weight, offset, panels, pool); });
 }

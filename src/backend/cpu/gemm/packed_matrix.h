@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cpu/gemm/dequantization.h"
+#include "backend/launch.h"
 #include "backend/weight_cache.h"
 #include "core/weight.h"
 #include "platform/thread_pool.h"
@@ -16,6 +17,7 @@ struct MatrixLayout {
   int64_t columns;
   int64_t column_stride;
   int64_t groups = 1;
+  int64_t group_stride = 0;
   Coding coding;
 
   /// As it is stored, and as it is multiplied.
@@ -70,8 +72,9 @@ class Panels {
 /// The weights that a session has packed. Each replaces its original.
 class PackedWeights {
  public:
-  /// The panels, as bytes. `offset` is in bytes too.
-  Tensor get(const WeightPtr& weight, int64_t offset, const Panels& panels, ThreadPool& pool);
+  /// The panels, as bytes, if the region is the same part of a weight on every run.
+  std::optional<Tensor> find_or_pack(const Region& region, const Binder& binder,
+                                     const Panels& panels, ThreadPool& pool);
 
   void prune() { packed_.prune(); }
   int64_t bytes() const { return packed_.bytes(); }

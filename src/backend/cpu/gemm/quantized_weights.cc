@@ -1,3 +1,4 @@
+// Finds the dequantisation behind a product's weights, and packs its codes as they are.
 #include "backend/cpu/gemm/rows.h"
 #include "core/util.h"
 #include "ir/math.h"
@@ -14,12 +15,18 @@ using ir::Value;
 // Smaller weights cost nothing to dequantise.
 constexpr double kLeastElements = 4096;
 
-/// `(codes - zero) * scale`, each with the matrix's columns first and then the axes of its depth.
+/// `(codes - zero) * scale`, each with the weights' leading axes and then the axes of their depth.
 struct Quantized {
   Value codes;  // Int32, from 0.
   Value zero;
   Value scale;
   int bits;
+  int leading;
+
+  // A block is the axes along which neither parameter changes.
+  std::vector<int> order;  // With a block's axes last.
+  Dims outer;              // With 1 for each of them.
+  Dim block = 1;
 };
 
 // Zero unless the values plainly fit in a field of a word.
@@ -32,77 +39,91 @@ int bits_of_codes(const ir::Node& codes) {
   return 0;
 }
 
-std::optional<Quantized> as_quantized(Value matrix) {
-  const bool columns_lead = as_transpose(matrix.node()) == std::vector{1, 0};
-  Value x = columns_lead ? matrix.operand(0) : matrix;
-  if (columns_lead && x.node().is<ir::Reshape>()) x = x.operand(0);
+// Every product's weights with their depth last.
+Value weights_of(Value call) {
+  return call.node().is<ir::MatMul>() ? transpose(call.operand(1), {1, 0}) : call.operand(1);
+}
+
+std::optional<Quantized> as_quantized(Value weights) {
+  const std::optional<std::vector<int>> order = as_transpose(weights.node());
+  Value x = order || weights.node().is<ir::Reshape>() ? weights.operand(0) : weights;
   if (x.node().is(Op::Promote)) x = x.operand(0);
   if (!x.node().is(Op::Mul) || x.type() != DType::Float32) return std::nullopt;
-
   const bool has_zero = x.operand(0).node().is(Op::Sub);
   const Value converted = has_zero ? x.operand(0).operand(0) : x.operand(0);
   const int bits = converted.node().is(Op::Cast) ? bits_of_codes(converted.node().operand(0)) : 0;
-  if (bits == 0 || (columns_lead && !known_equal(x.size(0), matrix.size(1)))) return std::nullopt;
+  const int leading = weights.rank() - 1;
+  const auto leads = [&](Value part) {
+    return ir::sizes_of(part.shape(), 0, std::min(leading, part.rank()));
+  };
+  if (bits == 0 || (!order && !known_equal(leads(x), leads(weights)))) return std::nullopt;
 
-  const auto arranged = [&](Value part) { return columns_lead ? part : transpose(part, {1, 0}); };
+  const auto arranged = [&](Value part) { return order ? transpose(part, *order) : part; };
   const Value codes = converted.operand(0);
   const Value zero = has_zero ? x.operand(0).operand(1) : full_like(x, 0);
   const int lift = codes.type() == DType::Int8 ? 128 : 0;
-  return Quantized{arranged(cast(codes, DType::Int32) + lift), arranged(zero + lift),
-                   arranged(x.operand(1)), bits};
+  Quantized found{arranged(cast(codes, DType::Int32) + lift),
+                  arranged(zero + lift),
+                  arranged(x.operand(1)),
+                  bits,
+                  leading,
+                  integers(0, x.rank()),
+                  arranged(x).shape()};
+  const auto inner = std::ranges::stable_partition(found.order, [&](int axis) {
+    return axis < leading || !is_broadcast(found.scale.node(), axis) ||
+           !is_broadcast(found.zero.node(), axis);
+  });
+  for (const int axis : inner) found.block *= std::exchange(found.outer[axis], 1);
+  return found;
 }
-
-/// A block is the axes along which neither parameter changes.
-struct Blocking {
-  explicit Blocking(const Quantized& weights)
-      : order(integers(0, weights.codes.rank())), outer(weights.codes.shape()) {
-    const auto inner = std::ranges::stable_partition(order, [&](int axis) {
-      return axis == 0 || !is_broadcast(weights.scale.node(), axis) ||
-             !is_broadcast(weights.zero.node(), axis);
-    });
-    for (const int axis : inner) block *= std::exchange(outer[axis], 1);
-  }
-
-  std::vector<int> order;  // With a block's axes last.
-  Dims outer;              // With 1 for each of them.
-  Dim block = 1;
-};
 
 bool has_quantized_weights(Value call) {
-  if (call.rank() != 2 || call.type() == DType::Float64 || !call.operand(1).node().is_constant)
+  if ((call.node().is<ir::MatMul>() && call.rank() != 2) || call.type() == DType::Float64 ||
+      !call.operand(1).node().is_constant)
     return false;
-  const std::optional<Quantized> weights = as_quantized(call.operand(1));
-  return weights && Blocking(*weights).block % (32 / weights->bits) == 0;
+  const std::optional<Quantized> weights = as_quantized(weights_of(call));
+  return weights && weights->block % (32 / weights->bits) == 0;
 }
 
-Value with_packed_weights(Value call) {
-  const Quantized weights = *as_quantized(call.operand(1));
-  const Blocking blocking(weights);
+// In the layout that `ir::MatMul` describes, with the depth last.
+Value packed_words(const Quantized& weights, Dim depth) {
   const Dims& shape = weights.codes.shape();
-  const Dim block = blocking.block;
-  const int fields = 32 / weights.bits;
-  Value rows = call.operand(0);
-  const Dim columns = shape[0];
-  const Dim blocks = rows.size(1) / block;
+  const Dims blocks =
+      concatenated(ir::sizes_of(shape, 0, weights.leading), {depth / weights.block});
   const auto header = [&](Value parameter) {
-    const Value each = crop(parameter, Dims(shape.size()), blocking.outer);
-    return bitcast(reshape(each, {columns, blocks, 1}), DType::Int32);
+    const Value each = crop(parameter, Dims(shape.size()), weights.outer);
+    return bitcast(reshape(each, concatenated(blocks, {1})), DType::Int32);
   };
-  const Value codes =
-      reshape(transpose(weights.codes, blocking.order), {columns, blocks, block / fields, fields});
-  const Value shifts = cast(rows.builder().iota(fields) * weights.bits, DType::Int32);
-  const Value words = squeeze(sum(codes << shifts, {3}), {3});
-  const Value packed = ir::concat({header(weights.scale), header(weights.zero), words}, 2);
+  const int fields = 32 / weights.bits;
+  const int last = length(blocks);
+  const Value codes = reshape(transpose(weights.codes, weights.order),
+                              concatenated(blocks, {weights.block / fields, fields}));
+  const Value shifts = cast(codes.builder().iota(fields) * weights.bits, DType::Int32);
+  const Value words = squeeze(sum(codes << shifts, {last + 1}), {last + 1});
+  return merge_axes(ir::concat({header(weights.scale), header(weights.zero), words}, last),
+                    last - 1, last + 1);
+}
 
-  // One copy will do to bring the rows into the same order.
-  if (rows.node().is<ir::Copy>()) rows = rows.operand(0);
-  const Value split = split_axis(rows, 1, ir::sizes_of(shape, 1, length(shape)));
-  ir::MatMul matmul = *call.node().as<ir::MatMul>();
-  matmul.code_bits = weights.bits;
-  matmul.block = block.concrete();
-  return call.builder().add(matmul, call.type(), call.shape(),
-                            {widen(reshape(transpose(split, blocking.order), rows.shape())),
-                             transpose(merge_axes(packed, 1, 3), {1, 0})});
+template <typename Product>
+Value with_packed_weights(Value call) {
+  const Quantized weights = *as_quantized(weights_of(call));
+  ir::Values operands = call.operands();
+  // One copy will do to bring the rows into the order of the blocks.
+  const Value rows = operands[0].node().is<ir::Copy>() ? operands[0].operand(0) : operands[0];
+  const Value split =
+      split_axis(rows, weights.leading,
+                 ir::sizes_of(weights.codes.shape(), weights.leading, weights.codes.rank()));
+  const Value words = packed_words(weights, rows.size(-1));
+  operands[0] = widen(reshape(transpose(split, weights.order), rows.shape()));
+  operands[1] = std::same_as<Product, ir::MatMul> ? transpose(words, {1, 0}) : words;
+  Product product = *call.node().as<Product>();
+  product.code_bits = weights.bits;
+  product.block = weights.block.concrete();
+  return call.builder().add(product, call.type(), call.shape(), operands);
+}
+
+bool has_large_weights(Value call) {
+  return ir::estimate(call.operand(1).shape()) >= kLeastElements;
 }
 
 }  // namespace
@@ -112,13 +133,26 @@ TableRow quantized_weights_row(ThreadPool& pool, PackedWeights& packed) {
            .kind = Implementation::Kind::Product,
            .summary = "floats times quantised weights, which are expanded in the L1 cache",
            .accepts = has_quantized_weights,
-           .is_preferred =
-               [](Value call) { return ir::estimate(call.operand(1).shape()) >= kLeastElements; },
-           .lower = with_packed_weights,
+           .is_preferred = has_large_weights,
+           .lower = with_packed_weights<ir::MatMul>,
            .reads_in_place = gemm_reads_in_place},
           [&](const Call& call, const Binder& binder) {
             const GemmKernel kernel(portable_microkernels(DType::Float32));
             return bind_matmul(call, binder, kernel, pool, packed);
+          }};
+}
+
+TableRow grouped_quantized_row(ThreadPool& pool, PackedWeights& packed) {
+  return {{.name = "grouped_quantized",
+           .kind = Implementation::Kind::GroupedProduct,
+           .summary = "floats times quantised weights, with the rows sorted by group",
+           .accepts = has_quantized_weights,
+           .is_preferred = has_large_weights,
+           .lower = with_packed_weights<ir::GroupedMatMul>,
+           .reads_in_place = gemm_reads_in_place},
+          [&](const Call& call, const Binder& binder) {
+            const GemmKernel kernel(portable_microkernels(DType::Float32));
+            return bind_grouped_matmul(call, binder, kernel, pool, packed);
           }};
 }
 

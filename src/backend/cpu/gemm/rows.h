@@ -11,7 +11,13 @@ TableRow simd_bytes_row(ThreadPool& pool, PackedWeights& packed);
 TableRow quantized_weights_row(ThreadPool& pool, PackedWeights& packed);
 TableRow gemm_row(ThreadPool& pool, PackedWeights& packed);
 
+TableRow grouped_quantized_row(ThreadPool& pool, PackedWeights& packed);
+TableRow grouped_gemm_row(ThreadPool& pool, PackedWeights& packed);
+
 // What those rows share.
+
+LaunchPtr bind_grouped_matmul(const Call& call, const Binder& binder, GemmKernel kernel,
+                              ThreadPool& pool, PackedWeights& packed);
 
 LaunchPtr bind_matmul(const Call& call, const Binder& binder, GemmKernel kernel, ThreadPool& pool,
                       PackedWeights& packed);

@@ -42,7 +42,7 @@ struct Driver {
   ONNXFUSE_IMPORT(cuEventCreate);
   ONNXFUSE_IMPORT(cuEventDestroy);
   ONNXFUSE_IMPORT(cuEventRecord);
-  ONNXFUSE_IMPORT(cuEventRecordWithFlags);
+
   ONNXFUSE_IMPORT(cuEventQuery);
   ONNXFUSE_IMPORT(cuEventSynchronize);
   ONNXFUSE_IMPORT(cuEventElapsedTime);
@@ -66,6 +66,9 @@ struct Driver {
   ONNXFUSE_IMPORT(cuFuncSetAttribute);
   ONNXFUSE_IMPORT(cuLaunchKernelEx);
   ONNXFUSE_IMPORT(cuLaunchHostFunc);
+  ONNXFUSE_IMPORT(cuGraphAddEventRecordNode);
+  ONNXFUSE_IMPORT(cuGraphAddDependencies);
+  ONNXFUSE_IMPORT(cuGraphRemoveDependencies);
   ONNXFUSE_IMPORT(cuGraphDestroy);
   ONNXFUSE_IMPORT(cuGraphInstantiate);
   ONNXFUSE_IMPORT(cuGraphExecDestroy);

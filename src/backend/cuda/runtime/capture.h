@@ -7,15 +7,18 @@ namespace onnxfuse::backend::cuda {
 /// Whatever has to outlast some work on the GPU.
 using Owners = std::vector<std::shared_ptr<const void>>;
 
-/// All that a run left in a graph of the caller's. It is needed as long as that graph, or any
-/// instance or launch of it, exists: which may be longer than the session.
+/// All that the runs on one stream left in a graph of the caller's. It is needed as long as that
+/// graph, or any instance or launch of it, exists: which may be longer than the session.
 class Capture {
  public:
   /// `stream` is being captured.
   Capture(const Gpu& gpu, CUstream stream);
 
-  /// Adds a node to the graph, after the run's last, for `wait` to watch.
-  void mark_end(CUstream stream) const;
+  /// Whether a run on `stream` would now join the same graph.
+  bool is_continued_by(CUstream stream) const;
+
+  /// Has `wait` watch all that the stream has captured so far.
+  void mark_end();
 
   /// For the launches of the graph so far.
   void wait() const;
@@ -29,7 +32,11 @@ class Capture {
   Owners owners;
 
  private:
+  CUstream stream_;
+  cuuint64_t id_ = 0;
   Owned<CUevent> end_;
+  CUgraphNode end_node_ = nullptr;
+  std::vector<CUgraphNode> before_end_;
   std::shared_ptr<std::atomic<bool>> is_graph_gone_ = std::make_shared<std::atomic<bool>>(false);
 };
 

@@ -80,6 +80,16 @@ std::unique_ptr<Workspace> Resources::lease_for_capture() {
   return workspace;
 }
 
+std::shared_ptr<Capture> Resources::lease_capture(CUstream stream) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find_if(
+      captures_, [&](const auto& each) { return each->is_continued_by(stream); });
+  if (found == captures_.end()) return std::make_shared<Capture>(gpu, stream);
+  std::shared_ptr<Capture> capture = std::move(*found);
+  captures_.erase(found);
+  return capture;
+}
+
 void Resources::retire(std::shared_ptr<Capture> capture) {
   const std::scoped_lock lock(mutex_);
   captures_.push_back(std::move(capture));

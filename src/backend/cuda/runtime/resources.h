@@ -22,6 +22,10 @@ class Resources {
 
   /// The largest idle workspace, or a new one, for a run that a caller is capturing.
   std::unique_ptr<Workspace> lease_for_capture();
+
+  /// What the session has in the graph that `stream` is capturing. A run takes it, and then gives
+  /// it back.
+  std::shared_ptr<Capture> lease_capture(CUstream stream);
   void retire(std::shared_ptr<Capture> capture);
 
   /// Waits for the runs that have been queued, and for the launches of callers' graphs.

@@ -169,15 +169,15 @@ class QueuedRun : public GpuRun {
 class CapturedRun : public GpuRun {
  public:
   CapturedRun(Resources& resources, const RunRequest& request, CUstream stream)
-      : GpuRun(resources, request, stream),
-        capture_(std::make_shared<Capture>(resources.gpu, stream)) {
+      : GpuRun(resources, request, stream) {
     workspace_ = resources.lease_for_capture();
+    capture_ = resources.lease_capture(stream);
   }
 
   ~CapturedRun() override {
-    capture_->mark_end(stream_);
+    capture_->mark_end();
     capture_->workspaces.push_back(std::move(workspace_));
-    capture_->owners = std::move(owners_);
+    std::ranges::move(owners_, std::back_inserter(capture_->owners));
     resources_.retire(std::move(capture_));
   }
 
