@@ -71,6 +71,23 @@ def layer(operator: str, experts: int, width: int, inner: int, dtype: str) -> by
     ).SerializeToString()
 
 
+def seconds_on_cpu(session: onnxfuse.Session, feeds: dict[str, Any]) -> tuple[Any, float]:
+    call = partial(session.run, None, feeds)
+    return call()[0], cpu_engines.seconds_per_call(call, 1)
+
+
+def seconds_on_gpu(session: onnxfuse.Session, feeds: dict[str, Any]) -> tuple[Any, float]:
+    import torch
+
+    from benchmarks.gpu_timing import device_seconds
+
+    tensors = {name: torch.from_numpy(array).cuda() for name, array in feeds.items()}
+    seconds = device_seconds(
+        lambda: session.run(None, tensors, stream=torch.cuda.current_stream()), 20
+    )
+    return session.run(None, feeds)[0], seconds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -83,6 +100,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
     dtype, rng = "float16" if arguments.half else "float32", np.random.default_rng(0)
+    measure = seconds_on_gpu if arguments.device == "cuda" else seconds_on_cpu
     times: report.Times = {}
     for operator in OPERATORS:
         models = {n: layer(operator, n, arguments.width, arguments.inner, dtype) for n in COUNTS}
@@ -91,16 +109,15 @@ def main() -> None:
             for n, model in models.items()
         }
         for tokens in arguments.tokens:
-            calls = {}
+            x = rng.standard_normal((tokens, arguments.width)).astype(dtype)
+            results, row = [], times.setdefault(f"{operator}, {tokens} tokens", {})
             for experts, session in sessions.items():
-                sizes = {"x": arguments.width, "router": experts}
-                feeds = {
-                    name: rng.standard_normal((tokens, n)).astype(dtype)
-                    for name, n in sizes.items()
-                }
-                calls[f"{CHOSEN} of {experts}"] = partial(session.run, None, feeds)
-            times[f"{operator}, {tokens} tokens"] = cpu_engines.seconds_in_turns(calls, 1)
-    report.print_times(times, "ms")
+                router = rng.standard_normal((tokens, experts)).astype(dtype)
+                result, row[f"{CHOSEN} of {experts}"] = measure(session, {"x": x, "router": router})
+                results.append(result.astype("float32"))
+            # The experts are alike, so the choice among them changes nothing.
+            np.testing.assert_allclose(*results, rtol=0.01, atol=0.01 * np.abs(results[0]).max())
+    report.print_times(times, "µs")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ attribute `to` names, or else `T`, and `#` is the type of the node's attribute. 
 `!` is required, and one that lists values takes only those.
 
 *floats* are float16, bfloat16, float32 and float64; *signed* and *unsigned* are the integers of 8
-to 64 bits; *narrow* are the float8, float4, 4-bit and 2-bit types.
+to 64 bits; *narrow* are the float8, float6, float4, 4-bit and 2-bit types.
 
 | Operator | Opsets | Signature | Types | Attributes |
 |---|---|---|---|---|"""
