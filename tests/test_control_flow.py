@@ -1,4 +1,5 @@
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -125,7 +126,10 @@ def test_sequences_and_optionals_come_and_go(device):
     assert_close(only, items[0], ulps=0)
 
 
-def test_ctrl_c_interrupts_a_long_loop(device):
+def test_ctrl_c_interrupts_a_long_loop(device, request):
+    # A shell starts its background jobs with the signal ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     session = onnxfuse.Session(parse(COUNTED), device.session(parse(COUNTED)).device)
     feeds = {"x": noise(3), "step": noise(3)}
     threading.Timer(0.3, _thread.interrupt_main).start()

@@ -210,7 +210,8 @@ def test_a_token_moves_only_the_weights_of_its_experts(device, operator):
             f"y = {operator}<k=2>(x, router, {inputs})", arrays, set("wqs")
         )
         (stage,) = device.session(model).explain(feeds).stages
-        assert stage.arena_bytes < 256 * 256 // 2
+        # Less than a copy of the two chosen experts, even in four bits.
+        assert stage.arena_bytes < 2 * 256 * 256 // 2
         return sum(step.bytes for step in stage.steps)
 
     assert bytes_moved(64) < 1.1 * bytes_moved(8)

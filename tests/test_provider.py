@@ -1,5 +1,6 @@
 """onnxfuse as an execution provider of ONNX Runtime."""
 
+import functools
 import gc
 import os
 import re
@@ -49,8 +50,20 @@ def suits_the_host(case, model):
     """Whether ONNX Runtime's Python package can load the case, and pass its values."""
     if any(re.fullmatch(pattern, case.name) for pattern in KNOWN_FAILURES):
         return False
+    if not all(host_knows(each.version) for each in model.opset_import if each.domain == ""):
+        return False
     types = [port.type.tensor_type.elem_type for port in [*model.graph.input, *model.graph.output]]
     return all(0 < code < onnx.TensorProto.BFLOAT16 for code in types)
+
+
+@functools.cache
+def host_knows(opset):
+    try:
+        model = graph("y = Identity(x)", X, opset=opset).SerializeToString()
+        ort.InferenceSession(model, providers=["CPUExecutionProvider"])
+    except Exception:
+        return False
+    return True
 
 
 @pytest.mark.parametrize("share", range(8))

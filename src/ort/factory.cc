@@ -131,7 +131,7 @@ ONNXFUSE_API OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase
   Ort::InitApi(api);
   return guarded([&] {
     // Never destroyed: a session that outlives the library's registration still calls it to close.
-    static auto* const factory = new Factory;
+    static auto* const factory = std::make_unique<Factory>().release();
     factories[0] = factory;
     *count = 1;
   });

@@ -19,6 +19,9 @@ using ir::Op;
 // Independent accumulators, enough to hide the latency of an addition.
 constexpr int64_t kWays = 4;
 
+// The error of a running sum grows with its terms, of which narrow vectors would give it more.
+constexpr int64_t kMostTerms = 256;
+
 // Short rows take so many instructions that the processor cannot look far enough ahead itself.
 constexpr int64_t kRowsAhead = 256;
 
@@ -62,9 +65,10 @@ struct Monoid {
     V total = start(read(row));
     if (count <= kCount) return hn::IfThenElse(hn::FirstN(d, count), total, identity());
     int64_t i = kCount;
-    if (count >= 2 * kWays * kCount) {
+    while (count >= 2 * kWays * kCount && i + kWays * kCount <= count) {
+      const int64_t end = std::min(count, i + kMostTerms * kWays * kCount);
       std::array<V, kWays> totals{identity(), identity(), identity(), identity()};
-      for (; i + kWays * kCount <= count; i += kWays * kCount) {
+      for (; i + kWays * kCount <= end; i += kWays * kCount) {
 #pragma GCC unroll 4
         for (int64_t way = 0; way < kWays; ++way) {
           totals[way] = merge(totals[way], read(row + i + way * kCount));

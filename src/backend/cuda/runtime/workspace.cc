@@ -14,7 +14,7 @@ Workspace::Workspace(const Gpu& gpu, CUstream stream)
   check(driver().cuMemsetD32Async(to_handle(control_.data), 0, control_.bytes / 4, stream),
         "clearing memory");
   copy_async(control_.data + offsetof(Control, fault), static_cast<const void*>(&fault),
-             sizeof(Control::fault), stream);
+             sizeof(void*), stream);
 }
 
 void Workspace::begin(const EventPtr& run) {
