@@ -203,6 +203,25 @@ def _workload(
     return Workload(_build(construct), inputs, axes, tuple(outputs))
 
 
+def text_workload(construct: Callable[[], nn.Module], vocab_size: int) -> Workload:
+    """Any model from padded tokens to a result for each."""
+    return _workload(
+        lambda: _TextModel(construct()), _tokens(vocab_size), _SEQUENCE, {"logits": _SEQUENCE}
+    )
+
+
+def signal_workload(
+    construct: Callable[[], nn.Module], shape_of: Callable[[int], tuple[int, ...]], has_length: bool
+) -> Workload:
+    """Any model of one float tensor, whose rows have the shape that a length gives."""
+
+    def make(batch: int, length: int) -> dict[str, Tensor]:
+        return {"signal": torch.randn(batch, *shape_of(length), generator=_generator(batch))}
+
+    axes = _SEQUENCE if has_length else _BATCH
+    return _workload(lambda: _SignalModel(construct()), make, axes, {"hidden": _BATCH})
+
+
 # Models
 
 
@@ -233,12 +252,7 @@ def bert_base(layers: int | None = None) -> Workload:
 def gpt2(layers: int | None = None) -> Workload:
     """GPT-2 124M prefill: logits at every position, no key-value cache."""
     config = transformers.GPT2Config(n_layer=layers or 12, use_cache=False)
-    return _workload(
-        lambda: _TextModel(transformers.GPT2LMHeadModel(config)),
-        _tokens(config.vocab_size),
-        _SEQUENCE,
-        {"logits": _SEQUENCE},
-    )
+    return text_workload(lambda: transformers.GPT2LMHeadModel(config), config.vocab_size)
 
 
 def llama(layers: int | None = None) -> Workload:
@@ -256,12 +270,7 @@ def llama(layers: int | None = None) -> Workload:
         tie_word_embeddings=True,
         use_cache=False,
     )
-    return _workload(
-        lambda: _TextModel(transformers.LlamaForCausalLM(config)),
-        _tokens(config.vocab_size),
-        _SEQUENCE,
-        {"logits": _SEQUENCE},
-    )
+    return text_workload(lambda: transformers.LlamaForCausalLM(config), config.vocab_size)
 
 
 def whisper_tiny(layers: int | None = None) -> Workload:
@@ -331,6 +340,13 @@ def export(
     `<path>.data`, and picks its own opset unless one is given.
     """
     workload = MODELS[name](layers)
+    write(workload, path, dynamo, half, opset)
+    return workload
+
+
+def write(
+    workload: Workload, path: str | Path, dynamo: bool, half: bool, opset: int | None = None
+) -> None:
     # Sizes above 1 and unlike any in the models, so that none is specialised.
     example = workload.inputs(2, 19)
     if half:
@@ -353,7 +369,6 @@ def export(
         dynamo=dynamo,
         **options,
     )
-    return workload
 
 
 def main() -> None:

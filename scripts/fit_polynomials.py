@@ -34,6 +34,7 @@ def fit(name: str, f: Function, weight: Function, low: float, high: float, degre
 def main() -> None:
     root = np.sqrt
     fit("exp", lambda r: (np.expm1(r) - r) / r**2, lambda r: r**2 / np.expm1(r), -0.347, 0.347, 4)
+    fit("weight", lambda r: (2**r - 1) / r, lambda r: abs(r) / 2**r, -0.5, 0.5, 4)
     fit("log", lambda f: (np.log1p(f) - f) / f**2, lambda f: f**2 / np.log1p(f), -0.293, 0.415, 8)
     fit("log1p", lambda e: (np.log1p(e) - e) / e**2, lambda e: e**2 / np.log1p(e), 0, 1, 8)
     fit("sin", lambda s: (np.sin(root(s)) / root(s) - 1) / s, lambda s: s, 0, 2.5, 3)

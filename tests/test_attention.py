@@ -1,10 +1,10 @@
 """Attention is one step, however it is spelt, and gives what the graph defines."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 import onnxfuse
+from support.attention import assert_attends, attend
 from support.models import assert_close, exact, graph, i64, noise, parse
 
 PRODUCT = "kt = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, kt)"
@@ -24,6 +24,13 @@ SPELLINGS = {
     "transposed_by_reshapes": f"""flat = Reshape(k, merged) swapped = Transpose<perm=[0,2,1]>(flat)
         kt = Reshape(swapped, parted) s = MatMul(q, kt) p = Softmax(s) {MIX}""",
     "softmax_in_float32": f"{PRODUCT} w = Cast<to=1>(s) e = Softmax(w) p = CastLike(e, q) {MIX}",
+    "second_product_in_float32": f"""{PRODUCT} w = Cast<to=1>(s) p = Softmax(w) u = Cast<to=1>(v)
+        m = MatMul(p, u) y = CastLike(m, q)""",
+    "first_product_in_float32": f"""a = Cast<to=1>(q) b = Cast<to=1>(k)
+        kt = Transpose<perm=[0,1,3,2]>(b) s = MatMul(a, kt) e = Softmax(s)
+        p = CastLike(e, q) {MIX}""",
+    "soft_cap": f"{PRODUCT} d = Div(s, four) t = Tanh(d) c = Mul(t, four) p = Softmax(c) {MIX}",
+    "negated": f"{PRODUCT} n = Neg(s) p = Softmax(n) {MIX}",
     "softmax_spelt_out": f"""{PRODUCT} top = ReduceMax(s, last) d = Sub(s, top) e = Exp(d)
         total = ReduceSum(e, last) p = Div(e, total) {MIX}""",
     "grouped_heads": """k2 = Slice(k, first, second, heads) k5 = Unsqueeze(k2, second)
@@ -35,13 +42,6 @@ SPELLINGS = {
         y = Einsum<equation="bhst,bhtd->bhsd">(p, v)""",
     "operator": "y = Attention<is_causal=1>(q, k, v, slopes)",
 }
-
-
-def assert_attends(actual, expected):
-    """A half type rounds each weight and the result once; the values are of the order of 1."""
-    is_half = actual.dtype.itemsize == 2
-    atol = float(ml_dtypes.finfo(actual.dtype).eps) if is_half else 1e-5
-    assert_close(actual, expected, ulps=1 if is_half else 4, atol=atol)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -72,13 +72,6 @@ def test_every_spelling_is_one_step(device, name, dtype):
     assert ("groups of 2" in step.schedule) == (name == "grouped_heads")
 
 
-def attention_in_numpy(q, k, v, bias):
-    k, v = (np.repeat(exact(x), q.shape[1] // k.shape[1], 1) for x in (k, v))
-    scores = exact(q) @ k.swapaxes(2, 3) / np.sqrt(q.shape[3]) + exact(bias)
-    weights = np.exp(scores - scores.max(3, keepdims=True))
-    return weights / weights.sum(3, keepdims=True) @ v
-
-
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize(("depth", "width"), [(64, 64), (7, 13), (128, 40)])
 def test_any_lengths_with_no_new_compilation(device, dtype, depth, width):
@@ -97,11 +90,11 @@ def test_any_lengths_with_no_new_compilation(device, dtype, depth, width):
             "bias": noise((batch, 1, queries, keys), seed=3),
         }
         feeds["bias"][..., : keys // 2] = -np.inf
-        expected = attention_in_numpy(*feeds.values())
+        expected = attend(feeds["q"], feeds["k"], feeds["v"], bias=feeds["bias"])
         assert_attends(session.run(None, feeds)[0], expected)
         steps = session.explain(feeds).steps
-        sources |= {text for step in steps if step.kind == "attention" for text in step.sources}
-    assert len(sources) <= 1
+        sources |= {frozenset(step.sources) for step in steps if step.kind == "attention"}
+    assert len(sources) == 1
 
 
 @pytest.mark.parametrize(("dtype", "queries"), [("float16", 65), ("bfloat16", 197)])
@@ -109,25 +102,34 @@ def test_a_batch_that_fills_a_gpu(device, dtype, queries):
     lengths = {"q": queries, "k": 70, "v": 70}
     feeds = {name: noise((45, 6, n, 64), dtype, ord(name)) for name, n in lengths.items()}
     (y,) = device.run(graph("y = Attention(q, k, v)", feeds), feeds)
-    assert_attends(y, attention_in_numpy(*feeds.values(), np.zeros(1)))
+    assert_attends(y, attend(*feeds.values()))
 
 
-STORES_ITS_MASK = pytest.mark.xfail(strict=True, reason="a computed mask is stored as a bias")
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "y = Attention(q, k, v)",
-        pytest.param("y = Attention<is_causal=1>(q, k, v)", marks=STORES_ITS_MASK),
-    ],
-)
+@pytest.mark.parametrize("body", ["y = Attention(q, k, v)", "y = Attention<is_causal=1>(q, k, v)"])
 def test_nothing_the_size_of_the_scores_is_stored(device, body):
     feeds = {name: noise((1, 2, 1500, 8), seed=seed) for seed, name in enumerate("qkv")}
     session = device.session(graph(body, feeds))
     session.run(None, feeds)
     (stage,) = session.explain(feeds).stages
     assert stage.arena_bytes + session.stats()["weight_bytes"] < 1500 * 1500
+
+
+@pytest.mark.parametrize(
+    ("middle", "reason"),
+    [
+        ("p = Softmax<axis=2>(s)", "not simply a softmax over the last axis"),
+        ("w = Cast<to=11>(s) e = Softmax(w) p = Cast<to=1>(e)", "softmax is in float64"),
+        ("w = Transpose<perm=[1,0,2,3]>(s) p = Softmax(w)", "not a pointwise function"),
+        ("e = Softmax(s) m = Less(s, zero) p = Where(m, zero, e)", "masked after the softmax"),
+    ],
+)
+def test_explain_says_why_a_softmax_was_not_matched(device, middle, reason):
+    feeds = {name: noise((2, 2, 9, 8), seed=ord(name)) for name in "qkv"}
+    model = graph(f"{PRODUCT} {middle} {MIX}", feeds, zero=np.float32(0))
+    explanation = device.session(model).explain(feeds)
+    (note,) = [note for step in explanation.steps for note in step.notes]
+    assert reason in note
+    assert note in str(explanation)
 
 
 def test_sibling_products_are_merged_on_the_gpu(device):
@@ -153,7 +155,7 @@ def test_a_growing_cache_is_not_traced_again(device):
             y, more_keys, more_values = Attention<is_causal=1>(q, x, x, , keys, values) }""")
     )
     q, x = noise((1, 4, 40, 8)), noise((1, 2, 40, 8), seed=1)
-    expected = attention_in_numpy(q, x, x, np.triu(np.full((40, 40), -np.inf), 1))
+    expected = attend(q, x, x, np.tri(40, dtype=bool))
     keys = values = x[:, :, :0]
     for start, end in [(0, 9), *((i, i + 1) for i in range(9, 40))]:
         step = {"q": q[:, :, start:end].copy(), "x": x[:, :, start:end].copy()}

@@ -50,6 +50,15 @@ def attention(depth):
     return "y = Attention<is_causal=1>(q, k, v)", feeds, {}
 
 
+def attention_of_halves():
+    """Each query all but ignores the keys that are not its own, so the result is exact."""
+    keys = 16 * np.where(np.arange(130)[:, None] >> np.arange(8) & 1, 1, -1).astype("float16")
+    feeds = dict.fromkeys("qk", np.tile(keys, (4, 9, 1, 1))) | {
+        "v": whole((4, 9, 130, 8), "float16")
+    }
+    return "y = Attention<is_causal=1>(q, k, v)", feeds, {}
+
+
 FLOAT_PRODUCTS = "gemm cublaslt reduction"
 BYTE_PRODUCTS = "vnni_bytes simd_bytes bytes_as_floats"
 GROUPED_PRODUCTS = "grouped_gemm gathered_reduction sorted_tiles"
@@ -84,6 +93,10 @@ CASES = {
     ),
     "short_heads": (attention(16), "blocked_attention flash_attention"),
     "long_heads": (attention(200), "blocked_attention"),
+    "heads_of_halves": (
+        attention_of_halves(),
+        "blocked_attention flash_attention hopper_attention",
+    ),
 }
 
 

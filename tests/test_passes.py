@@ -1,8 +1,11 @@
 """Each pass of the compiler, as a few lines of IR before and after."""
 
+# ruff: noqa: E501 - the IR is shown as it prints
+
 import inspect
 import re
 
+import numpy as np
 import pytest
 
 import onnxfuse
@@ -43,10 +46,83 @@ def test_attention_is_matched():
         %1 = input 1 : float32[1,2,8,7]
         %2 = input 2 : float32[1,2,7,3]
         %3 = view %1 [0, i1, i3, i2] : float32[1,2,7,8]
-        %4 = attention %0, %3, %2 scale=1 : float32[1,2,2,3]
-        %5 = view %4 [0, i2, i1, i3] : float32[1,2,2,3]
-        return %5"""
+        %4 = attention %0, %3, %2 scale=1 heads_first : float32[1,2,2,3]
+        return %4"""
     assert_rewrites("match_attention", model, feeds, before, after)
+
+
+def test_what_goes_by_key_alone_is_stored_outside_the_scores():
+    feeds = {"q": noise((1, 1, 70, 8)), "m": noise((1, 1, 1, 70), "int64")}
+    model = parse("""g (float[1,1,s,8] q, int64[1,1,1,s] m) => (y) {
+        b = Cast<to=9>(m) y = Attention(q, q, q, b) }""")
+    before = """
+        %0 = input 0 : int64[1,1,1,s0]
+        %1 = Cast %0 : bool[1,1,1,s0]
+        %2 = input 1 : float32[1,1,s0,8]
+        %3 = view %1 [0, 0, 0, i3] : bool[1,1,s0,s0]
+        %4 = literal {-inf} : float32[]
+        %5 = view %4 [] : float32[1,1,s0,s0]
+        %6 = products : float32[1,1,s0,s0]
+        %7 = Select %3, %6, %5 : float32[1,1,s0,s0]
+        %8 = attention %2, %2, %2, %7 scale=0.353553 zeroes_hidden_rows heads_first with=scores : float32[1,1,s0,8]
+        return %8"""
+    after = """
+        %0 = input 0 : int64[1,1,1,s0]
+        %1 = Cast %0 : bool[1,1,1,s0]
+        %2 = input 1 : float32[1,1,s0,8]
+        %3 = literal {-inf} : float32[]
+        %4 = view %3 [] : float32[1,1,s0,s0]
+        %5 = products : float32[1,1,s0,s0]
+        %6 = copy %1 : bool[1,1,1,s0]
+        %7 = view %6 [0, 0, 0, i3] : bool[1,1,s0,s0]
+        %8 = Select %7, %5, %4 : float32[1,1,s0,s0]
+        %9 = attention %2, %2, %2, %8 scale=0.353553 zeroes_hidden_rows heads_first with=scores : float32[1,1,s0,8]
+        return %9"""
+    assert_rewrites("inline_scores", model, feeds, before, after)
+
+
+def test_cells_are_marked_from_a_summary_of_the_mask():
+    feeds = {"q": noise((1, 1, 128, 8)), "m": noise((1, 1, 1, 128), bool)}
+    body = """kt = Transpose<perm=[0,1,3,2]>(q) s = MatMul(q, kt) z = Where(m, s, low)
+        p = Softmax(z) y = MatMul(p, q)"""
+    model = graph(body, feeds, low=np.float32(-np.inf))
+    before = """
+        %0 = input 0 : float32[1,1,128,8]
+        %1 = input 1 : bool[1,1,1,128]
+        %2 = literal {-inf} : float32[]
+        %3 = view %1 [0, 0, 0, i3] : bool[1,1,128,128]
+        %4 = view %2 [] : float32[1,1,128,128]
+        %5 = products : float32[1,1,128,128]
+        %6 = Select %3, %5, %4 : float32[1,1,128,128]
+        %7 = attention %0, %0, %0, %6 scale=1 heads_first with=scores : float32[1,1,128,8]
+        return %7"""
+    after = """
+        %0 = input 0 : float32[1,1,128,8]
+        %1 = input 1 : bool[1,1,1,128]
+        %2 = literal {-inf} : float32[]
+        %3 = view %1 [0, 0, 0, i3] : bool[1,1,128,128]
+        %4 = view %2 [] : float32[1,1,128,128]
+        %5 = products : float32[1,1,128,128]
+        %6 = Select %3, %5, %4 : float32[1,1,128,128]
+        %7 = reshape %1 : bool[1,1,1,2,64]
+        %8 = reduce Min %7 axes=[4] : bool[1,1,1,2,1]
+        %9 = view %8 [0, 0, 0, i3, 0] : bool[1,1,1,2]
+        %10 = reduce Max %7 axes=[4] : bool[1,1,1,2,1]
+        %11 = view %10 [0, 0, 0, i3, 0] : bool[1,1,1,2]
+        %12 = literal {0, 0} : float32[1,1,1,2]
+        %13 = literal {-inf, -inf} : float32[1,1,1,2]
+        %14 = Select %11, %12, %13 : float32[1,1,1,2]
+        %15 = Select %9, %12, %14 : float32[1,1,1,2]
+        %16 = Equal %15, %13 : bool[1,1,1,2]
+        %17 = literal {2, 2} : int32[1,1,1,2]
+        %18 = literal {3, 3} : int32[1,1,1,2]
+        %19 = Select %16, %17, %18 : int32[1,1,1,2]
+        %20 = literal {1, 1} : int32[1,1,1,2]
+        %21 = Select %9, %20, %19 : int32[1,1,1,2]
+        %22 = view %21 [0, 0, 0, i3] : int32[1,1,2,2]
+        %23 = attention %0, %0, %0, %6, %22 scale=1 heads_first with=masked_scores,marks : float32[1,1,128,8]
+        return %23"""
+    assert_rewrites("mark_cells", model, feeds, before, after)
 
 
 def test_precision_is_lowered():

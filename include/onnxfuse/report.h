@@ -65,6 +65,9 @@ struct StepReport {
 
   /// The rows of the device's table that the compiler chose for it; see `implementations()`.
   std::vector<std::string> implementations;
+
+  /// Why a faster form was not used, such as for a softmax between two products.
+  std::vector<std::string> notes;
 };
 
 /// A stretch of the model that runs without the host looking at any data.

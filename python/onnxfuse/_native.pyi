@@ -34,6 +34,7 @@ class StepReport:
     bytes: int
     operations: int
     implementations: list[str]
+    notes: list[str]
 
 class TimedStep(StepReport):
     """Bytes, operations and seconds cover all the step's calls in one run."""

@@ -6,16 +6,19 @@ namespace onnxfuse::backend {
 
 /// An attention step at concrete sizes. Every array has the axes [batch, head, position, element].
 struct BoundAttention {
+  using Role = ir::Attention::Role;
+
   BoundAttention(const Call& call, const Binder& binder);
 
   /// The queries of all the heads that share one head of keys.
   int64_t rows() const { return group * queries; }
 
+  bool has(Role role) const;
+
   std::string describe() const;
 
   ir::Attention how;
   Array q, k, v, result;
-  std::optional<Array> bias, keep;
 
   int64_t batches = q.shape[0];
   int64_t key_heads = k.shape[1];

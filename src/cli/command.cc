@@ -16,7 +16,8 @@ Json to_json(const StepReport& step) {
           {"nodes", step.nodes},
           {"bytes", step.bytes},
           {"operations", step.operations},
-          {"implementations", step.implementations}};
+          {"implementations", step.implementations},
+          {"notes", step.notes}};
 }
 
 std::string describe_device(const Session& session) {

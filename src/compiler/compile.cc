@@ -22,6 +22,8 @@ struct Pass {
 constexpr Pass kFold{"fold_constants", fold_constants};
 constexpr std::array kPasses{
     Pass{"match_attention", match_attention},
+    Pass{"inline_scores", inline_scores},
+    Pass{"mark_cells", mark_cells},
     Pass{"lower_precision", lower_precision},
     Pass{"choose_integer_products", choose_integer_products},
     Pass{"sink_transposes", sink_transposes},

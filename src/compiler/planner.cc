@@ -53,16 +53,20 @@ class Planner {
   }
 
  private:
-  void add_kernel(Group& group) {
-    for (Member& member : group) {
-      if (fusion_.is_stored[member.node->id]) member.destination = placement_.of(*member.node);
-    }
-    const auto locate = [&](const Node& node) -> std::optional<Region> {
+  KernelSources sources() {
+    const auto locate = [this](const Node& node) -> std::optional<Region> {
       if (!fusion_.is_anchor[node.id] && !node.is<ir::Input, ir::Constant, ir::Literal>())
         return {};
       return placement_.of(node);
     };
-    auto built = build_kernel(group, {locate, is_rounded_});
+    return {locate, is_rounded_};
+  }
+
+  void add_kernel(Group& group) {
+    for (Member& member : group) {
+      if (fusion_.is_stored[member.node->id]) member.destination = placement_.of(*member.node);
+    }
+    auto built = build_kernel(group, sources());
     if (!built) internal_error("a fused group makes no kernel");
     auto& [kernel, origins] = *built;
     if (kernel.code.empty()) return;
@@ -85,15 +89,24 @@ class Planner {
 
   void add_call(const Node& node, std::vector<Region> outputs,
                 std::shared_ptr<const Plan> body = nullptr) {
-    std::vector<Region> inputs = map_to_vector(node.operands, [&](const Node* operand) {
+    std::vector<Region> inputs = map_to_vector(arrays_of(node), [&](const Node* operand) {
       return *region_of(*operand, placement_.of(base_of(*operand)));
     });
     std::vector<std::string_view> rows;
     if (kind_of(node.primitive))
       rows = concatenated(decomposers_of({node.origin}), {implementation_of(node.primitive)});
-    plan_.steps.push_back(
-        {Call{node.primitive, std::move(inputs), std::move(outputs), {}, std::move(body)},
-         context_.origins_of(node), std::move(rows)});
+    Call call{node.primitive, std::move(inputs), std::move(outputs), {}, std::move(body)};
+    std::vector<int> origins = context_.origins_of(node);
+    for (int index = 0; const Node* program : programs_of(node)) {
+      auto [kernel, inlined] = build_program(*program, sources());
+      call.programs.emplace(node.as<ir::Attention>()->programs[index++], std::move(kernel));
+      origins = context_.with_absorbed(concatenated(origins, inlined));
+    }
+    std::vector<std::string> notes;
+    if (const auto reason = context_.unmatched.find(node.origin);
+        reason != context_.unmatched.end())
+      notes.push_back("this is not fused as attention, because " + reason->second);
+    plan_.steps.push_back({std::move(call), std::move(origins), std::move(rows), std::move(notes)});
   }
 
   void add_loop(const Node& node) {

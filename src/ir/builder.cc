@@ -26,7 +26,8 @@ Value Builder::intern(Node node) {
     node.id = length(program_.nodes);
     node.origin = root().origin_;
     const bool has_destination = node.is<Copy>() && node.as<Copy>()->destination != 0;
-    node.is_constant = !node.is<Input, Loop>() && !has_destination && dynamic_dims(node).empty() &&
+    node.is_constant = !node.is<Input, Products, Loop>() && !has_destination &&
+                       dynamic_dims(node).empty() &&
                        std::ranges::all_of(node.operands, &Node::is_constant);
     shared = &program_.nodes.emplace_back(std::move(node));
   }

@@ -30,7 +30,7 @@ class Canonicalizer {
   Canonicalizer(Builder& builder, Node& node) : builder_(builder), node_(node) {}
 
   std::optional<Value> run() {
-    if (node_.is<Input, Literal, Constant, Loop, LoopResult, Copy>()) return std::nullopt;
+    if (node_.is<Input, Literal, Constant, Products, Loop, LoopResult, Copy>()) return std::nullopt;
     if (has_no_elements(node_)) return builder_.literal(node_.type, node_.shape, {});
     if (auto simpler =
             std::visit([this](auto& primitive) { return simplify(primitive); }, node_.primitive)) {

@@ -27,6 +27,11 @@ void walk_node(const Node& node, Visit visit) {
 
 }  // namespace
 
+std::string_view name_of(Attention::Role role) {
+  constexpr std::array kNames{"scores", "masked_scores", "marks", "lengths", "sinks"};
+  return kNames[static_cast<size_t>(role)];
+}
+
 std::vector<const Node*> Program::live_nodes() const {
   std::vector<bool> is_live(nodes.size());
   for (const Node* output : outputs) is_live[output->id] = true;

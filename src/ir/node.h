@@ -171,14 +171,44 @@ struct Conv {
   }
 };
 
-/// softmax((keep ? scale * Q Kt : 0) + bias) V, from Q [b, heads, s, d], K [b, kv_heads, t, d],
-/// V [b, kv_heads, t, dv], perhaps a bias [b, heads, s, t], to whose type the sum is rounded, and
-/// then perhaps `keep`, of that shape. Gives [b, s, heads, dv].
+/// softmax(scores) V, from Q [b, heads, s, d], K [b, kv_heads, t, d] and V [b, kv_heads, t, dv].
+/// Gives [b, s, heads, dv], which is how the next layer wants it, or with `has_heads_first`
+/// [b, heads, s, dv]. The scores are the products, scale * Q Kt, unless a program says more.
+///
+/// Each further operand is a program: a value that is never stored, for the call computes the
+/// elements that it needs.
 struct Attention {
-  double scale;
-  bool zeroes_undefined_rows;  // Whether a row whose softmax is NaN gives zeros instead.
+  enum class Role : uint8_t {
+    Scores,        // float32 [b, heads, s, t], a function of `Products`.
+    MaskedScores,  // Takes its place in the cells that are marked as masked.
+    Marks,         // int32 [b, heads, cells of s, cells of t], of the two bits below.
+    Lengths,       // int32 [b, 1, 1, 1]. Later keys and values are not read.
+    Sinks,         // float32 [b, heads, s, 1]. One more score, whose value is zero.
+  };
+
+  /// A cell is a square of scores. One that is not visible may be left out.
+  static constexpr int64_t kCellSize = 64;
+  static constexpr int kVisible = 1;
+  static constexpr int kMasked = 2;
+
+  /// The rows that give zeros instead of NaN: those with no score above -inf, or any.
+  enum class Zeroes : uint8_t { None, HiddenRows, UndefinedRows };
+
+  static constexpr int kArrays = 3;
+
+  double scale;  // Positive.
+  Zeroes zeroes;
+  bool has_heads_first;
+  std::vector<Role> programs;
   std::string_view implementation;
-  auto fields() const { return std::tie(scale, zeroes_undefined_rows, implementation); }
+  auto fields() const { return std::tie(scale, zeroes, has_heads_first, programs, implementation); }
+};
+
+std::string_view name_of(Attention::Role role);
+
+/// In a program of an attention, its products.
+struct Products {
+  static auto fields() { return std::tuple(); }
 };
 
 /// Runs `body` at least once. The operands are the first states, then the values that the body
@@ -209,7 +239,7 @@ struct Copy {
 
 using Primitive = std::variant<Input, Literal, Constant, Iota, Map, View, Reshape, Concat, Pad,
                                Gather, Reduce, Scatter, Scan, Sort, MatMul, GroupedMatMul, Conv,
-                               Attention, Loop, LoopResult, Copy>;
+                               Attention, Products, Loop, LoopResult, Copy>;
 
 struct Node {
   static constexpr int kNoOrigin = -1;

@@ -42,6 +42,7 @@ class Speller {
   Words operator()(const Iota& /*iota*/) const { return {"iota"}; }
   Words operator()(const Reshape& /*reshape*/) const { return {"reshape"}; }
   Words operator()(const Gather& /*gather*/) const { return {"gather"}; }
+  Words operator()(const Products& /*products*/) const { return {"products"}; }
   Words operator()(const View& view) const { return {"view", positions_of(view)}; }
   Words operator()(const Pad& pad) const { return {"pad", "before=" + formula(pad.before)}; }
   Words operator()(const Sort& sort) const { return {"sort", flag(sort.descending, "descending")}; }
@@ -100,9 +101,13 @@ class Speller {
   }
 
   Words operator()(const Attention& attention) const {
+    const auto name = [](Attention::Role role) { return name_of(role); };
     return {call("attention", attention.implementation),
             fmt::format("scale={:.6g}", attention.scale),
-            flag(attention.zeroes_undefined_rows, "zeroes_undefined_rows")};
+            flag(attention.zeroes == Attention::Zeroes::HiddenRows, "zeroes_hidden_rows"),
+            flag(attention.zeroes == Attention::Zeroes::UndefinedRows, "zeroes_undefined_rows"),
+            flag(attention.has_heads_first, "heads_first"),
+            flag(!attention.programs.empty(), "with=" + join(attention.programs, ",", name))};
   }
 
   Words operator()(const Loop& loop) const {

@@ -191,17 +191,38 @@ class Rules {
   }
 
   void operator()(const Attention& attention) const {
-    expect(count() >= 3 && count() <= 5, "an attention has three to five operands");
+    takes(Attention::kArrays + length(attention.programs));
     const Shape q = shape(0, 4);
     const Shape k = shape(1, 4);
     const Shape v = shape(2, 4);
     expect(k == Shape{q[0], v[1], v[2], q[3]} && v[0] == q[0],
            "keys suit the queries and the values");
     expect(k[1] == 0 || q[1] % k[1] == 0, "heads of queries share heads of keys evenly");
-    expect(shape_ == Shape{q[0], q[2], q[1], v[3]}, "an attention gives [b, s, heads, dv]");
-    for (int i = 3; i < count(); ++i)
-      expect(shape(i) == Shape{q[0], q[1], q[2], k[2]}, "a bias or a mask has the scores' shape");
-    if (attention.implementation.empty()) keeps_type(0, 3);
+    const int heads = attention.has_heads_first ? 1 : 2;
+    expect(shape_ == Shape{q[0], q[heads], q[3 - heads], v[3]},
+           "an attention gives a value for each query");
+    keeps_type(0, Attention::kArrays);
+
+    using Role = Attention::Role;
+    const auto cells = [](int64_t size) { return ceil_div(size, Attention::kCellSize); };
+    for (int i = Attention::kArrays; const Role role : attention.programs) {
+      const Shape wanted = role == Role::Marks     ? Shape{q[0], q[1], cells(q[2]), cells(k[2])}
+                           : role == Role::Lengths ? Shape{q[0], 1, 1, 1}
+                           : role == Role::Sinks   ? Shape{q[0], q[1], q[2], 1}
+                                                   : Shape{q[0], q[1], q[2], k[2]};
+      const bool is_integer = role == Role::Marks || role == Role::Lengths;
+      expect(shape(i) == wanted && type(i) == (is_integer ? DType::Int32 : DType::Float32),
+             "a program has the type and shape of its role");
+      ++i;
+    }
+    expect(contains(attention.programs, Role::Marks) ==
+               contains(attention.programs, Role::MaskedScores),
+           "marks and masked scores come together");
+  }
+
+  void operator()(const Products& /*products*/) const {
+    takes(0);
+    expect(node_.type == DType::Float32 && shape_.size() == 4, "products are float32 of rank 4");
   }
 
   void operator()(const Loop& loop) const {

@@ -46,6 +46,10 @@ Value query_positions(Value scores) {
 }
 Value key_positions(Value scores) { return scores.builder().iota(scores.size(3)); }
 
+Value masked(Value scores, Value is_visible) {
+  return where(broadcast_to(is_visible, scores.shape()), scores, -HUGE_VAL);
+}
+
 Value mask_bias(Value scores, Value is_visible, double penalty) {
   return broadcast_to(where(is_visible, scores.builder().real(scores.type(), 0), penalty),
                       scores.shape());
@@ -98,23 +102,19 @@ Value rotate(Value x, Value cosines, Value sines, bool is_interleaved) {
 
 namespace {
 
-// Input 3, as what is added to the scores. Only from opset 24 on is a last axis of one padded.
-Value given_bias(OpContext& op, Value scores) {
-  const Value mask = op.input_of_rank_at_least(3, 1);
-  const Value none = op.builder().real(scores.type(), 0);
-  const Value bias =
-      mask.type() == DType::Bool ? where(mask, none, -HUGE_VAL) : promote(mask, scores.type());
-  const bool broadcasts = op.opset() < 24 && mask.size(-1) == 1;
-  const Dim missing = broadcasts ? 0 : max(scores.size(3) - mask.size(-1), 0);
-  return broadcast_to(pad_axis(bias, mask.rank() - 1, 0, missing, none - HUGE_VAL), scores.shape());
-}
-
-// For each row of a bias, without reading one twice that batches or heads share.
-Value hides_all_keys(Value bias) {
-  for (int axis = 0; axis < 3; ++axis) {
-    if (is_broadcast(bias.node(), axis)) bias = slice(bias, axis, 0, min(bias.size(axis), 1));
-  }
-  return equal(reduce(Reducer::Max, bias, {3}), -HUGE_VAL);
+// Input 3 applied. Only from opset 24 on is a last axis of one padded.
+Value with_given_mask(OpContext& op, Value scores) {
+  const Value given = op.input_of_rank_at_least(3, 1);
+  const bool broadcasts = op.opset() < 24 && given.size(-1) == 1;
+  const Dim missing = broadcasts ? 0 : max(scores.size(3) - given.size(-1), 0);
+  // A mask of the right length is by far the commonest, and is read in whole vectors.
+  const auto padded = [&](Value x, double fill) {
+    return missing == 0 ? x
+                        : pad_axis(x, x.rank() - 1, 0, missing, x.builder().real(x.type(), fill));
+  };
+  if (given.type() == DType::Bool) return masked(scores, padded(given, 0));
+  const Value bias = broadcast_to(padded(promote(given, scores.type()), -HUGE_VAL), scores.shape());
+  return where(equal(bias, -HUGE_VAL), -HUGE_VAL, scores + bias);
 }
 
 Data attention(OpContext& op) {
@@ -131,7 +131,7 @@ Data attention(OpContext& op) {
   const Value products = scaled_scores(op, heads(0, "q_num_heads"), keys);
   Value scores = capped(op, products);
   const auto filled = [&] { return along_axis(op.input_shaped(6, {keys.size(0)}), 0, 4); };
-  Value bias = op.has_input(3) ? given_bias(op, scores) : full_like(scores, -0.0);
+  if (op.has_input(3)) scores = with_given_mask(op, scores);
   // The queries follow the past, or are the last of the positions that are filled.
   const auto own_positions = [&] {
     const Value queries = query_positions(scores);
@@ -139,33 +139,26 @@ Data attention(OpContext& op) {
            : op.has_input(6) ? queries + (filled() - scores.size(2))
                              : queries;
   };
+  constexpr int64_t kFarthest = int64_t{1}
+                                << 48;  // A wider window would hide no more, and might overflow.
   const int64_t behind = op.integer("left_window_size", -1);
   const int64_t ahead = op.flag("is_causal") ? 0 : op.integer("right_window_size", -1);
-  if (behind >= 0 || ahead >= 0) {
-    const Value offset = key_positions(scores) - own_positions();
-    const Value is_visible = behind < 0  ? offset <= ahead
-                             : ahead < 0 ? offset >= -behind
-                                         : (offset <= ahead) & (offset >= -behind);
-    bias = bias + mask_bias(scores, is_visible, -HUGE_VAL);
-  }
-  scores = scores + bias;
+  if (ahead >= 0)
+    scores = masked(scores, key_positions(scores) <= own_positions() + min(Dim(ahead), kFarthest));
+  if (behind >= 0)
+    scores = masked(scores, key_positions(scores) >= own_positions() - min(Dim(behind), kFarthest));
   Value used_values = values;
   if (op.has_input(6)) {
     // The rest of a cache may hold anything, and even a weight of zero would pass on a NaN.
-    const Value is_filled = key_positions(scores) < filled();
-    bias = where(is_filled, bias, -HUGE_VAL);
-    scores = where(is_filled, scores, -HUGE_VAL);
-    used_values = where(move_axis(is_filled, 3, 2), values, 0);
+    scores = masked(scores, key_positions(scores) < filled());
+    used_values = where(unsqueeze(key_positions(scores), {1}) < filled(), values, 0);
   }
 
   const bool is_double = op.integer("softmax_precision") == static_cast<int>(DType::Float64);
   Value weights = softmax(is_double ? cast(scores, DType::Float64) : scores, {3});
-  Value mixed = mix(weights, used_values);
-  if (op.has_input(3) || op.has_input(6) || behind >= 0) {
-    const Value sees_nothing = hides_all_keys(bias);
-    weights = where(sees_nothing, 0, weights);
-    mixed = where(sees_nothing, 0, mixed);
-  }
+  if (op.has_input(3) || op.has_input(6) || behind >= 0)
+    weights = where(equal(reduce(Reducer::Max, scores, {3}), -HUGE_VAL), 0, weights);
+  const Value mixed = mix(weights, used_values);
   const std::array stages{products, capped(op, products), scores, weights};
   return {is_joined ? join_heads(mixed) : mixed, keys, values,
           stages[op.integer("qk_matmul_output_mode")]};

@@ -23,6 +23,9 @@ Value mix(Value weights, Value values);
 Value query_positions(Value scores);
 Value key_positions(Value scores);
 
+/// The scores where a key is visible, and -inf elsewhere whatever the key holds.
+Value masked(Value scores, Value is_visible);
+
 /// A bias for `scores` that is 0 where a key is visible, and else `penalty`.
 Value mask_bias(Value scores, Value is_visible, double penalty);
 

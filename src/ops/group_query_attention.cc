@@ -162,7 +162,7 @@ Data group_query_attention(OpContext& op) {
   const int64_t window = op.integer("local_window_size", -1);
   if (window >= 0) is_visible = is_visible & (distance < window);
 
-  const Value weights = softmax_with_sinks(op, scores + mask_bias(scores, is_visible, -HUGE_VAL));
+  const Value weights = softmax_with_sinks(op, masked(scores, is_visible));
   Value mixed = mix(weights, values.entries);
   // The padding of a prompt may lie more than a window past the last key.
   if (window >= 0)
@@ -216,9 +216,8 @@ Data sparse_attention(OpContext& op) {
   const Value is_visible = gather(blocks, {along_axis(op.builder().iota(scores.size(1)), 1, 4),
                                            block_of(queries_at), block_of(keys.positions)}) &
                            (keys.positions <= queries_at);
-  return {join_heads(
-              mix(softmax(scores + mask_bias(scores, is_visible, -HUGE_VAL), {3}), values.entries)),
-          keys.present, values.present};
+  return {join_heads(mix(softmax(masked(scores, is_visible), {3}), values.entries)), keys.present,
+          values.present};
 }
 
 }  // namespace

@@ -49,6 +49,7 @@ std::string Explanation::text(bool with_sources) const {
                   ? "\n"
                   : fmt::format(" [{}]\n", join(step.implementations, ", "));
       if (!step.nodes.empty()) text += fmt::format("       {}\n", join(step.nodes, ", "));
+      for (const std::string& note : step.notes) text += fmt::format("       {}\n", note);
       if (with_sources && !step.sources.empty())
         text += fmt::format("\n{}\n", join(step.sources, "\n"));
     }

@@ -22,6 +22,7 @@ Table make_table(const Setting& setting) {
       window_reduction_row([](ir::Value call) { return is_depthwise(call); }),
       cudnn_row(setting),
 
+      hopper_attention_row(setting),
       flash_attention_row(setting),
   };
 }

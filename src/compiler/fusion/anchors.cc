@@ -57,12 +57,24 @@ std::vector<bool> required_anchors(const ir::Program& program,
       is_anchor[node->id] = true;
     }
     if (!is_call(*node)) continue;
-    for (const Node* operand : node->operands) {
+    for (const Node* operand : arrays_of(*node)) {
       const Node& base = base_of(*operand);
       if (!is_source(base)) is_anchor[base.id] = true;
     }
   }
   return is_anchor;
+}
+
+// What calls compute for themselves, given the anchors that are required.
+std::vector<bool> find_programs(const std::vector<const Node*>& nodes,
+                                const std::vector<bool>& is_anchor) {
+  std::vector<bool> is_in_program(is_anchor.size());
+  for (const Node* node : nodes | std::views::reverse) {
+    const bool is_inlined = is_in_program[node->id] && !is_anchor[node->id];
+    for (const Node* operand : is_inlined ? node->operands : programs_of(*node))
+      is_in_program[operand->id] = true;
+  }
+  return is_in_program;
 }
 
 /// What computing one element takes, with everything inlined that need not be an anchor.
@@ -110,13 +122,15 @@ struct Demand {
 
 void anchor_shared_work(const std::vector<const Node*>& nodes, std::vector<bool>& is_anchor) {
   const std::vector<Effort> efforts = estimate_effort(nodes, is_anchor);
+  const std::vector<bool> is_in_program = find_programs(nodes, is_anchor);
   std::vector<Demand> demands(is_anchor.size());
   for (const Node* node : nodes | std::views::reverse) {
     Demand demand = demands[node->id];
     const auto [cost, streams] = efforts[node->id];
     const bool is_worth_storing = (demand.is_repeated && (cost > kFreeCost || streams > 1)) ||
                                   (demand.is_windowed && cost > 0 && streams > 0);
-    if (is_worth_storing && !is_source(*node) && !is_transparent(*node)) is_anchor[node->id] = true;
+    if (is_worth_storing && !is_source(*node) && !is_transparent(*node) && !is_in_program[node->id])
+      is_anchor[node->id] = true;
 
     if (is_anchor[node->id]) demand = {};
     if (is_anchor[node->id] || !node->is<ir::Map>()) demand.reader = node->id;
@@ -132,15 +146,19 @@ void anchor_shared_work(const std::vector<const Node*>& nodes, std::vector<bool>
 void bound_inlining(const std::vector<const Node*>& nodes, std::vector<bool>& is_anchor) {
   std::vector<int> sizes(is_anchor.size(), 1);
   std::vector<int> loads(is_anchor.size());
+  std::vector<bool> needs_products(is_anchor.size());
   for (const Node* node : nodes) {
+    needs_products[node->id] = node->is<ir::Products>();
     if (!is_anchor[node->id]) {
       for (const Node* operand : distinct_operands(*node)) {
         sizes[node->id] += sizes[operand->id];
         loads[node->id] += loads[operand->id];
+        if (needs_products[operand->id]) needs_products[node->id] = true;
       }
-      is_anchor[node->id] = sizes[node->id] > kMostNodes || loads[node->id] >= kMostLoads;
+      is_anchor[node->id] = !needs_products[node->id] &&
+                            (sizes[node->id] > kMostNodes || loads[node->id] >= kMostLoads);
     }
-    if (is_anchor[node->id] || node->is<ir::Input, ir::Constant>()) {
+    if (is_anchor[node->id] || needs_products[node->id] || node->is<ir::Input, ir::Constant>()) {
       sizes[node->id] = loads[node->id] = 1;
     }
   }

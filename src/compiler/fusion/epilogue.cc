@@ -87,7 +87,8 @@ void attach_epilogues(Plan& plan, const Target& target) {
     call->epilogue = std::move(epilogue);
     std::vector<int> origins;
     std::ranges::set_union(step.origins, reader.origins, std::back_inserter(origins));
-    reader = {std::move(step.work), std::move(origins), std::move(step.implementations)};
+    reader = {std::move(step.work), std::move(origins), std::move(step.implementations),
+              std::move(step.notes)};
     is_absorbed[index] = true;
   }
   std::erase_if(plan.steps,

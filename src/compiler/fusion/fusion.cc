@@ -88,12 +88,13 @@ class Fuser {
 
  private:
   // Each value in memory is a dense buffer that bears its node's number.
+  std::optional<Region> locate(const Node& node) const {
+    if (!is_anchor_[node.id] && !node.is<ir::Input, ir::Constant, ir::Literal>()) return {};
+    return whole_region(node, node.id);
+  }
+
   std::optional<BuiltKernel> try_build(std::span<const Member> members) const {
-    const auto locate = [&](const Node& node) -> std::optional<Region> {
-      if (!is_anchor_[node.id] && !node.is<ir::Input, ir::Constant, ir::Literal>()) return {};
-      return whole_region(node, node.id);
-    };
-    return build_kernel(members, {locate, {}});
+    return build_kernel(members, {std::bind_front(&Fuser::locate, this), {}});
   }
 
   Summary summarize(const Node& node) const {
@@ -119,9 +120,17 @@ class Fuser {
     return summary;
   }
 
-  static Summary summarize_call(const Node& node) {
-    return {map_to_vector(node.operands,
-                          [](const Node* operand) { return Summary::Read{&base_of(*operand)}; })};
+  Summary summarize_call(const Node& node) const {
+    Summary summary;
+    for (const Node* array : arrays_of(node)) summary.reads.push_back({&base_of(*array)});
+    for (const Node* program : programs_of(node)) {
+      const BuiltKernel built =
+          build_program(*program, {std::bind_front(&Fuser::locate, this), {}});
+      for (const Access& access : built.kernel.accesses) {
+        if (access.buffer >= 0) summary.reads.push_back({&program_.nodes[access.buffer]});
+      }
+    }
+    return summary;
   }
 
   // Whether the anchor fits as a member over the whole space, or over the kept axes.

@@ -58,8 +58,8 @@ struct Nest {
 /// Turns tensors into scalar code, by asking each for the element that its consumer wants.
 class KernelBuilder {
  public:
-  KernelBuilder(const Nest& nest, const KernelSources& sources)
-      : nest_(nest), writer_(nest.axes), sources_(sources) {}
+  KernelBuilder(const Nest& nest, const KernelSources& sources, bool keeps_axes = false)
+      : nest_(nest), writer_(nest.axes, keeps_axes), sources_(sources) {}
 
   std::optional<BuiltKernel> build(std::span<const Member> members) && {
     for (const auto& [node, is_kept, destination] : members) {
@@ -72,11 +72,21 @@ class KernelBuilder {
       if (address.extra != kNone) return std::nullopt;
       writer_.store(destination->buffer, destination->type, address, value);
     }
-    origins_.erase(Node::kNoOrigin);
-    return BuiltKernel{std::move(writer_).finish(), {origins_.begin(), origins_.end()}};
+    return finish();
+  }
+
+  BuiltKernel build_program(const Node& node) && {
+    const int value = element(node, own_position());
+    writer_.store(Access::kAccumulator, node.type, writer_.position(true), value);
+    return finish();
   }
 
  private:
+  BuiltKernel finish() {
+    origins_.erase(Node::kNoOrigin);
+    return {std::move(writer_).finish(), {origins_.begin(), origins_.end()}};
+  }
+
   Affine combine(Affine sum, std::span<const Affine> indices, std::span<const Dim> scales) {
     for (size_t i = 0; i < indices.size(); ++i) sum = writer_.add(sum, indices[i], scales[i]);
     return sum;
@@ -92,6 +102,7 @@ class KernelBuilder {
     Dims strides(nest_.shape.size(), 1);
     for (int axis = length(nest_.axes) - 1; axis >= 0; --axis) {
       Dim& stride = strides[nest_.parents[axis]];
+      if (known_equal(nest_.axes[axis].extent, 1)) continue;
       position.axes[nest_.parents[axis]].strides[axis] = stride;
       stride *= nest_.axes[axis].extent;
     }
@@ -222,6 +233,10 @@ class KernelBuilder {
     return writer_.value_of(at.axes[0]);
   }
 
+  int compute(const ir::Products& /*products*/, const Node& node, const Position& /*at*/) {
+    return writer_.load(Access::kAccumulator, node.type, writer_.position(true), kNone);
+  }
+
   int compute(const ir::Copy& /*copy*/, const Node& node, const Position& at) {
     return element(node.operand(0), at);
   }
@@ -345,6 +360,13 @@ std::optional<BuiltKernel> build_kernel(std::span<const Member> members,
       nest.split(split);
     }
   }
+}
+
+BuiltKernel build_program(const Node& node, const KernelSources& sources) {
+  const Nest nest{node.shape,
+                  map_to_vector(node.shape, [](Dim size) { return Kernel::Axis{size}; }),
+                  integers(0, node.rank())};
+  return KernelBuilder(nest, sources, true).build_program(node);
 }
 
 }  // namespace onnxfuse::compiler

@@ -33,4 +33,7 @@ struct BuiltKernel {
 std::optional<BuiltKernel> build_kernel(std::span<const Member> members,
                                         const KernelSources& sources);
 
+/// One of a call's programs; see `Call::programs`.
+BuiltKernel build_program(const ir::Node& node, const KernelSources& sources);
+
 }  // namespace onnxfuse::compiler

@@ -151,7 +151,7 @@ std::optional<std::pair<Affine, Affine>> KernelWriter::divide_exactly(const Affi
 }
 
 void KernelWriter::request_split(const Affine& a, Dim divisor) const {
-  if (a.extra != kNone || kernel_.axes.size() >= kMostAxes) return;
+  if (keeps_axes_ || a.extra != kNone || kernel_.axes.size() >= kMostAxes) return;
   for (int axis = 0; axis < length(a.strides); ++axis) {
     const std::optional<Dim> inner = known_quotient(divisor, a.strides[axis]);
     if (!inner || inner->lowest() < 0 || known_equal(*inner, 1)) continue;
@@ -181,7 +181,7 @@ int KernelWriter::value_of(const Affine& a) {
 }
 
 Kernel KernelWriter::finish() && {
-  tidy(kernel_);
+  keeps_axes_ ? remove_dead_code(kernel_) : tidy(kernel_);
   return std::move(kernel_);
 }
 

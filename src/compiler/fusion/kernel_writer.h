@@ -27,7 +27,9 @@ struct AxisSplit {
 /// Appends instructions to a kernel, sharing equal ones, and does arithmetic on indices.
 class KernelWriter {
  public:
-  explicit KernelWriter(std::vector<Kernel::Axis> axes) : kernel_{.axes = std::move(axes)} {}
+  /// If it `keeps_axes`, none is split, merged or dropped.
+  explicit KernelWriter(std::vector<Kernel::Axis> axes, bool keeps_axes = false)
+      : kernel_{.axes = std::move(axes)}, keeps_axes_(keeps_axes) {}
 
   int emit(Instruction instruction);
   const Instruction& operator[](int instruction) const { return kernel_.code[instruction]; }
@@ -70,6 +72,7 @@ class KernelWriter {
   void request_split(const Affine& a, Dim divisor) const;
 
   Kernel kernel_;
+  bool keeps_axes_;
   std::map<std::vector<int64_t>, int> instructions_;
   std::map<std::vector<int64_t>, int> accesses_;
 };

@@ -36,7 +36,7 @@ class Inserter {
       const Value order = argsort(operands[1], 0, operands[1].size(0), false);
       for (const int i : {1, 2}) operands[i] = take(operands[i], order, 0);
     }
-    for (int i = 0; i < length(operands); ++i) {
+    for (int i = 0; i < length(operands) - length(programs_of(node)); ++i) {
       if (is_call(node) && !can_take(node, i, operands[i].node())) {
         operands[i] = compact_but_for_broadcasts(operands[i], shared_axes(node, i));
       }

@@ -1,4 +1,5 @@
 #include "compiler/passes/passes.h"
+#include "compiler/plan/regions.h"
 #include "core/util.h"
 #include "ir/math.h"
 
@@ -20,8 +21,7 @@ void lower_precision(ir::Program& program, Context& context) {
     if (!node.is<ir::MatMul, ir::Conv, ir::Attention>() || node.type != DType::Float32)
       return std::nullopt;
     if (must_be_exact(node)) return std::nullopt;
-    // The bias and the mask of an attention stay as they are.
-    for (int i = 0; i < std::min(length(operands), 3); ++i) operands[i] = cast(operands[i], half);
+    for (int i = 0; i < count_arrays(node); ++i) operands[i] = cast(operands[i], half);
     return widen(builder.add(node.primitive, half, node.shape, operands));
   };
   program = rewrite(program, rule);

@@ -19,6 +19,9 @@ struct Context {
   /// For an origin, the rows of the table that have turned its calls into other primitives.
   std::map<int, std::vector<std::string_view>> decomposed;
 
+  /// For the origin of a matmul, why it did not become part of an attention.
+  std::map<int, std::string> unmatched;
+
   /// The constants that have been computed.
   std::vector<WeightPtr> folded;
 
@@ -31,6 +34,13 @@ struct Context {
 
 /// Makes one step of each attention that some row of the table accepts, however it is spelt.
 void match_attention(ir::Program& program, Context& context);
+
+/// Stores the parts of attention's programs that are not plain arithmetic and have only one element
+/// for each query, key or distance. The call computes all the rest.
+void inline_scores(ir::Program& program, Context& context);
+
+/// Separates the masks from the rest of the scores, and finds the cells that they hide or spare.
+void mark_cells(ir::Program& program, Context& context);
 
 /// Runs float32 matmuls, convolutions and attention on operands that are rounded to the target's
 /// precision, if it has one.

@@ -8,27 +8,6 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-void remove_dead_code(Kernel& kernel) {
-  std::vector<int> stores = integers(0, length(kernel.code));
-  std::erase_if(stores, [&](int i) { return kernel.code[i].kind != Kind::Store; });
-  const std::vector<int> live =
-      ReductionPasses::needed_by(kernel, stores, [](int) { return false; });
-
-  std::vector<int> renamed(kernel.code.size());
-  std::vector<int> used_accesses;
-  for (int i = 0; i < length(live); ++i) renamed[live[i]] = i;
-  kernel.code = ir::permuted(kernel.code, live);
-  for (Instruction& instruction : kernel.code) {
-    for (int& operand : instruction.operands) {
-      if (operand != kNone) operand = renamed[operand];
-    }
-    if (instruction.access != kNone) {
-      instruction.access = intern(used_accesses, instruction.access);
-    }
-  }
-  kernel.accesses = ir::permuted(kernel.accesses, used_accesses);
-}
-
 void erase_axis(Kernel& kernel, int axis) {
   kernel.axes.erase(kernel.axes.begin() + axis);
   for (Access& access : kernel.accesses) access.strides.erase(access.strides.begin() + axis);
@@ -105,6 +84,27 @@ std::vector<int64_t> fingerprint(const Kernel& kernel) {
         is_approximate, origin);
   }
   return words;
+}
+
+void remove_dead_code(Kernel& kernel) {
+  std::vector<int> stores = integers(0, length(kernel.code));
+  std::erase_if(stores, [&](int i) { return kernel.code[i].kind != Kind::Store; });
+  const std::vector<int> live =
+      ReductionPasses::needed_by(kernel, stores, [](int) { return false; });
+
+  std::vector<int> renamed(kernel.code.size());
+  std::vector<int> used_accesses;
+  for (int i = 0; i < length(live); ++i) renamed[live[i]] = i;
+  kernel.code = ir::permuted(kernel.code, live);
+  for (Instruction& instruction : kernel.code) {
+    for (int& operand : instruction.operands) {
+      if (operand != kNone) operand = renamed[operand];
+    }
+    if (instruction.access != kNone) {
+      instruction.access = intern(used_accesses, instruction.access);
+    }
+  }
+  kernel.accesses = ir::permuted(kernel.accesses, used_accesses);
 }
 
 void tidy(Kernel& kernel) {

@@ -43,7 +43,7 @@ struct Instruction {
 /// An affine walk through a buffer, in elements.
 struct Access {
   static constexpr int kNoBuffer = -1;     // For an `Index`.
-  static constexpr int kAccumulator = -2;  // In an epilogue, the result of its call.
+  static constexpr int kAccumulator = -2;  // The products of the call that the kernel is part of.
 
   int buffer;
   DType type;
@@ -114,8 +114,10 @@ int operand_beside(const Kernel& kernel, int value, ir::Op op,
 /// Equal for kernels of one plan that differ at most in which buffers they use.
 std::vector<int64_t> fingerprint(const Kernel& kernel);
 
-/// Drops dead instructions, unused accesses and axes of size 1, and merges the axes that every
-/// access walks as one.
+/// Drops dead instructions and unused accesses.
+void remove_dead_code(Kernel& kernel);
+
+/// Does that, drops axes of size 1, and merges the axes that every access walks as one.
 void tidy(Kernel& kernel);
 
 }  // namespace onnxfuse::compiler

@@ -36,6 +36,7 @@ struct DimCollector {
     add(call.inputs);
     add(call.outputs);
     if (call.epilogue) add(*call.epilogue);
+    for (const auto& [role, program] : call.programs) add(program);
     if (!call.body) return;
     add(call.body->buffers);
     add(call.body->steps);
@@ -75,6 +76,7 @@ std::vector<int> Step::buffers() const {
                           add(call.inputs);
                           add(call.epilogue ? std::vector<Region>{} : call.outputs);
                           if (call.epilogue) add(call.epilogue->accesses);
+                          for (const auto& [role, program] : call.programs) add(program.accesses);
                         }},
              work);
   return used;

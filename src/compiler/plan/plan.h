@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <variant>
@@ -48,6 +49,10 @@ struct Call {
   /// Of a loop. The first input holds the trips' numbers, and the outputs are followed by a spare
   /// for each state.
   std::shared_ptr<const Plan> body;
+
+  /// Of an attention. Each has the four axes of its value, finds the products in the accumulator,
+  /// and leaves its result there.
+  std::map<ir::Attention::Role, Kernel> programs;
 };
 
 struct Step {
@@ -56,6 +61,9 @@ struct Step {
 
   /// The rows of the table that led to it, the first chosen first.
   std::vector<std::string_view> implementations;
+
+  /// Why a faster form was not used.
+  std::vector<std::string> notes;
 
   /// The buffers that the step reads or writes, with repeats.
   std::vector<int> buffers() const;

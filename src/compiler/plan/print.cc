@@ -106,6 +106,9 @@ std::string print(const Plan& plan, const std::function<std::string(const Step&)
                                            : " into " + join(call.outputs, ", ", print_region);
     text += ir::commented(head + tail, describe(step));
     if (call.epilogue) text += print_code(*call.epilogue);
+    for (const auto& [role, program] : call.programs)
+      text +=
+          fmt::format(" {} over {}\n{}", name_of(role), print_axes(program), print_code(program));
   }
   return text;
 }

@@ -41,6 +41,18 @@ bool is_call(const ir::Node& node) {
                  ir::Sort, ir::Loop>();
 }
 
+int count_arrays(const ir::Node& call) {
+  return call.is<ir::Attention>() ? ir::Attention::kArrays : length(call.operands);
+}
+
+std::span<const ir::Node* const> arrays_of(const ir::Node& call) {
+  return std::span(call.operands).first(count_arrays(call));
+}
+
+std::span<const ir::Node* const> programs_of(const ir::Node& call) {
+  return std::span(call.operands).subspan(count_arrays(call));
+}
+
 bool is_assembled(const ir::Node& node) {
   const auto* piece = node.is<ir::Concat>() ? node.operand(0).as<ir::Copy>() : nullptr;
   return piece != nullptr && piece->destination != 0;

@@ -8,6 +8,11 @@ namespace onnxfuse::compiler {
 /// Whether a back end runs the node whole, on operands in memory.
 bool is_call(const ir::Node& node);
 
+/// A call's operands are the arrays that it reads from memory, and then its programs.
+int count_arrays(const ir::Node& call);
+std::span<const ir::Node* const> arrays_of(const ir::Node& call);
+std::span<const ir::Node* const> programs_of(const ir::Node& call);
+
 /// Whether the node is a concatenation whose pieces are each stored in place.
 bool is_assembled(const ir::Node& node);
 

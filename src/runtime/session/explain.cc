@@ -48,7 +48,8 @@ StageReport report_stage(const Script& script, const Trace& trace, const backend
          .sources = launch->sources(),
          .bytes = work.bytes,
          .operations = work.operations,
-         .implementations = {step.implementations.begin(), step.implementations.end()}});
+         .implementations = {step.implementations.begin(), step.implementations.end()},
+         .notes = step.notes});
   }
   return stage;
 }

@@ -1,5 +1,6 @@
 #include "runtime/session/work.h"
 
+#include <map>
 #include "backend/space.h"
 #include "core/util.h"
 
@@ -134,6 +135,12 @@ Work work_of_call(const Plan& plan, const Call& call, const ir::Sizes& sizes) {
     work.bytes -= distinct_bytes(call.inputs[1], sizes) / groups * unchosen;
   }
   if (call.epilogue) add_kernel(plan, *call.epilogue, sizes, work);
+  // Where there are masked scores, they read all that the other programs do of any size.
+  for (const auto role : {ir::Attention::Role::MaskedScores, ir::Attention::Role::Scores}) {
+    if (!call.programs.contains(role)) continue;
+    add_kernel(plan, call.programs.at(role), sizes, work);
+    break;
+  }
   if (!call.epilogue) work.bytes += distinct_bytes(call.outputs[0], sizes);
   return work;
 }

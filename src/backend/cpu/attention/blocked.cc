@@ -1,160 +1,298 @@
-// Attention, a block of queries at a time: their scores never leave the cache.
+// Attention with a running softmax, for a block of queries and a few cells of keys at a time. Their
+// scores never leave the cache.
 
-#include "backend/attention.h"
+#include <fmt/format.h>
 
 #include <cmath>
 
+#include "backend/cpu/attention/head.h"
 #include "backend/cpu/attention/rows.h"
-#include "backend/cpu/attention/score_rows.h"
-#include "backend/cpu/gemm/rows.h"
 #include "backend/cpu/simd/routines.h"
 #include "backend/cpu/simd/scratch.h"
-#include "core/fail.h"
+#include "backend/cpu/tile/tile_runner.h"
 #include "core/util.h"
 
 namespace onnxfuse::backend::cpu {
 namespace {
 
-// The scores of one block, which share the L2 cache with a head's keys and values.
-constexpr int64_t kBlockScores = 24 << 10;
-constexpr int64_t kMostBlockRows = 48;
+using Role = ir::Attention::Role;
+
+constexpr int64_t kCell = ir::Attention::kCellSize;
+
+// More cells at a time rescale less often, and fewer keep their scores nearer the L1 cache.
+constexpr int64_t kMostCells = 4;
+
+// The padding keeps the rows of scores out of each other's sets in the cache.
+constexpr int64_t kScoreStride = kMostCells * kCell + 16;
+
+/// The same queries, all in one row of cells, of some heads that share their keys. Its rows go head
+/// by head.
+struct QueryBlock {
+  int64_t batch;
+  int64_t first_head;
+  int64_t heads;
+  int64_t first_query;
+  int64_t queries;
+
+  int64_t rows() const { return heads * queries; }
+};
+
+/// Rows that the next block will copy. With few keys that would be much of its time, so they are
+/// fetched one by one while this block computes.
+struct Upcoming {
+  const std::byte* row = nullptr;
+  int64_t bytes = 0;
+  int64_t stride = 0;
+  int64_t count = 0;
+
+  void fetch_one() {
+    if (count-- <= 0) return;
+    for (int64_t offset = 0; offset < bytes; offset += kCacheLine)
+      __builtin_prefetch(row + offset, 0, 2);
+    row += stride;
+  }
+};
 
 class AttentionLaunch : public Launch {
  public:
   AttentionLaunch(const Call& call, const Binder& binder, ThreadPool& pool)
       : at_(call, binder),
-        kernel_(portable_microkernels(at_.k.type)),
-        keys_(kernel_.panels_for(
-            {at_.k.type, {at_.depth}, {at_.k.strides[3]}, at_.keys, at_.k.strides[2]})),
-        values_(kernel_.panels_for(
-            {at_.v.type, {at_.keys}, {at_.v.strides[2]}, at_.width, at_.v.strides[3]})),
-        score_stride_(round_up(at_.keys, 16) + 16),
-        block_rows_(std::min(
-            std::clamp(kBlockScores / score_stride_ / kernel_.tile_rows() * kernel_.tile_rows(),
-                       2 * kernel_.tile_rows(), kMostBlockRows),
-            at_.rows())),
-        exponentiate_(find_exponentiate(at_.bias ? at_.bias->type : DType::Float32)),
+        layout_(at_),
+        block_queries_(std::min(at_.queries, kCell)),
+        block_heads_(std::min(kCell / block_queries_, at_.group)),
+        cells_(ceil_div(at_.keys, kCell)),
+        widen_(find_conversion(at_.q.type, DType::Float32)),
         narrow_(find_conversion(DType::Float32, at_.result.type)),
-        pool_(pool) {}
+        pool_(pool) {
+    for (const auto& [role, kernel] : call.programs) {
+      const Space space(kernel, binder.sizes());
+      const bool is_of_scores = role == Role::Scores || role == Role::MaskedScores;
+      const int64_t rows = is_of_scores || role == Role::Sinks ? block_queries_ : 1;
+      const int64_t columns =
+          std::min(space.axes[3].extent, is_of_scores ? kMostCells * kCell : cells_);
+      programs_.try_emplace(role, kernel, Tiling::for_blocks(space, rows, columns), binder,
+                            is_of_scores ? kScoreStride : 1);
+    }
+  }
 
   void run(const Frame& frame) const override {
-    const int64_t blocks = ceil_div(at_.rows(), block_rows_);
+    const int64_t blocks = count_blocks();
     const auto cycles =
-        static_cast<double>((block_rows_ + 8) * at_.keys * (at_.depth + at_.width)) / 16;
+        static_cast<double>((block_rows() + 8) * at_.keys * (at_.depth + at_.width)) / 16;
     pool_.run_ranges(at_.batches * at_.key_heads * blocks, cycles, [&](int64_t begin, int64_t end) {
-      const Buffers buffers = make_buffers();
+      Buffers buffers = make_buffers();
+      int32_t length = 0;
       for (int64_t task = begin; task < end; ++task) {
-        const auto [batch, head] = std::div(task / blocks, at_.key_heads);
+        const QueryBlock block = block_at(task);
         if (task == begin || task % blocks == 0) {
-          pack(keys_, row_of(frame, at_.k, {batch, head, 0}), buffers.keys);
-          pack(values_, row_of(frame, at_.v, {batch, head, 0}), buffers.values);
+          const int64_t key_head = block.first_head / at_.group;
+          buffers.head.open(row_of(frame, at_.k, block.batch, key_head, 0),
+                            row_of(frame, at_.v, block.batch, key_head, 0));
+          length = length_of(frame, block.batch);
+          look_ahead_to_keys(frame, buffers, (task / blocks + 1) * blocks, end);
         }
-        attend(frame, buffers, batch, head, task % blocks * block_rows_);
+        look_ahead_to_queries(frame, buffers, task + 1, end);
+        attend(frame, buffers, length, block);
       }
     });
   }
 
   std::string schedule() const override {
-    return fmt::format("{}, in blocks of {} queries", at_.describe(), block_rows_);
+    return fmt::format("{}, in blocks of {} queries{}", at_.describe(), block_rows(),
+                       layout_.reads_in_place ? ", keys read in place" : "");
   }
 
  private:
   struct Buffers {
-    std::byte* keys;
-    std::byte* values;
-    float* scores;
-    float* mixed;
+    Head head;
+    float* queries;
+    FloatRows scores;
+    FloatRows mixed;
+    std::span<int32_t> marks;
+    int32_t* own_marks;
+    std::array<Upcoming, 4> upcoming;
   };
 
-  struct Query {
-    int64_t batch;
-    int64_t head;
-    int64_t position;
-  };
+  int64_t block_rows() const { return block_heads_ * block_queries_; }
 
-  int64_t mixed_stride() const { return round_up(at_.width, 16); }
-
-  Buffers make_buffers() const {
-    const int64_t key_bytes = round_up(keys_.bytes(), kVectorBytes) + kVectorBytes;
-    const int64_t value_bytes = round_up(values_.bytes(), kVectorBytes) + kVectorBytes;
-    std::byte* const memory = thread_scratch(
-        ScratchUse::Products,
-        key_bytes + value_bytes + block_rows_ * (score_stride_ + mixed_stride()) * 4);
-    auto* const scores = reinterpret_cast<float*>(memory + key_bytes + value_bytes);
-    return {memory, memory + key_bytes, scores, scores + block_rows_ * score_stride_};
+  // For each head of keys.
+  int64_t count_blocks() const {
+    return ceil_div(at_.queries, block_queries_) * ceil_div(at_.group, block_heads_);
   }
 
-  static std::byte* row_of(const Frame& frame, const Array& array, Query query) {
-    const int64_t offset = query.batch * array.strides[0] + query.head * array.strides[1] +
-                           query.position * array.strides[2];
+  QueryBlock block_at(int64_t task) const {
+    const auto [matrix, within] = std::div(task, count_blocks());
+    const auto [row, column] = std::div(within, ceil_div(at_.group, block_heads_));
+    const int64_t member = column * block_heads_;
+    const int64_t query = row * block_queries_;
+    return {matrix / at_.key_heads, matrix % at_.key_heads * at_.group + member,
+            std::min(block_heads_, at_.group - member), query,
+            std::min(block_queries_, at_.queries - query)};
+  }
+
+  static Upcoming upcoming(const std::byte* row, const Array& array, int64_t count) {
+    const auto element = static_cast<int64_t>(size_of(array.type));
+    return {row, array.shape[3] * element, array.strides[2] * element, count};
+  }
+
+  void look_ahead_to_queries(const Frame& frame, Buffers& buffers, int64_t task,
+                             int64_t end) const {
+    if (task >= end) return;
+    const QueryBlock next = block_at(task);
+    for (int i = 0; const Array* array : {&at_.q, &at_.result}) {
+      buffers.upcoming[i++] =
+          upcoming(row_of(frame, *array, next.batch, next.first_head, next.first_query), *array,
+                   next.queries);
+    }
+  }
+
+  void look_ahead_to_keys(const Frame& frame, Buffers& buffers, int64_t task, int64_t end) const {
+    if (task >= end || at_.keys > 2 * kMostCells * kCell) return;
+    const QueryBlock next = block_at(task);
+    for (int i = 2; const Array* array : {&at_.k, &at_.v}) {
+      buffers.upcoming[i++] = upcoming(
+          row_of(frame, *array, next.batch, next.first_head / at_.group, 0), *array, at_.keys);
+    }
+  }
+
+  Buffers make_buffers() const {
+    constexpr int64_t kLine = kVectorBytes / sizeof(float);
+    const int64_t mixed_stride = round_up(at_.width, kLine);
+    const int64_t queries = round_up(block_rows() * at_.depth, kLine) + kLine;
+    const int64_t words = queries + block_rows() * (kScoreStride + mixed_stride) + 2 * cells_;
+    std::byte* const memory = thread_scratch(ScratchUse::Products, layout_.bytes() + 4 * words);
+    auto* const floats = reinterpret_cast<float*>(memory + layout_.bytes());
+    const FloatRows scores{floats + queries, kScoreStride};
+    const FloatRows mixed{scores[block_rows()], mixed_stride};
+    auto* const marks = reinterpret_cast<int32_t*>(mixed[block_rows()]);
+    return {Head(layout_, memory), floats, scores, mixed, std::span(marks, cells_), marks + cells_};
+  }
+
+  static std::byte* row_of(const Frame& frame, const Array& array, int64_t batch, int64_t head,
+                           int64_t position) {
+    const int64_t offset =
+        batch * array.strides[0] + head * array.strides[1] + position * array.strides[2];
     return frame[array.place].pointer + offset * static_cast<int64_t>(size_of(array.type));
   }
 
-  static void pack(const Panels& panels, const std::byte* matrix, std::byte* packed) {
-    for (int64_t panel = 0; panel < panels.count(); ++panel) {
-      panels.pack(matrix, 0, panel, packed + panels.offset(0, panel));
+  // For each head of the block in turn, with the accumulator `head_stride` further on.
+  template <typename T>
+  void run_program(Role role, const Frame& frame, const QueryBlock& block, KeyRange columns,
+                   T* accumulator, int64_t head_stride = 0) const {
+    const auto program = programs_.find(role);
+    if (program == programs_.end()) return;
+    TileRunner runner(program->second, frame);
+    for (int64_t head = 0; head < block.heads; ++head) {
+      runner.seek_matrix({block.batch, block.first_head + head});
+      runner.run_block(reinterpret_cast<std::byte*>(accumulator + head * head_stride),
+                       block.first_query, block.queries, columns.first, columns.count);
     }
   }
 
-  void multiply(std::span<const std::byte* const> rows, const Panels& panels,
-                const std::byte* packed, float* out, int64_t out_stride) const {
-    for (int64_t panel = 0; panel < panels.count(); ++panel) {
-      kernel_.multiply({rows.data(), std::ssize(rows), 1}, panels, panel,
-                       packed + panels.offset(0, panel),
-                       reinterpret_cast<std::byte*>(out + panels.first_column(panel)), out_stride);
+  int32_t length_of(const Frame& frame, int64_t batch) const {
+    auto length = static_cast<int32_t>(at_.keys);
+    run_program(Role::Lengths, frame, {batch, 0, 1, 0, 1}, {0, 1}, &length);
+    return length;
+  }
+
+  void mark(const Frame& frame, const Buffers& buffers, const QueryBlock& block) const {
+    const bool has_marks = at_.has(Role::Marks);
+    std::ranges::fill(buffers.marks, has_marks ? 0 : ir::Attention::kVisible);
+    for (int64_t head = 0; has_marks && head < block.heads; ++head) {
+      run_program(Role::Marks, frame,
+                  {block.batch, block.first_head + head, 1, block.first_query / kCell, 1},
+                  {0, cells_}, buffers.own_marks);
+      for (int64_t cell = 0; cell < cells_; ++cell) buffers.marks[cell] |= buffers.own_marks[cell];
     }
   }
 
-  void attend(const Frame& frame, const Buffers& buffers, int64_t batch, int64_t key_head,
-              int64_t first_row) const {
-    const int64_t count = std::min(block_rows_, at_.rows() - first_row);
-    std::array<Query, kMostBlockRows> queries;
-    std::array<const std::byte*, kMostBlockRows> rows;
-    std::array<float, kMostBlockRows> totals;
-    for (int64_t i = 0; i < count; ++i) {
-      const auto [member, position] = std::div(first_row + i, at_.queries);
-      queries[i] = {batch, key_head * at_.group + member, position};
-      rows[i] = row_of(frame, at_.q, queries[i]);
+  void load_queries(const Frame& frame, const Buffers& buffers, const QueryBlock& block) const {
+    const int64_t row_bytes = at_.q.strides[2] * static_cast<int64_t>(size_of(at_.q.type));
+    for (int64_t head = 0; head < block.heads; ++head) {
+      widen_({block.queries,
+              at_.depth,
+              {reinterpret_cast<std::byte*>(buffers.queries + head * block.queries * at_.depth),
+               at_.depth * 4},
+              {Strip{row_of(frame, at_.q, block.batch, block.first_head + head, block.first_query),
+                     row_bytes}}});
     }
-    multiply(std::span(rows).first(count), keys_, buffers.keys, buffers.scores, score_stride_);
-    for (int64_t i = 0; i < count; ++i) {
-      float* const scores = buffers.scores + i * score_stride_;
-      totals[i] = exponentiate_(
-          {scores, at_.keys, static_cast<float>(at_.how.scale),
-           at_.bias ? row_of(frame, *at_.bias, queries[i]) : nullptr,
-           at_.keep ? reinterpret_cast<uint8_t*>(row_of(frame, *at_.keep, queries[i])) : nullptr});
-      if (std::isnan(totals[i]) && at_.how.zeroes_undefined_rows) {
-        std::fill_n(scores, at_.keys, 0);
-        totals[i] = 1;
-      }
-      rows[i] = reinterpret_cast<std::byte*>(scores);
+    layout_.routines.scale(buffers.queries, block.rows() * at_.depth,
+                           static_cast<float>(at_.how.scale));
+  }
+
+  // Neighbouring cells with the same mark go together.
+  void turn_into_scores(const Frame& frame, const Buffers& buffers, const QueryBlock& block,
+                        KeyRange range) const {
+    const auto mark_at = [&](int64_t column) {
+      return buffers.marks[(range.first + column) / kCell];
+    };
+    for (int64_t begin = 0, end = 0; begin < range.count; begin = end) {
+      while (end < range.count && mark_at(end) == mark_at(begin))
+        end = std::min(end + kCell, range.count);
+      const bool is_masked = (mark_at(begin) & ir::Attention::kMasked) != 0;
+      run_program(is_masked ? Role::MaskedScores : Role::Scores, frame, block,
+                  {range.first + begin, end - begin}, buffers.scores.data + begin,
+                  block.queries * kScoreStride);
     }
-    multiply(std::span(rows).first(count), values_, buffers.values, buffers.mixed, mixed_stride());
-    for (int64_t i = 0; i < count; ++i) {
-      float inverse = 1 / totals[i];
-      const auto strip = [](float* data, bool is_splat = false) {
-        return Strip{reinterpret_cast<std::byte*>(data), 0, is_splat};
-      };
-      const Strip mixed = strip(buffers.mixed + i * mixed_stride());
-      const Strip out{row_of(frame, at_.result, queries[i])};
-      if (at_.result.type == DType::Float32) {
-        times_({1, at_.width, out, {mixed, strip(&inverse, true)}});
-      } else {
-        for (float& each : std::span(buffers.mixed + i * mixed_stride(), at_.width))
-          each *= inverse;
-        narrow_({1, at_.width, out, {mixed}});
+  }
+
+  void attend(const Frame& frame, Buffers& buffers, int64_t length, const QueryBlock& block) const {
+    mark(frame, buffers, block);
+    load_queries(frame, buffers, block);
+    std::fill(buffers.mixed[0], buffers.mixed[block.rows()], 0);
+    std::array<RunningSoftmax, kCell> softmaxes;
+    const auto is_visible = [&](int64_t key) {
+      return key < length && (buffers.marks[key / kCell] & ir::Attention::kVisible) != 0;
+    };
+    for (int64_t first = 0, end = 0; first < length; first = std::max(end, first + kCell)) {
+      for (end = first; end < first + kMostCells * kCell && is_visible(end);) end += kCell;
+      if (end == first) continue;
+      const KeyRange range{first, std::min(end, length) - first};
+      buffers.head.score(buffers.queries, block.rows(), range, buffers.scores);
+      turn_into_scores(frame, buffers, block, range);
+      for (int64_t row = 0; row < block.rows(); ++row) {
+        for (Upcoming& rows : buffers.upcoming) rows.fetch_one();
+        layout_.routines.turn_into_weights(softmaxes[row], buffers.scores[row], range.count,
+                                           buffers.mixed[row], at_.width);
       }
+      buffers.head.mix(buffers.scores, block.rows(), range, buffers.mixed);
+    }
+    finish(frame, buffers, block, softmaxes);
+  }
+
+  void finish(const Frame& frame, const Buffers& buffers, const QueryBlock& block,
+              std::span<const RunningSoftmax> softmaxes) const {
+    using Zeroes = ir::Attention::Zeroes;
+    const bool has_sinks = at_.has(Role::Sinks);
+    std::array<float, kCell> sinks;
+    run_program(Role::Sinks, frame, block, {0, 1}, sinks.data(), block.queries);
+    for (int64_t row = 0; row < block.rows(); ++row) {
+      auto [highest, total] = softmaxes[row];
+      if (has_sinks) total += std::exp(sinks[row] - highest);
+      const bool is_zero = (at_.how.zeroes != Zeroes::None && total == 0) ||
+                           (at_.how.zeroes == Zeroes::UndefinedRows && std::isnan(total));
+      if (is_zero) std::fill_n(buffers.mixed[row], at_.width, 0);
+      if (!is_zero) layout_.routines.scale(buffers.mixed[row], at_.width, 1 / total);
+    }
+    const int64_t row_bytes =
+        at_.result.strides[2] * static_cast<int64_t>(size_of(at_.result.type));
+    for (int64_t head = 0; head < block.heads; ++head) {
+      narrow_({block.queries,
+               at_.width,
+               {row_of(frame, at_.result, block.batch, block.first_head + head, block.first_query),
+                row_bytes},
+               {Strip{reinterpret_cast<std::byte*>(buffers.mixed[head * block.queries]),
+                      buffers.mixed.stride * 4}}});
     }
   }
 
   BoundAttention at_;
-  GemmKernel kernel_;
-  Panels keys_;
-  Panels values_;
-  int64_t score_stride_;
-  int64_t block_rows_;
-  Exponentiate exponentiate_;
-  Routine times_ = find_map(ir::Op::Mul, DType::Float32);
+  Head::Layout layout_;
+  int64_t block_queries_;
+  int64_t block_heads_;
+  int64_t cells_;
+  std::map<Role, TileProgram> programs_;
+  Routine widen_;
   Routine narrow_;
   ThreadPool& pool_;
 };
@@ -165,7 +303,6 @@ TableRow blocked_attention_row(ThreadPool& pool) {
   return {{.name = "blocked_attention",
            .kind = Implementation::Kind::Attention,
            .summary = "a block of queries at a time, whose scores stay in the cache",
-           .lower = with_wide_rows,
            .reads_in_place = [](int, const Region& region) { return region.is_contiguous(-1); }},
           [&](const Call& call, const Binder& binder) {
             return std::make_shared<AttentionLaunch>(call, binder, pool);

@@ -1,24 +1,44 @@
+// The SIMD parts of attention that are not a GEMM.
 #pragma once
 
-#include <cstddef>
+#include <cmath>
 #include <cstdint>
 
-#include "onnxfuse/dtype.h"
+#include "core/dtype.h"
 
 namespace onnxfuse::backend::cpu {
 
-/// One query's products with every key. All three arrays are contiguous.
-struct ScoreRow {
-  float* products;  // With room for a whole last vector.
-  int64_t count;
-  float scale;
-  const std::byte* bias;  // Optional.
-  const uint8_t* keep;    // Optional.
+/// The softmax of one query, over the keys so far.
+struct RunningSoftmax {
+  float highest = -HUGE_VALF;
+  float total = 0;
 };
 
-/// Replaces the products by the numerators of their softmax, and gives the denominator.
-using Exponentiate = float (*)(const ScoreRow&);
+/// A few queries times keys that are read where they lie. The depth is whole vectors.
+struct KeyProducts {
+  const float* queries;  // Dense.
+  int64_t rows;
+  int64_t depth;
 
-Exponentiate find_exponentiate(DType bias);
+  const std::byte* keys;
+  int64_t key_stride;  // In elements.
+  int64_t count;
+
+  float* out;  // With room for a multiple of four in each row.
+  int64_t out_stride;
+};
+
+struct ScoreRoutines {
+  void (*multiply_keys)(const KeyProducts&);
+
+  /// Replaces further scores by their weights, and rescales what was `mixed` with the earlier ones.
+  /// The scores have room for whole cells, and `mixed` for whole vectors.
+  void (*turn_into_weights)(RunningSoftmax&, float* scores, int64_t count, float* mixed,
+                            int64_t width);
+
+  void (*scale)(float* values, int64_t count, float factor);
+};
+
+ScoreRoutines find_score_routines(DType keys);
 
 }  // namespace onnxfuse::backend::cpu

@@ -88,17 +88,21 @@ void TileRunner::run_tiles(int64_t begin, int64_t end) {
   }
 }
 
+void TileRunner::seek_matrix(std::initializer_list<int64_t> position) {
+  std::ranges::copy(position, position_.begin());
+}
+
 void TileRunner::run_block(std::byte* accumulator, int64_t row, int64_t rows, int64_t column,
                            int64_t columns) {
-  position_[0] = row;
-  position_[1] = column;
+  int64_t& first = position_[program_.tiling.row_axis] = row;
+  position_[program_.tiling.column_axis] = column;
   columns_ = columns;
   for (size_t i = 0; i < bases_.size(); ++i) {
     const Walk& walk = program_.walks[i];
     if (walk.place.buffer == Access::kAccumulator) bases_[i] = accumulator - offset_of(walk);
   }
-  for (; position_[0] < row + rows; position_[0] += rows_) {
-    rows_ = std::min(program_.tiling.rows, row + rows - position_[0]);
+  for (; first < row + rows; first += rows_) {
+    rows_ = std::min(program_.tiling.rows, row + rows - first);
     run(program_.kept[0]);
   }
 }

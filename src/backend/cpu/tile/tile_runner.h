@@ -12,7 +12,10 @@ class TileRunner {
   /// Everything for the kept tiles from `begin`, short of `end`.
   void run_tiles(int64_t begin, int64_t end);
 
-  /// An epilogue, on a block whose products are at `accumulator`.
+  /// For blocks of a space with more than two axes, the position along the first.
+  void seek_matrix(std::initializer_list<int64_t> position);
+
+  /// Part of a call, on a block whose products are at `accumulator`.
   void run_block(std::byte* accumulator, int64_t row, int64_t rows, int64_t column,
                  int64_t columns);
 

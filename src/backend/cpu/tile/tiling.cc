@@ -208,7 +208,8 @@ Tiling Tiling::choose(const Kernel& kernel, Space space) {
 
 Tiling Tiling::for_blocks(Space space, int64_t rows, int64_t columns) {
   const int64_t fitting = std::max<int64_t>(kRegisterBytes / 4 / columns, 2);
-  return {std::move(space), 0, 1, std::min(rows, fitting), columns};
+  const int axes = length(space.axes);
+  return {std::move(space), axes - 2, axes - 1, std::min(rows, fitting), columns};
 }
 
 int64_t Tiling::tiles(bool reduced) const {

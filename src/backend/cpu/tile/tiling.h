@@ -16,7 +16,7 @@ struct Tiling {
   /// Chooses from the kernel's strides alone, so that the order of a sum depends on nothing else.
   static Tiling choose(const Kernel& kernel, Space space);
 
-  /// For an epilogue, which is run on blocks of at most these sizes.
+  /// For part of a call, which is run on blocks of the last two axes, of at most these sizes.
   static Tiling for_blocks(Space space, int64_t rows, int64_t columns);
 
   const Space::Axis& row() const { return space.axes[row_axis]; }

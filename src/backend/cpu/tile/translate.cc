@@ -64,8 +64,10 @@ class Translator : TileBuilder {
     const bool is_own_pass = section_ == program_.kept.data() && program_.sweeps.empty();
     const bool runs_here = is_own_pass || (passes_.sweeps[store] &&
                                            section_ == &program_.sweeps[passes_.round[store]]);
-    if (!runs_here || kernel_.access_of(store).type != type || !is_direct(walk, type) ||
-        span_of_walk(walk) != span) {
+    // A routine's result must not overlap its operands, of which the accumulator may be one.
+    const bool is_in_place = kernel_.access_of(store).buffer == Access::kAccumulator;
+    if (!runs_here || is_in_place || kernel_.access_of(store).type != type ||
+        !is_direct(walk, type) || span_of_walk(walk) != span) {
       return add_register(type, span);
     }
     return values_[store] = locate(walk, type);

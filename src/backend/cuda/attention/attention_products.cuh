@@ -1,25 +1,21 @@
 // The two matrix products of attention, for the queries of one warp.
 //
-// Given: `T`; `kDepth` and `kWidth`, the sizes of a key and a value, padded to multiples of 16;
-// `kKeys`, the keys in a tile; and `kBands`, of 16 queries each. Half types use the tensor cores.
-// Others compute the same fragments with plain arithmetic.
-
-constexpr int kWarpRows = 16 * kBands;
-constexpr int kOwnRows = 2 * kBands;
-
-// Of a warp's matrix, a thread holds every eighth row from `lane / 4` on, and in each 8 columns the
-// pair at `lane % 4 * 2`.
-template <int kColumns>
-struct Fragment {
-  f32 at[kColumns / 8][kOwnRows][2];
-};
+// Given, besides what scores.cuh takes: `kDepth` and `kWidth`, the sizes of a key and a
+// value, padded to multiples of 16. Half types use the tensor cores. Others compute the same
+// fragments with plain arithmetic.
 
 // Rows in shared memory. The padding spreads each column over all the banks.
 template <int kRows, int kColumns>
 struct alignas(16) Tile {
   T at[kRows][kColumns + 16 / sizeof(T)];
+
+  template <int kCount>
+  DEVICE const Tile<kCount, kColumns>& from(int row) const {
+    return reinterpret_cast<const Tile<kCount, kColumns>&>(at[row]);
+  }
 };
 
+constexpr int kWarpRows = 16 * kBands;
 constexpr bool kUsesTensorCores = kIsHalf<T> && __CUDA_ARCH__ >= 800;
 
 template <bool kTransposes>
@@ -109,10 +105,7 @@ DEVICE void add_weighted(Fragment<kWidth>& totals, const Fragment<kKeys>& weight
   if constexpr (kUsesTensorCores && kIsHalf<Stored>) {
     EACH(step, kKeys / 16) {
       Pack<u32, 4> a[kBands];
-      EACH(band, kBands) EACH(i, 4) {
-        const auto& pair = weights.at[2 * step + i / 2][2 * band + i % 2];
-        a[band].at[i] = narrow_pair<Stored>(pair[0], pair[1]);
-      }
+      EACH(band, kBands) a[band] = as_operand<Stored>(weights, step, band);
       EACH(j, kWidth / 16) {
         const T* row = &values.at[16 * step + lane % 16][16 * j + lane / 16 * 8];
         multiply_add<Stored>(totals.at + 2 * j, a, load_matrices<true>(row));

@@ -86,8 +86,7 @@ std::string offset_along(const Addressing& addressing, const std::string& first,
   return sum;
 }
 
-std::string operation(const Instruction& instruction, const Variant& variant,
-                      const Variant::Step& step, std::vector<std::string> operands) {
+std::string operation(const Instruction& instruction, const std::vector<std::string>& operands) {
   using ir::Op;
   if (instruction.kind == Instruction::Kind::Narrow) {
     return fmt::format("widen(narrow<{}>({}))", device_type(instruction.stored), operands[0]);
@@ -96,9 +95,6 @@ std::string operation(const Instruction& instruction, const Variant& variant,
   if (instruction.op == Op::Cast) function += fmt::format("<{}>", device_type(instruction.type));
   if (instruction.op == Op::Bitcast)
     function = fmt::format("bitcast<{}>", device_type(instruction.type));
-  if (is_check(instruction.op)) {
-    operands.insert(operands.begin(), {text_of(variant.control), text_of(step.value)});
-  }
   if (instruction.is_approximate &&
       contains(std::array{Op::Exp, Op::Div, Op::Sigmoid, Op::Softplus}, instruction.op)) {
     function = "approximate::" + function;

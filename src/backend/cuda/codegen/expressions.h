@@ -17,9 +17,9 @@ std::string declaration(const Variant::Parameter& parameter, int position);
 std::string offset_along(const Addressing& addressing, const std::string& first,
                          const std::string& within);
 
-/// A `Map` or `Narrow` of operands that are given as expressions.
-std::string operation(const Instruction& instruction, const Variant& variant,
-                      const Variant::Step& step, std::vector<std::string> operands);
+/// A `Map` or `Narrow` of operands that are given as expressions. Those of a check follow the
+/// `Control` and the origin.
+std::string operation(const Instruction& instruction, const std::vector<std::string>& operands);
 
 /// The type of a reduction's partial result.
 std::string partial_type(const Instruction& reduction, DType element);

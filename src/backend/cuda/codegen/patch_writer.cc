@@ -108,10 +108,12 @@ std::string PatchWriter::expression_of(int index) const {
   const Instruction& instruction = kernel_.code[index];
   if (instruction.kind == Kind::Index) return address_of(index);
   std::vector<std::string> operands;
+  if (is_check(instruction.op))
+    operands = {text_of(variant_.control), text_of(variant_.steps[index].value)};
   for (const int operand : instruction.operands) {
     if (operand != kNone) operands.push_back(value_of(operand));
   }
-  return operation(instruction, variant_, variant_.steps[index], std::move(operands));
+  return operation(instruction, operands);
 }
 
 // Names the sweeping values that the operands of `roots` need, at one position.

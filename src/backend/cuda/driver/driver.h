@@ -64,6 +64,7 @@ struct Driver {
   ONNXFUSE_IMPORT(cuModuleEnumerateFunctions);
   ONNXFUSE_IMPORT(cuFuncLoad);
   ONNXFUSE_IMPORT(cuFuncSetAttribute);
+  ONNXFUSE_IMPORT(cuTensorMapEncodeTiled);
   ONNXFUSE_IMPORT(cuLaunchKernelEx);
   ONNXFUSE_IMPORT(cuLaunchHostFunc);
   ONNXFUSE_IMPORT(cuGraphAddEventRecordNode);

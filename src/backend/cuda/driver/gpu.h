@@ -20,6 +20,7 @@ struct GpuTraits {
   static GpuTraits typical_of(std::string_view architecture);
 
   bool has_clusters() const { return architecture >= 90; }
+  bool has_wgmma() const { return architecture == 90; }
 };
 
 }  // namespace onnxfuse::backend::cuda

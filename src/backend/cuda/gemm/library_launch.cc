@@ -4,17 +4,13 @@
 #include "core/util.h"
 
 namespace onnxfuse::backend::cuda {
-namespace {
 
-// From its first element to its last. A library takes no negative strides.
 int64_t elements_spanned(const Array& array) {
   int64_t elements = 1;
   for (size_t axis = 0; axis < array.shape.size(); ++axis)
     elements += (array.shape[axis] - 1) * array.strides[axis];
   return elements;
 }
-
-}  // namespace
 
 bool is_library_epilogue(const Kernel& epilogue) {
   const std::optional<compiler::SimpleEpilogue> simple = as_simple_epilogue(epilogue);

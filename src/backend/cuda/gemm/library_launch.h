@@ -15,6 +15,9 @@ enum Operand : uint8_t { Left, Right, Result, Bias, Residual, ScratchSpace };
 /// Tensor cores take their operands in words of this many halves.
 inline constexpr int64_t kHalvesInWord = 8;
 
+/// From its first element to its last, for an array with no negative strides.
+int64_t elements_spanned(const Array& array);
+
 /// Whether both libraries have the epilogue: a bias, a residual and a ReLU, each optional.
 bool is_library_epilogue(const Kernel& epilogue);
 

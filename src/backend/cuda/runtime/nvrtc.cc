@@ -37,9 +37,10 @@ const std::string& prelude() {
 }
 
 std::vector<std::string> options_for(int architecture) {
+  const std::string_view with_wgmma = architecture == 90 ? "a" : "";
   // Without --fmad=false, a multiply and an add of different nodes would be contracted.
-  return {fmt::format("--gpu-architecture=sm_{}", architecture), "--std=c++20", "--fmad=false",
-          "--minimal"};
+  return {fmt::format("--gpu-architecture=sm_{}{}", architecture, with_wgmma), "--std=c++20",
+          "--fmad=false", "--minimal"};
 }
 
 }  // namespace

@@ -8,28 +8,22 @@ std::vector<std::string> GpuLaunch::sources() const {
   return map_to_vector(functions(), [](const Function* function) { return function->source(); });
 }
 
-std::vector<void*> pointers_to(std::vector<uint64_t>& words) {
-  std::vector<void*> pointers(words.size());
-  for (size_t i = 0; i < words.size(); ++i) pointers[i] = &words[i];
-  return pointers;
-}
-
 void GpuQueue::launch(const Function& function, Grid grid, const Arguments& arguments,
                       const Frame& frame) {
   using Base = Arguments::Pointer::Base;
-  std::vector<uint64_t> words = arguments.words();
+  Parameters parameters(arguments);
   std::vector<Moving> moving;
   for (const auto& [position, base, place] : arguments.pointers()) {
     const Address address = base == Base::Buffer    ? frame[place]
                             : base == Base::Scratch ? frame.scratch + place.offset
                                                     : Address{control_};
-    words[position] = to_handle(address.pointer);
+    parameters.set(position, to_handle(address.pointer));
     if (address.external != Address::kFixed) moving.push_back({position, address});
   }
-  submit(function, grid, words, moving);
+  submit(function, grid, parameters, moving);
 }
 
-void GpuQueue::submit(const Function& function, Grid grid, std::vector<uint64_t>& words,
+void GpuQueue::submit(const Function& function, Grid grid, Parameters& parameters,
                       std::span<const Moving> /*moving*/) {
   // Every kernel of ours calls `await_predecessor`.
   CUlaunchAttribute overlap{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
@@ -44,8 +38,9 @@ void GpuQueue::submit(const Function& function, Grid grid, std::vector<uint64_t>
                               stream_,
                               &overlap,
                               gpu_.traits().architecture >= 90 ? 1U : 0U};
-  check(driver().cuLaunchKernelEx(&config, function.handle(), pointers_to(words).data(), nullptr),
-        "launching a kernel");
+  check(
+      driver().cuLaunchKernelEx(&config, function.handle(), parameters.pointers().data(), nullptr),
+      "launching a kernel");
 }
 
 void GpuQueue::call(const LibraryCall& callee, std::span<const Address> addresses) {
@@ -61,6 +56,7 @@ void KernelSequence::run(const Frame& frame) const {
 std::vector<Function*> KernelSequence::functions() const {
   std::vector<Function*> distinct;
   for (const KernelLaunch& call : calls_) intern(distinct, call.function.get());
+  for (const FunctionPtr& spare : spares_) intern(distinct, spare.get());
   return distinct;
 }
 

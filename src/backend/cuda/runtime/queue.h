@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backend/cuda/runtime/arguments.h"
 #include "backend/cuda/runtime/function.h"
+#include "backend/cuda/runtime/parameters.h"
 
 namespace onnxfuse::backend::cuda {
 
@@ -49,7 +49,7 @@ class GpuQueue : public Queue {
   };
 
  protected:
-  virtual void submit(const Function& function, Grid grid, std::vector<uint64_t>& words,
+  virtual void submit(const Function& function, Grid grid, Parameters& parameters,
                       std::span<const Moving> moving);
 
   const Gpu& gpu() const { return gpu_; }
@@ -60,9 +60,6 @@ class GpuQueue : public Queue {
   CUstream stream_;
   std::byte* control_;
 };
-
-/// What the driver takes as a kernel's parameters.
-std::vector<void*> pointers_to(std::vector<uint64_t>& words);
 
 /// One launch of one of our kernels.
 struct KernelLaunch {
@@ -83,8 +80,12 @@ class KernelSequence : public GpuLaunch {
   std::string schedule() const override { return describe_(); }
   std::vector<Function*> functions() const override;
 
+  /// Has a kernel that other sizes would use compiled with these, so that those never wait for it.
+  void add_spare(FunctionPtr function) { spares_.push_back(std::move(function)); }
+
  private:
   std::vector<KernelLaunch> calls_;
+  std::vector<FunctionPtr> spares_;
   int64_t scratch_bytes_;
   std::function<std::string()> describe_;
 };

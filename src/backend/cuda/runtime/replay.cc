@@ -52,10 +52,10 @@ class Replay::Recorder : public GpuQueue {
     return {address.external, static_cast<int64_t>(to_handle(address.pointer) - base)};
   }
 
-  void submit(const Function& function, Grid grid, std::vector<uint64_t>& words,
+  void submit(const Function& function, Grid grid, Parameters& parameters,
               std::span<const Moving> moving) override {
     open();
-    GpuQueue::submit(function, grid, words, moving);
+    GpuQueue::submit(function, grid, parameters, moving);
     if (moving.empty()) return;
     // The next node will depend on just the one that was added.
     CUstreamCaptureStatus status{};
@@ -69,7 +69,7 @@ class Replay::Recorder : public GpuQueue {
                         {function.handle(), static_cast<unsigned>(grid.blocks), 1, 1,
                          static_cast<unsigned>(grid.threads), 1, 1,
                          static_cast<unsigned>(function.shared_bytes())},
-                        words,
+                        parameters,
                         map_to_vector(moving, [&](const Moving& each) {
                           return std::pair(each.position, relative(each.address));
                         })});
@@ -96,17 +96,15 @@ Replay::Replay(const Gpu& gpu, CUstream stream, std::byte* control, const Bindin
 
 void Replay::launch(CUstream stream, std::span<const Address> externals) {
   const auto launch_graph = [&](Graph& part) {
-    for (auto& [node, parameters, words, moving] : part.updates) {
+    for (auto& [node, kernel, parameters, moving] : part.updates) {
       bool has_moved = false;
-      for (const auto& [position, address] : moving) {
-        has_moved |= std::exchange(words[position], address.resolve(externals)) !=
-                     address.resolve(externals);
-      }
+      for (const auto& [position, address] : moving)
+        has_moved |= parameters.set(position, address.resolve(externals));
       if (!has_moved) continue;
       // This affects only later launches, not those that are queued.
-      std::vector<void*> pointers = pointers_to(words);
-      parameters.kernelParams = pointers.data();
-      check(driver().cuGraphExecKernelNodeSetParams(part.executable.get(), node, &parameters),
+      std::vector<void*> pointers = parameters.pointers();
+      kernel.kernelParams = pointers.data();
+      check(driver().cuGraphExecKernelNodeSetParams(part.executable.get(), node, &kernel),
             "updating a CUDA graph");
     }
     check(driver().cuGraphLaunch(part.executable.get(), stream), "launching a CUDA graph");

@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "backend/binding.h"
+#include "backend/cuda/runtime/parameters.h"
 #include "backend/cuda/runtime/queue.h"
 
 namespace onnxfuse::backend::cuda {
@@ -31,9 +32,9 @@ class Replay {
 
   struct NodeUpdate {
     CUgraphNode node;
-    CUDA_KERNEL_NODE_PARAMS parameters;
-    std::vector<uint64_t> words;
-    std::vector<std::pair<int, Relative>> moving;  // By position among the words.
+    CUDA_KERNEL_NODE_PARAMS kernel;
+    Parameters parameters;
+    std::vector<std::pair<int, Relative>> moving;  // By position among the parameters.
   };
 
   struct Graph {

@@ -8,6 +8,9 @@ namespace onnxfuse::backend::cuda {
 /// Blocks along the kept side that a split kernel may have.
 inline constexpr int kMostTickets = 8192;
 
+/// The halves that a bulk copy takes from each row at once.
+inline constexpr int kStripColumns = 64;
+
 /// In the host's memory, where the GPU can write it.
 struct FaultRecord {
   long long index;

@@ -192,6 +192,14 @@ DEVICE Pack<T, kCount> load(const T* from, int count = kCount) {
   return pack;
 }
 
+// An element that is on the given side of an aligned pair, if `kIsPaired`. The compiler then makes
+// one load of those for both sides.
+template <bool kIsPaired, typename T>
+DEVICE T one_of_pair(const T* from, int side) {
+  if (!kIsPaired) return *from;
+  return bitcast<Pack<T, 2>>(*reinterpret_cast<const Word<2 * sizeof(T)>*>(from - side)).at[side];
+}
+
 template <int kBytes, typename T, typename Value, int kCount>
 DEVICE void store(T* to, const Pack<Value, kCount>& values, int count = kCount) {
   constexpr int kStep = kBytes / sizeof(T);
