@@ -40,6 +40,12 @@ SPELLINGS = {
         kt = Transpose<perm=[0,1,3,2]>(kr) s = MatMul(q, kt) p = Softmax(s) y = MatMul(p, vr)""",
     "einsum": """s = Einsum<equation="bhsd,bhtd->bhst">(q, k) p = Softmax(s)
         y = Einsum<equation="bhst,bhtd->bhsd">(p, v)""",
+    "einsum_of_keys_and_queries": """s = Einsum<equation="bhtd,bhsd->bhst">(k, q) p = Softmax(s)
+        y = Einsum<equation="bhst,bhtd->bhsd">(p, v)""",
+    "weights_on_the_right": f"""{PRODUCT} p = Softmax(s) pt = Transpose<perm=[0,1,3,2]>(p)
+        vt = Transpose<perm=[0,1,3,2]>(v) yt = MatMul(vt, pt) y = Transpose<perm=[0,1,3,2]>(yt)""",
+    "flattened_softmax": f"""{PRODUCT} f = Flatten<axis=3>(s) e = Softmax(f) whole = Shape(s)
+        p = Reshape(e, whole) {MIX}""",
     "operator": "y = Attention<is_causal=1>(q, k, v, slopes)",
 }
 

@@ -136,6 +136,14 @@ def test_check_names_the_first_node_that_diverges(tmp_path):
     assert re.search(r'the first to diverge from \w+ is node "b" \(MatMul\)', text)
 
 
+def test_weights_are_quantised_on_request(tmp_path):
+    model = graph("y = MatMul(x, w)", {"x": noise((8, 256))}, w=noise((256, 256)))
+    onnx.save(model, tmp_path / "m.onnx")
+    for flags in ([], ["--weights", "int4"]):
+        text = command("explain", tmp_path / "m.onnx", "--device", "cpu", *flags)
+        assert ("[quantized_weights]" in text) == bool(flags)
+
+
 PAIR = {"a": noise((2, 3)), "b": noise((2, 3), seed=1)}
 
 

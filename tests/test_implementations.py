@@ -27,6 +27,22 @@ def quantized(rows, columns):
     return body, {"x": whole((rows, 256))}, weights
 
 
+def nibbles():
+    body = "y = com.microsoft.MatMulNBits<K=256, N=70, block_size=32, accuracy_level=4>(x, w, s)"
+    x = whole((5, 256))
+    x[:, ::32] = 127  # So that bytes hold the rows exactly.
+    return body, {"x": x}, {"w": noise((70, 8, 16), "uint8"), "s": whole((70, 8))}
+
+
+def integer_convolution():
+    weights = {"w": noise((7, 18, 3, 2), "int8"), "p": np.uint8(7)}
+    return (
+        "y = ConvInteger<pads=[1,0,2,1]>(x, w, p)",
+        {"x": noise((2, 18, 9, 11), "uint8")},
+        weights,
+    )
+
+
 def integers(left, right):
     return "y = MatMulInteger(x, w)", {"x": noise(left, "uint8")}, {"w": noise(right, "int8")}
 
@@ -73,6 +89,11 @@ CASES = {
     "batches": (product((3, 7, 24), (3, 24, 9)), "gemm cublaslt"),
     "quantized_row": (quantized(1, 130), f"{FLOAT_PRODUCTS} quantized_weights"),
     "quantized_rows": (quantized(19, 130), f"{FLOAT_PRODUCTS} quantized_weights"),
+    "nibbles": (nibbles(), f"{FLOAT_PRODUCTS} quantized_weights bytes_by_nibbles"),
+    "byte_images": (
+        integer_convolution(),
+        "vnni_byte_images simd_byte_images byte_images_as_floats",
+    ),
     "bytes": (integers((13, 301), (301, 77)), BYTE_PRODUCTS),
     "batches_of_bytes": (integers((2, 5, 18), (2, 18, 7)), BYTE_PRODUCTS),
     "few_choices": (grouped(2), GROUPED_PRODUCTS),
@@ -92,7 +113,7 @@ CASES = {
         "implicit_gemm window_reduction",
     ),
     "short_heads": (attention(16), "blocked_attention flash_attention"),
-    "long_heads": (attention(200), "blocked_attention"),
+    "long_heads": (attention(300), "blocked_attention"),
     "heads_of_halves": (
         attention_of_halves(),
         "blocked_attention flash_attention hopper_attention",

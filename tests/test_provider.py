@@ -156,11 +156,21 @@ def test_our_errors_arrive_whole_and_the_session_survives(place):
         ({"threads": "0"}, "a positive integer"),
         ({"tf32": "maybe"}, "1 or 0"),
         ({"speed": "9"}, "unknown"),
+        ({"weights": "int16"}, "int8 or int4"),
     ],
 )
 def test_bad_options(options, message):
     with pytest.raises(Exception, match=message):
         provider.open_session(transformer.model(), **options)
+
+
+def test_weights_are_quantised_on_request(place):
+    feeds = {"x": noise((8, 256))}
+    model = graph("y = MatMul(x, w)", feeds, w=noise((256, 256)))
+    (y,) = provider.open_session(model, place, weights="int4").run(None, feeds)
+    (expected,) = onnxfuse.Session(model, place, weights="int4").run(None, feeds)
+    assert_close(y, expected, atol=1e-4)
+    assert abs(y - feeds["x"] @ noise((256, 256))).max() > 1
 
 
 def test_bound_tensors_stay_on_the_device_and_may_be_overwritten(place):

@@ -1,8 +1,11 @@
 """Quantising, and products with quantised weights at sizes where those stay quantised."""
 
+import pickle
+
 import numpy as np
 import pytest
 
+import onnxfuse
 from support.models import assert_close, exact, graph, noise
 
 ROWS = [1, 5, 31]
@@ -63,6 +66,82 @@ def test_blocks_of_codes(device, dtype, bits, block, has_zeros):
     attributes = f"K={depth}, N={columns}, bits={bits}, block_size={block}"
     body = f"y = com.microsoft.MatMulNBits<{attributes}>(x, w, s{', z' * has_zeros})"
     assert_multiplies(device, body, weights, dtype, w=packed, s=scales[..., 0], z=zeros[..., 0])
+
+
+def has_row(name):
+    return any(row.name == name and row.available for row in onnxfuse.implementations())
+
+
+@pytest.mark.parametrize("block", [32, 128])
+@pytest.mark.parametrize("has_zeros", [False, True])
+def test_rows_become_bytes_only_where_the_model_allows(block, has_zeros):
+    if not has_row("bytes_by_nibbles"):
+        pytest.skip("this processor has no kernel for it")
+    depth, columns = 384, 87
+    packed = noise((columns, depth // block, block // 2), "uint8")
+    packed[:9] = 255
+    scales = noise((columns, depth // block, 1), seed=2)
+    zeros = noise(scales.shape, seed=3) + 8 if has_zeros else 8 + 0 * scales
+    codes = np.stack([packed & 15, packed >> 4], -1).reshape(columns, -1, block)
+    weights = ((codes - exact(zeros)) * exact(scales)).reshape(columns, depth).T
+    for level, row, accuracy in [(4, "bytes_by_nibbles", 1e-6), (1, "quantized_weights", 1e-5)]:
+        attributes = f"K={depth}, N={columns}, block_size={block}, accuracy_level={level}"
+        body = f"y = com.microsoft.MatMulNBits<{attributes}>(x, w, s{', z' * has_zeros})"
+        constants = {"w": packed, "s": scales[..., 0], "z": zeros[..., 0]}
+        session = onnxfuse.Session(
+            graph(body, {"x": noise((1, depth))}, dynamic=True, **constants), "cpu"
+        )
+        for rows in [1, 2, 3, 5, 6, 31]:
+            # Bytes hold these exactly, and the first row makes the largest sums that there are.
+            x = np.random.default_rng(rows).integers(-127, 128, (rows, depth)).astype("float32")
+            x[:, ::16] = x[:, 1::16] = x[0] = 127
+            expected = exact(x) @ weights
+            assert_close(
+                session.run(None, {"x": x})[0], expected, atol=accuracy * abs(expected).max()
+            )
+        assert session.explain({"x": x}).steps[-1].implementations == [row]
+
+        x = noise((4, depth))
+        x[1], x[2, 5], x[3, 70] = 0, np.nan, np.inf
+        (y,) = session.run(None, {"x": x})
+        assert np.linalg.norm(y[0] - x[0] @ weights) < 0.02 * np.linalg.norm(y[0])
+        assert not y[1].any()
+        assert not np.isfinite(y[2:]).any()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+def test_weights_are_quantised_on_loading(device, weights, dtype):
+    w, small = noise((256, 300), dtype), noise((300, 8), dtype, 2)
+    w[:32, 0] = 0
+    blocks = w.astype(np.float32).T.reshape(300, -1, 32)
+    farthest = np.take_along_axis(blocks, abs(blocks).argmax(2, keepdims=True), 2)
+    is_tied = blocks.max(2, keepdims=True) == -blocks.min(2, keepdims=True)
+    farthest = np.where(is_tied, abs(farthest), farthest)
+    scales = abs(farthest) / 127 if weights == "int8" else farthest / -8
+    codes = np.rint(blocks / np.where(scales == 0, 1, scales)).clip(
+        max=127 if weights == "int8" else 7
+    )
+    quantised = (codes * exact(scales)).reshape(300, 256).T
+
+    feeds = {"x": noise((1, 256), dtype, 1)}
+    model = graph(
+        "y = MatMul(x, w) z = MatMul(y, small)", feeds, "y, z", dynamic=True, w=w, small=small
+    )
+    session = pickle.loads(pickle.dumps(device.session(model, weights=weights)))
+    for rows in (1, 9):
+        x = noise((rows, 256), dtype, 1)
+        y, z = session.run(None, {"x": x})
+        for actual, expected in [(y, exact(x) @ quantised), (z, exact(y) @ small)]:
+            tolerance = (2e-3 if dtype == "float16" else 1e-5) * abs(expected).max()
+            assert_close(actual, expected, atol=tolerance)
+    assert session.stats()["weight_bytes"] < w.size * {"int8": 1.4, "int4": 0.9}[weights]
+
+
+@pytest.mark.parametrize("weights", ["int16", "int 4"])
+def test_other_weights_are_refused(weights):
+    with pytest.raises(onnxfuse.InputError, match=r"weights is .*; use int8 or int4"):
+        onnxfuse.Session(graph("y = Abs(x)", {"x": noise(1)}), "cpu", weights=weights)
 
 
 @pytest.mark.parametrize("stored", ["int8", "uint8"])

@@ -38,7 +38,7 @@ class Writer:
 
     def integer(self, depth):
         def number():
-            return self.constant("int64", -70, -1, 2, 3, 64, 100, 129)
+            return self.constant("int64", -70, -1, 2, 3, 64, 100, 129, 0x5851F42D4C957F2D)
 
         def inner():
             return self.integer(depth - 1)
@@ -101,6 +101,10 @@ class Writer:
             ),
             lambda: self.node("Add", inner, self.node("Sin", self.node("Cast<to=1>", "by_key"))),
             lambda: self.node("Mul", inner, self.constant("float32", 0.5, -0.5, 1.25)),
+            lambda: self.node("Mul", self.constant("float32", 0.5), inner),
+            lambda: self.node("Max", inner, self.constant("float32", LOWEST, -1e12, -1)),
+            lambda: self.node("Min", inner, self.constant("float32", -LOWEST, 1)),
+            lambda: self.node("Where", self.node("Less", inner, zero), penalty, inner),
             lambda: self.node("Tanh", inner),
         )
 

@@ -71,6 +71,22 @@ FORMS = {
         lambda c: c.attend(c.j <= c.i),
         SKIPS,
     ),
+    "causal_square_after_a_past": (
+        f"""r = Range(nought, s, one) c = Unsqueeze(r, last) m = LessOrEqual(r, c)
+        square = Where(m, zero, lowest) n = Sub(ks, qs) wide = Concat<axis=0>(qs, n)
+        before = Expand(zero, wide) b = Concat<axis=1>(before, square) u = Add(x, b)
+        z = Max(u, lowest) {SOFTMAX}""",
+        None,
+        lambda c: c.attend(c.j <= c.i),
+        SKIPS,
+    ),
+    "causal_by_running_sums": (
+        f"""both = Concat<axis=0>(qs, ks) ones = Expand(one, both) r = CumSum(ones, nought)
+        c = CumSum(ones, one) m = GreaterOrEqual(r, c) z = Where(m, x, nothing) {SOFTMAX}""",
+        None,
+        lambda c: c.attend(c.j <= c.i - c.i[0]),
+        SKIPS,
+    ),
     "window_as_a_bias": (
         f"""d = Sub(i, j) a = Abs(d) m = Greater(a, reach) b = Where(m, lowest, zero)
         z = Add(x, b) {SOFTMAX}""",

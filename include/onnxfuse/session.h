@@ -33,6 +33,9 @@ struct Options {
 
   /// Receives warnings. By default they go to standard error.
   std::function<void(const std::string&)> warn;
+
+  /// Int8 or Int4, to quantise the large matrices of a float model by blocks of 32.
+  std::optional<DType> weights;
 };
 
 /// How far a run has come. How many stages follow depends on the data.

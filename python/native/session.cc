@@ -24,18 +24,24 @@ void check_signals() {
   if (PyErr_CheckSignals() < 0) throw nb::python_error();
 }
 
-DType parse_precision(const std::string& name) {
-  const auto type = std::ranges::find(all_dtypes(), name, name_of);
+std::optional<DType> parse_type(const std::string& option, const std::optional<std::string>& name,
+                                const std::string& choices) {
+  if (!name) return std::nullopt;
+  const auto type = std::ranges::find(all_dtypes(), *name, name_of);
   if (type == all_dtypes().end())
-    throw InputError("precision is \"" + name + "\"; use float16 or bfloat16");
+    throw InputError(option + " is \"" + *name + "\"; use " + choices);
   return *type;
 }
 
 void construct_session(Session* self, nb::handle model, std::string device, int threads, bool tf32,
-                       const std::optional<std::string>& precision) {
-  const Options options{std::move(device), threads, tf32,
-                        precision ? std::optional(parse_precision(*precision)) : std::nullopt,
-                        warn};
+                       const std::optional<std::string>& precision,
+                       const std::optional<std::string>& weights) {
+  const Options options{std::move(device),
+                        threads,
+                        tf32,
+                        parse_type("precision", precision, "float16 or bfloat16"),
+                        warn,
+                        parse_type("weights", weights, "int8 or int4")};
   if (nb::isinstance<nb::bytes>(model)) {
     const auto bytes = nb::borrow<nb::bytes>(model);
     const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
@@ -197,7 +203,7 @@ void bind_session(nb::module_& module) {
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<Session>(module, "Session")
       .def("__init__", construct_session, "model"_a, "device"_a, "threads"_a, "tf32"_a,
-           "precision"_a.none())
+           "precision"_a.none(), "weights"_a = nb::none())
       .def("run", run, "output_names"_a.none(), "input_feed"_a.none(), "run_options"_a = nb::none(),
            nb::kw_only(), "stream"_a = nb::none(), "outputs"_a = nb::none())
       .def("explain", explain, "input_feed"_a, "device"_a = nb::none())

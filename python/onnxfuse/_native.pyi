@@ -129,7 +129,13 @@ class Tensor:
 
 class Session:
     def __init__(
-        self, model: str | bytes, device: str, threads: int, tf32: bool, precision: str | None
+        self,
+        model: str | bytes,
+        device: str,
+        threads: int,
+        tf32: bool,
+        precision: str | None,
+        weights: str | None = None,
     ) -> None: ...
     def run(
         self,

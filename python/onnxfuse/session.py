@@ -19,6 +19,7 @@ class ModelProto(Protocol):
 
 Model = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
 Precision = Literal["float16", "bfloat16"]
+Weights = Literal["int8", "int4"]
 
 
 def _source_of(model: Model) -> str | bytes:
@@ -46,6 +47,7 @@ class Session(_native.Session):
         threads: CPU threads. By default, as many as the process may use.
         tf32: Lets float32 matmuls and convolutions use TF32 on the GPU.
         precision: Runs float32 matmuls, convolutions and attention in this type.
+        weights: Quantises the large matrices of a float model to this type, by blocks of 32.
     """
 
     def __init__(
@@ -56,13 +58,16 @@ class Session(_native.Session):
         *,
         tf32: bool = False,
         precision: Precision | None = None,
+        weights: Weights | None = None,
     ) -> None:
         if threads is not None and not (isinstance(threads, int) and 0 < threads < 2**31):
             raise InputError(f"threads is {threads!r}; give a positive integer, or None")
         source = _source_of(model)
-        super().__init__(source, str(device), threads or 0, tf32, precision)
+        super().__init__(source, str(device), threads or 0, tf32, precision, weights)
         self._path = os.path.abspath(source) if isinstance(source, str) else None
         self._reopen = partial(type(self), tf32=tf32, precision=precision)
+        if weights is not None:  # A subclass need not know of it.
+            self._reopen = partial(self._reopen, weights=weights)
         self._placement = (str(device), threads)
 
     def __reduce__(self) -> tuple[partial[Session], tuple[()]]:

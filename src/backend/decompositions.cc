@@ -35,6 +35,7 @@ TableRow window_reduction_row(Preference is_preferred) {
   return {{.name = "window_reduction",
            .kind = Implementation::Kind::Convolution,
            .summary = "a fused reduction over sliding windows",
+           .accepts = [](Value call) { return is_float(call.type()); },
            .is_preferred = std::move(is_preferred),
            .lower = lower}};
 }
@@ -51,6 +52,34 @@ TableRow bytes_as_floats_row() {
   return {{.name = "bytes_as_floats",
            .kind = Implementation::Kind::Product,
            .summary = "bytes, as a sum of float products that are short enough to be exact",
+           .accepts = [](Value call) { return !is_float(call.type()); },
+           .lower = lower}};
+}
+
+TableRow byte_images_as_floats_row() {
+  const auto lower = [](Value call) {
+    ir::Conv conv = *call.node().as<ir::Conv>();
+    conv.is_exact = true;
+    conv.implementation = {};
+    const Value filters = call.operand(1);
+    const int last = call.rank() - 1;
+    // Floats are padded with zeros, so the padding is taken off every pixel and added at the end.
+    const auto part = [&](DType type, ir::Dim start, ir::Dim count) {
+      const Value grouped = split_axis(cast(call.operand(0), type) - cast(call.operand(2), type),
+                                       last, {conv.groups, filters.size(last)});
+      return convolve(merge_axes(slice(grouped, last + 1, start, count), last, last + 2),
+                      slice(cast(filters, type), last, start, count), conv,
+                      ir::sizes_of(call.shape(), 1, last));
+    };
+    const std::vector<int> depth = integers(1, last + 1);
+    return ir::exact_product(filters.size(last), product(ir::sizes_of(filters.shape(), 1, last)),
+                             part) +
+           cast(call.operand(2), DType::Int32) *
+               squeeze(sum(cast(filters, DType::Int32), depth), depth);
+  };
+  return {{.name = "byte_images_as_floats",
+           .kind = Implementation::Kind::Convolution,
+           .summary = "bytes, as a sum of float convolutions that are short enough to be exact",
            .accepts = [](Value call) { return !is_float(call.type()); },
            .lower = lower}};
 }

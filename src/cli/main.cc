@@ -145,6 +145,13 @@ class Parser {
         .add_option_function<std::string>("--precision", set_precision,
                                           "Run float32 products in this type")
         ->check(CLI::IsMember({"float16", "bfloat16"}));
+    const auto set_weights = [this](const std::string& name) {
+      flags_.options.weights = name == "int8" ? DType::Int8 : DType::Int4;
+    };
+    added
+        .add_option_function<std::string>("--weights", set_weights,
+                                          "Quantise large matrices to this type")
+        ->check(CLI::IsMember({"int8", "int4"}));
     return added;
   }
 

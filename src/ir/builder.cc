@@ -5,6 +5,7 @@
 #include "core/util.h"
 #include "ir/canonicalize.h"
 #include "ir/evaluate.h"
+#include "ir/views.h"
 
 namespace onnxfuse::ir {
 
@@ -45,6 +46,14 @@ Value Builder::literal(DType type, Dims shape, std::vector<Scalar> elements) {
 
 Value Builder::constant(const WeightPtr& weight) {
   Dims shape(weight->shape().begin(), weight->shape().end());
+  // Zero points mostly are all the same, and a zero then costs nothing.
+  constexpr int64_t kMostZeroPoints = 1 << 20;
+  const bool is_bytes = weight->dtype() == DType::Int8 || weight->dtype() == DType::UInt8;
+  if (is_bytes && shape.size() == 1 && shape[0] > kLiteralLimit && shape[0] <= kMostZeroPoints) {
+    const Elements elements = elements_of(weight->tensor());
+    if (std::ranges::all_of(elements, [&](Scalar x) { return known_equal(x, elements[0]); }))
+      return broadcast_to(literal(weight->dtype(), {}, {elements[0]}), shape);
+  }
   // Floats seldom steer, and as literals they would lose their NaN payloads.
   if (product(shape) > (is_float(weight->dtype()) ? 1 : kLiteralLimit)) {
     return intern({Constant{weight}, weight->dtype(), std::move(shape)});

@@ -9,12 +9,29 @@ namespace {
 
 Dims spatial_sizes(const Dims& shape) { return sizes_of(shape, 1, length(shape) - 1); }
 
+Value padding_of(const Values& operands) {
+  return operands.size() > 2 ? operands[2] : operands[0].builder().real(operands[0].type(), 0);
+}
+
 // Whether the windows tile the image, so that laying them out as rows copies nothing twice.
 bool is_plain_product(Value filters, const Conv& conv) {
   const Dims window = spatial_sizes(filters.shape());
   const bool moves_little = known_equal(product(window), 1) || filters.size(-1).estimate() < 16;
   return conv.groups == 1 && moves_little &&
          known_equal(window, Dims(conv.strides.begin(), conv.strides.end()));
+}
+
+// From the operands of a `Conv`.
+Value convolve_as(DType type, const Values& operands, const Conv& conv, const Dims& sizes) {
+  const Value image = operands[0];
+  const Value filters = operands[1];
+  Builder& builder = image.builder();
+  const Dims shape = concatenated(concatenated({image.size(0)}, sizes), {filters.size(0)});
+  if (!is_plain_product(filters, conv)) return builder.add(conv, type, shape, operands);
+  const Value x = im2col(image, conv, sizes, spatial_sizes(filters.shape()), padding_of(operands));
+  const Value rows = merge_axes(x, length(sizes) + 1, x.rank());
+  const Value matrix = merge_axes(filters, 1, filters.rank());
+  return (conv.is_exact ? exact_matmul : matmul)(rows, transpose(matrix, {1, 0}));
 }
 
 }  // namespace
@@ -61,13 +78,11 @@ Value convolve(Value image, Value filters, const Conv& conv, const Dims& sizes) 
   if (product(spatial_sizes(image.shape())) * filters.size() == 0)
     return full(builder, image.type(), shape, 0);
   if (!is_float(image.type())) return convolve_by_windows(image, filters, conv, shape);
-  if (!is_plain_product(filters, conv))
-    return builder.add(conv, image.type(), shape, {image, filters});
-  const Value x =
-      im2col(image, conv, sizes, spatial_sizes(filters.shape()), builder.real(image.type(), 0));
-  const Value rows = merge_axes(x, length(sizes) + 1, x.rank());
-  const Value matrix = merge_axes(filters, 1, filters.rank());
-  return (conv.is_exact ? exact_matmul : matmul)(rows, transpose(matrix, {1, 0}));
+  return convolve_as(image.type(), {image, filters}, conv, sizes);
+}
+
+Value convolve_bytes(Value image, Value filters, Value fill, const Conv& conv, const Dims& sizes) {
+  return convolve_as(DType::Int32, {image, filters, fill}, conv, sizes);
 }
 
 bool is_depthwise(Value convolution) {
@@ -86,10 +101,10 @@ Value padded_in_memory(Value convolution, int axis) {
   const Dim before = std::exchange(conv.before[axis], 0);
   const Dim needed =
       (convolution.size(axis + 1) - 1) * conv.strides[axis] + reach_of(convolution, axis);
-  const Value padded =
-      pad_axis(image, axis + 1, before, max(needed - before - image.size(axis + 1), 0));
-  return convolution.builder().add(conv, convolution.type(), convolution.shape(),
-                                   {padded, convolution.operand(1)});
+  Values operands = convolution.operands();
+  operands[0] = pad_axis(image, axis + 1, before, max(needed - before - image.size(axis + 1), 0),
+                         padding_of(operands));
+  return convolution.builder().add(conv, convolution.type(), convolution.shape(), operands);
 }
 
 }  // namespace onnxfuse::ir

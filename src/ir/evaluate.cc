@@ -221,6 +221,11 @@ class Evaluator {
     const Shape before = concrete(conv.before);
     Shape filter = in_[1].shape;
     filter[0] = 1;
+    const bool has_bytes = !is_float(node_.type);
+    const auto number = [&](Scalar x) {
+      return has_bytes ? static_cast<double>(x.concrete()) : real(x);
+    };
+    const double padding = has_bytes ? number(in_[2][Shape{}]) : 0;
     return each([&](const Shape& at) {
       const int64_t group = at.back() / (shape_.back() / conv.groups);
       Shape from = at;
@@ -231,9 +236,10 @@ class Evaluator {
           from[i + 1] = at[i + 1] * conv.strides[i] + tap[i + 1] * conv.dilations[i] - before[i];
         }
         from.back() = group * filter.back() + tap.back();
-        total += (in_[0].holds(from) ? real(in_[0][from]) : 0) * real(in_[1][tap]);
+        total += (in_[0].holds(from) ? number(in_[0][from]) : padding) * number(in_[1][tap]);
       });
-      return scalar_from_real(node_.type, total);
+      return has_bytes ? static_cast<int32_t>(static_cast<int64_t>(total))
+                       : scalar_from_real(node_.type, total);
     });
   }
 

@@ -70,6 +70,9 @@ Value scatter(Value data, Value rows, Value updates, Scatter how) {
 }
 
 Value scan(Reducer reducer, Value x, int axis) {
+  // Keras makes its positions this way.
+  if (reducer == Reducer::Sum && !is_float(x.type()) && uniform_value(x.node()))
+    return x * cast(coordinate(x.builder(), x.shape(), axis) + 1, x.type());
   const Value rows = merge_axes(merge_axes(to_compute_type(x), axis + 1, x.rank()), 0, axis);
   const Value totals = x.builder().add(Scan{reducer}, rows.type(), rows.shape(), {rows});
   return promote(reshape(totals, x.shape()), x.type());

@@ -165,6 +165,11 @@ Value grouped_matmul(Value rows, Value weights, Value choices) {
   return rows.builder().add(GroupedMatMul{}, rows.type(), shape, {rows, weights, choices});
 }
 
-Value exact_matmul(Value a, Value b) { return multiply(a, b, {.is_exact = true}); }
+Value exact_matmul(Value a, Value b) {
+  return multiply(a, b, {.accuracy = MatMul::Accuracy::Exact});
+}
+Value rough_matmul(Value a, Value b) {
+  return multiply(a, b, {.accuracy = MatMul::Accuracy::Rough});
+}
 
 }  // namespace onnxfuse::ir

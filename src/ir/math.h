@@ -115,9 +115,10 @@ Value softmax(Value x, AxisSet axes);
 Dim group_size(Value x, AxisSet axes);
 
 /// NumPy's `matmul`, for operands of rank 2 or more. With uint8 on the left and int8 on the right,
-/// the result is int32. For the second, see `MatMul::is_exact`.
+/// the result is int32. For the others, see `MatMul::Accuracy`.
 Value matmul(Value a, Value b);
 Value exact_matmul(Value a, Value b);
+Value rough_matmul(Value a, Value b);
 
 /// See `GroupedMatMul`. The rows may have 1 in place of `s`.
 Value grouped_matmul(Value rows, Value weights, Value choices);

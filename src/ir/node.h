@@ -132,39 +132,58 @@ struct Sort {
   auto fields() const { return std::tie(descending); }
 };
 
+/// How an implementation has packed quantised weights, as int32 words. Each `block` of the depth
+/// has its scale and, unless all have the same, its zero, as float32. Its codes follow, the first
+/// in the lowest bits.
+struct Coding {
+  static constexpr int kOwnZeros = -1;
+
+  int bits = 0;  // Zero for weights that are not quantised.
+  int64_t block = 0;
+  int common_zero = kOwnZeros;
+
+  int64_t header_words() const { return common_zero == kOwnZeros ? 2 : 1; }
+  int64_t block_words() const { return header_words() + block * bits / 32; }
+
+  auto fields() const { return std::tie(bits, block, common_zero); }
+  auto operator<=>(const Coding&) const = default;
+};
+
 // The next four are run by a row of the back end's table, which the compiler names as their
 // `implementation`. From then on their operands are in whatever types that row has chosen.
 
 /// [batch..., m, k] times [batch..., k, n], in a floating-point type; or uint8 times int8, in
 /// int32.
 struct MatMul {
-  /// Set only by an implementation. The right operand is then quantised, as int32 words: for each
-  /// `block` of the depth its scale and its zero, as float32, and then its codes, the first in the
-  /// lowest bits.
-  int code_bits = 0;
-  int64_t block = 0;
+  enum class Accuracy : uint8_t {
+    Usual,
+    Exact,  // The floats stand for integers, so none may be rounded.
+    Rough,  // The left operand may be quantised to bytes, by blocks.
+  };
 
-  bool is_exact = false;  // Whether the floats stand for integers, so that none may be rounded.
+  Coding coding;  // Of the right operand.
+  Accuracy accuracy = Accuracy::Usual;
   std::string_view implementation;
-  auto fields() const { return std::tie(code_bits, block, is_exact, implementation); }
+  auto fields() const { return std::tie(coding, accuracy, implementation); }
 };
 
 /// From rows [m, s, k], weights [groups, n, k] and int64 choices [m, s], which are in range, gives
 /// [m, s, n]: each row times the transposed weights of the group that it has chosen.
 struct GroupedMatMul {
-  int code_bits = 0;  // These two as in `MatMul`.
-  int64_t block = 0;
+  Coding coding;
   std::string_view implementation;
-  auto fields() const { return std::tie(code_bits, block, implementation); }
+  auto fields() const { return std::tie(coding, implementation); }
 };
 
 /// From images [n, space..., c] and filters [m, window..., c / groups], gives [n, space..., m].
+/// Like a matmul it may take uint8 times int8, in int32. A third operand is then the byte to pad
+/// with.
 struct Conv {
   std::vector<int64_t> strides;
   std::vector<int64_t> dilations;
   Dims before;  // Zeros ahead of each spatial axis. The result's shape implies those behind.
   int64_t groups;
-  bool is_exact = false;  // As in `MatMul`.
+  bool is_exact = false;  // As for a `MatMul`.
   std::string_view implementation;
   auto fields() const {
     return std::tie(strides, dilations, before, groups, is_exact, implementation);

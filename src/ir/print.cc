@@ -81,7 +81,8 @@ class Speller {
 
   Words operator()(const MatMul& matmul) const {
     return {call("matmul", matmul.implementation), coding_of(matmul),
-            flag(matmul.is_exact, "exact")};
+            flag(matmul.accuracy == MatMul::Accuracy::Exact, "exact"),
+            flag(matmul.accuracy == MatMul::Accuracy::Rough, "rough")};
   }
 
   Words operator()(const GroupedMatMul& matmul) const {
@@ -130,8 +131,9 @@ class Speller {
   }
 
   static std::string coding_of(const auto& matmul) {
-    return flag(matmul.code_bits != 0,
-                fmt::format("bits={} block={}", matmul.code_bits, matmul.block));
+    const auto [bits, block, zero] = matmul.coding;
+    return flag(bits != 0, fmt::format("bits={} block={}", bits, block)) +
+           flag(zero != Coding::kOwnZeros, fmt::format(" zero={}", zero));
   }
 
   DType type_;

@@ -156,12 +156,10 @@ class Rules {
     const int64_t right_depth = std::exchange(right.end()[-2], shape_.end()[-2]);
     expect(left == shape_ && right == shape_,
            "a matmul's operands have its batch, rows and columns");
-    expect(depth == right_depth || matmul.code_bits != 0, "a matmul's operands have one depth");
+    const bool is_in_words = !is_float(type(1)) && !matmul.implementation.empty();
+    expect(depth == right_depth || is_in_words, "a matmul's operands have one depth");
     // A row of the table chooses the types in which its kernel takes the operands.
-    if (!matmul.implementation.empty()) return;
-    if (is_float(node_.type)) return keeps_type(0, 2);
-    expect(type(0) == DType::UInt8 && type(1) == DType::Int8 && node_.type == DType::Int32,
-           "an integer matmul is uint8 times int8, in int32");
+    if (matmul.implementation.empty()) multiplies_floats_or_bytes();
   }
 
   void operator()(const GroupedMatMul& matmul) const {
@@ -169,14 +167,16 @@ class Rules {
     const Shape rows = shape(0, 3);
     const Shape weights = shape(1, 3);
     expect(shape_ == Shape{rows[0], rows[1], weights[1]}, "a grouped matmul gives [m, s, n]");
-    expect(rows[2] == weights[2] || matmul.code_bits != 0, "a matmul's operands have one depth");
+    expect(rows[2] == weights[2] || matmul.coding.bits != 0, "a matmul's operands have one depth");
     expect(type(2) == DType::Int64 && shape(2) == Shape{rows[0], rows[1]},
            "each row has an int64 choice");
     if (matmul.implementation.empty()) keeps_type(0, 2);
   }
 
   void operator()(const Conv& conv) const {
-    takes(2);
+    takes(is_float(node_.type) ? 2 : 3);
+    expect(count() == 2 || (type(2) == DType::UInt8 && shape(2).empty()),
+           "bytes are padded with a byte");
     const size_t axes = conv.before.size();
     expect(
         conv.strides.size() == axes && conv.dilations.size() == axes && shape_.size() == axes + 2,
@@ -185,9 +185,10 @@ class Rules {
     const Shape filters = shape(1, node_.rank());
     expect(image[0] == shape_[0] && filters[0] == shape_.back(),
            "a convolution gives a channel for each filter");
-    expect(filters.back() * conv.groups == image.back() && filters[0] % conv.groups == 0,
+    const int64_t channels = filters.back() * (is_float(type(1)) ? 1 : size_of(type(1)));
+    expect(channels * conv.groups == image.back() && filters[0] % conv.groups == 0,
            "groups divide the channels");
-    if (conv.implementation.empty()) keeps_type(0, 2);
+    if (conv.implementation.empty()) multiplies_floats_or_bytes();
   }
 
   void operator()(const Attention& attention) const {
@@ -270,6 +271,12 @@ class Rules {
   void keeps_type(int begin, int end) const {
     for (int i = begin; i < end; ++i)
       expect(type(i) == node_.type, fmt::format("operand {} has the result's type", i));
+  }
+
+  void multiplies_floats_or_bytes() const {
+    if (is_float(node_.type)) return keeps_type(0, 2);
+    expect(type(0) == DType::UInt8 && type(1) == DType::Int8 && node_.type == DType::Int32,
+           "an integer product is uint8 times int8, in int32");
   }
 
   const Node& node_;

@@ -238,6 +238,12 @@ View compose(const View& inner, const View& outer) {
   return view;
 }
 
+Value operand_in_view(Value x, int index) {
+  if (!x.node().is<View, Reshape>()) return x.operand(index);
+  const Value inner = operand_in_view(x.operand(0), index);
+  return x.builder().add(x.node().primitive, inner.type(), x.shape(), {inner});
+}
+
 bool is_broadcast(const Node& node, int axis) {
   const auto* view = node.as<View>();
   return (view != nullptr && view->axes[axis].source == View::kBroadcast) ||

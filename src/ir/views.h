@@ -71,6 +71,9 @@ std::vector<Regrouping> regroupings(const Dims& from, const Dims& to);
 /// The view that applies `inner` and then `outer`.
 View compose(const View& inner, const View& outer);
 
+/// The operand at `index` of what lies under the views of `x`, seen through those views.
+Value operand_in_view(Value x, int index);
+
 /// Whether the node is plainly the same all along an axis.
 bool is_broadcast(const Node& node, int axis);
 

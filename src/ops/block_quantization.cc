@@ -46,7 +46,10 @@ Value rows_of_depth(OpContext& op, Dim depth) {
 // `weights` are [columns, ...] in float32.
 Value linear_layer(OpContext& op, Value rows, Value weights, int bias) {
   const Value matrix = merge_axes(promote(weights, rows.type()), 1, weights.rank());
-  const Value product = matmul_with_vectors(rows, transpose(matrix, {1, 0}));
+  constexpr int64_t kByteAccuracy = 4;
+  const bool is_rough = op.has("accuracy_level") && op.integer("accuracy_level") == kByteAccuracy;
+  const Value product = matmul_with_vectors(rows, transpose(matrix, {1, 0}),
+                                            is_rough ? ir::rough_matmul : ir::matmul);
   return op.has_input(bias) ? product + op.input_shaped(bias, {matrix.size(0)}) : product;
 }
 

@@ -1,7 +1,8 @@
 #include "ops/quantization.h"
 
 #include "core/element.h"
-#include "ir/exact_product.h"
+#include "ir/byte_products.h"
+#include "ir/convolution.h"
 #include "ops/encoding.h"
 #include "ops/matmul.h"
 #include "ops/operator.h"
@@ -57,10 +58,9 @@ Value aligned(Value x, int axis, int rank) {
   return x.rank() == 1 && axis >= 0 ? along_axis(x, axis, rank) : x;
 }
 
-Value centred(OpContext& op, int index, int zero_point, int axis, DType type) {
-  const Value x = cast(op.input(index), type);
-  if (!op.has_input(zero_point)) return x;
-  return x - broadcast_to(cast(aligned(op.input(zero_point), axis, x.rank()), type), x.shape());
+Value zero_point_of(Value codes, std::optional<Value> given, int axis) {
+  return given ? cast(aligned(*given, axis, codes.rank()), DType::Int32)
+               : codes.builder().real(DType::Int32, 0);
 }
 
 /// Where an operator has its two factors and their zero points.
@@ -71,39 +71,11 @@ struct Factors {
 constexpr Factors kIntegerFactors{0, 2, 1, 3};
 constexpr Factors kLinearFactors{0, 2, 3, 5};
 
-struct Bytes {
-  Value codes;
-  Value zero;  // Int32, and the same all along the depth.
-
-  bool is_centred() const {
-    const std::optional<ir::Scalar> value = uniform_value(zero.node());
-    return value && known_equal(*value, 0);
-  }
-};
-
-// The left factor as uint8, or the right as int8. Its zero point moves with its codes.
-Bytes as_bytes(Value matrix, std::optional<Value> zero_point, bool is_left) {
+ir::Bytes as_factor(Value matrix, std::optional<Value> zero_point, bool is_left) {
   const int rank = matrix.rank();
   Dims shape = matrix.shape();
   shape[is_left ? rank - 1 : rank - 2] = 1;
-  const Value given = zero_point
-                          ? cast(aligned(*zero_point, is_left ? rank - 2 : -1, rank), DType::Int32)
-                          : matrix.builder().real(DType::Int32, 0);
-  const Value zero = broadcast_to(given, shape);
-  const DType type = is_left ? DType::UInt8 : DType::Int8;
-  if (matrix.type() == type) return {matrix, zero};
-  const int shift = is_left ? 128 : -128;
-  return {cast(cast(matrix, DType::Int32) + shift, type), zero + shift};
-}
-
-// (a - p)(b - q) is ab - p(b - q) - aq, so the product itself is one of bytes.
-Value multiply_centred(const Bytes& a, const Bytes& b) {
-  Value product = matmul(a.codes, b.codes);
-  if (!a.is_centred())
-    product = product - a.zero * sum(cast(b.codes, DType::Int32) - b.zero, {b.codes.rank() - 2});
-  if (!b.is_centred())
-    product = product - sum(cast(a.codes, DType::Int32), {a.codes.rank() - 1}) * b.zero;
-  return product;
+  return {matrix, broadcast_to(zero_point_of(matrix, zero_point, is_left ? rank - 2 : -1), shape)};
 }
 
 Value multiply_factors(OpContext& op, Factors at) {
@@ -112,17 +84,21 @@ Value multiply_factors(OpContext& op, Factors at) {
 }
 
 Value integer_convolution(OpContext& op, Factors at) {
-  const Value filters = op.input(at.right);
-  Window window = convolution_window(op, at.right);
-  window.conv.is_exact = true;
-  return exact_product(
-      filters.size(1), product(window.size), [&](DType type, Dim start, Dim count) {
-        const Value grouped = split_axis(centred(op, at.left, at.left_zero, 1, type), 1,
-                                         {window.conv.groups, filters.size(1)});
-        return convolve_channels_first(
-            merge_axes(slice(grouped, 2, start, count), 1, 3),
-            slice(centred(op, at.right, at.right_zero, 0, type), 1, start, count), window);
-      });
+  const Window window = convolution_window(op, at.right);
+  const auto factor = [&](int index, int zero_point, int axis) {
+    const Value codes = op.input(index);
+    const Value zero = zero_point_of(codes, optional_input(op, zero_point), axis);
+    if (zero.rank() == 0) return ir::Bytes{channels_last(codes), zero};
+    Dims shape(codes.rank(), 1);
+    shape[axis] = codes.size(axis);
+    return ir::Bytes{channels_last(codes), channels_last(broadcast_to(zero, shape))};
+  };
+  const ir::Bytes image = factor(at.left, at.left_zero, 1);
+  const ir::Bytes filters = factor(at.right, at.right_zero, 0);
+  if (image.zero.rank() == 0 && image.codes.size() * filters.codes.size() != 0)
+    return channels_first(centred_convolution(image, filters, window.conv, window.counts));
+  const auto centred = [](const ir::Bytes& x) { return cast(x.codes, DType::Int32) - x.zero; };
+  return channels_first(convolve(centred(image), centred(filters), window.conv, window.counts));
 }
 
 Value requantize(OpContext& op, Value product, Value left_scale, Value right_scale) {
@@ -181,7 +157,7 @@ DynamicBytes quantize_by_range(Value x) {
 Value integer_matmul(Value left, std::optional<Value> left_zero, Value right,
                      std::optional<Value> right_zero) {
   return matmul_with_vectors(left, right, [&](Value a, Value b) {
-    return multiply_centred(as_bytes(a, left_zero, true), as_bytes(b, right_zero, false));
+    return centred_matmul(as_factor(a, left_zero, true), as_factor(b, right_zero, false));
   });
 }
 

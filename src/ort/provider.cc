@@ -24,9 +24,13 @@ void set_option(Options& options, std::string_view name, const std::string& valu
   } else if (name == "precision") {
     options.precision = dtype_from_name(value);
     if (!options.precision || !is_half(*options.precision)) refuse("float16 or bfloat16");
+  } else if (name == "weights") {
+    options.weights = dtype_from_name(value);
+    if (options.weights != DType::Int8 && options.weights != DType::Int4) refuse("int8 or int4");
   } else {
-    fail<InputError>("provider option {} is unknown; there are threads, tf32 and precision",
-                     quote(name));
+    fail<InputError>(
+        "provider option {} is unknown; there are threads, tf32, precision and weights",
+        quote(name));
   }
 }
 

@@ -64,13 +64,14 @@ class CpuBackend : public Backend {
  public:
   explicit CpuBackend(const Options& options)
       : pool_(options.threads > 0 ? options.threads : available_cores()),
-        precision_(options.precision) {}
+        precision_(options.precision),
+        weight_type_(options.weights) {}
 
   Device device() const override { return Device::cpu(); }
   const Table& table() const override { return table_; }
 
   compiler::Target target() const override {
-    return {.implementations = rules_of(table_), .precision = precision_};
+    return {.implementations = rules_of(table_), .precision = precision_, .weights = weight_type_};
   }
 
   LaunchPtr bind(const Kernel& kernel, const Binder& binder) override {
@@ -176,6 +177,7 @@ class CpuBackend : public Backend {
 
   ThreadPool pool_;
   std::optional<DType> precision_;
+  std::optional<DType> weight_type_;
   PackedWeights packed_;
   Table table_ = make_table(pool_, packed_);
   WeightCache<> plain_;

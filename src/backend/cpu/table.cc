@@ -15,8 +15,9 @@ Table make_table(ThreadPool& pool, PackedWeights& packed) {
     return !compiler::base_of(call.operand(1).node()).is<ir::Constant, ir::Literal>();
   };
   return {
-      vnni_bytes_row(pool, packed),
-      simd_bytes_row(pool, packed),
+      byte_product_row(vnni_bytes(), pool, packed),
+      byte_product_row(simd_bytes(), pool, packed),
+      bytes_by_nibbles_row(pool, packed),
       quantized_weights_row(pool, packed),
       reduction_row(
           [=](ir::Value call) { return has_computed_weights(call) && streams_weights(call); }),
@@ -28,6 +29,9 @@ Table make_table(ThreadPool& pool, PackedWeights& packed) {
       }),
       grouped_gemm_row(pool, packed),
 
+      byte_convolution_row(vnni_bytes(), pool, packed),
+      byte_convolution_row(simd_bytes(), pool, packed),
+      byte_images_as_floats_row(),
       depthwise_row(pool),
       implicit_gemm_row(pool, packed),
 

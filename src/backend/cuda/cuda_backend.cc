@@ -23,6 +23,7 @@ class Describer : public Backend {
       : index_(index),
         traits_(std::move(traits)),
         precision_(options.precision),
+        weight_type_(options.weights),
         setting_{traits_, functions_, options.tf32} {}
 
   Device device() const override { return Device::cuda(index_); }
@@ -33,7 +34,8 @@ class Describer : public Backend {
     return {.implementations = rules_of(table_),
             .steps_are_costly = true,
             .scatters_in_parallel = true,
-            .precision = precision_};
+            .precision = precision_,
+            .weights = weight_type_};
   }
 
   LaunchPtr bind(const Kernel& kernel, const Binder& binder) override {
@@ -64,6 +66,7 @@ class Describer : public Backend {
   int index_;
   GpuTraits traits_;
   std::optional<DType> precision_;
+  std::optional<DType> weight_type_;
   FunctionCache functions_;
   Setting setting_;
   Table table_ = make_table(setting_);

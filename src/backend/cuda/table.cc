@@ -18,6 +18,7 @@ Table make_table(const Setting& setting) {
       gathered_reduction_row(has_few_rows_per_group),
       sorted_tiles_row(),
 
+      byte_images_as_floats_row(),
       // A depthwise convolution is bound by memory, and as a reduction it fuses on both sides.
       window_reduction_row([](ir::Value call) { return is_depthwise(call); }),
       cudnn_row(setting),

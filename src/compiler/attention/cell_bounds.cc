@@ -1,6 +1,8 @@
 #include "compiler/attention/cell_bounds.h"
 
+#include <cmath>
 #include "compiler/plan/regions.h"
+#include "core/element.h"
 #include "core/util.h"
 #include "ir/math.h"
 #include "ir/views.h"
@@ -51,9 +53,7 @@ std::optional<Interval> converted(const Interval& x, DType to) {
     const Interval is_zero = compared(Op::Equal, x, {zero, zero});
     return Interval{!is_zero.high, !is_zero.low};
   }
-  const bool keeps_order = is_float(to) || from == DType::Bool ||
-                           (to == DType::Int64 && from == DType::Int32) ||
-                           (to == DType::Int32 && from == DType::Int64);
+  const bool keeps_order = is_float(to) || from == DType::Bool || !is_float(from);
   return keeps_order ? std::optional(Interval{cast(x.low, to), cast(x.high, to)}) : std::nullopt;
 }
 
@@ -64,7 +64,6 @@ std::optional<Interval> of_logic(Op op, const Interval& a, const Interval& b) {
   return Interval{(a.low & !b.high) | (b.low & !a.high), (a.high & !b.low) | (b.high & !a.low)};
 }
 
-// Integers of 32 bits or more are taken not to overflow.
 std::optional<Interval> of_arithmetic(Op op, const Interval& a, const Interval& b) {
   const auto both = [&](Value x, Value y) { return map(op, {x, y}); };
   switch (op) {
@@ -119,6 +118,10 @@ std::optional<Interval> CellBounds::derive(Value x) {
 
 std::optional<Interval> CellBounds::of_map(Value x) {
   const Op op = base_of(x.node()).as<ir::Map>()->op;
+  // An integer that may wrap keeps no order.
+  if (!is_float(x.type()) && x.type() != DType::Bool &&
+      magnitude_of(x, 0) > -static_cast<double>(lowest_integer(x.type())) / 2)
+    return std::nullopt;
   std::vector<Interval> operands;
   for (int index = 0; index < traits(op).operands; ++index) {
     const std::optional<Interval> bounds = of(operand_in_view(x, index));
@@ -134,9 +137,32 @@ std::optional<Interval> CellBounds::of_map(Value x) {
     return Interval{where(a.low, chosen.low, where(a.high, lesser(chosen.low, b.low), b.low)),
                     where(a.low, chosen.high, where(a.high, greater(chosen.high, b.high), b.high))};
   }
-  if (x.type() == DType::Bool) return of_logic(op, a, b);
-  const bool is_signed = is_float(x.type()) || x.type() == DType::Int32 || x.type() == DType::Int64;
-  return is_signed ? of_arithmetic(op, a, b) : std::nullopt;
+  return x.type() == DType::Bool ? of_logic(op, a, b) : of_arithmetic(op, a, b);
+}
+
+// Positions, and integers that are given, are taken to be no larger than a sequence is long.
+double CellBounds::magnitude_of(Value x, int depth) {
+  constexpr double kLongest = 1 << 24;
+  const ir::Node& node = base_of(x.node());
+  x = {x.builder(), node};
+  if (x.type() == DType::Bool) return 1;
+  if (is_float(x.type()) || depth > kMostInlineDepth) return HUGE_VAL;
+  return once_for(x, magnitudes_, [&] {
+    double largest = 0;
+    if (const auto* literal = node.as<ir::Literal>()) {
+      for (const ir::Scalar element : literal->elements)
+        largest = std::max(largest, element.known() ? std::abs(1.0 * *element.known()) : kLongest);
+      return largest;
+    }
+    if (!node.is<ir::Map, ir::Copy>()) return kLongest;
+    const auto operand = [&](int index) { return magnitude_of(x.operand(index), depth + 1); };
+    if (node.is(Op::Add) || node.is(Op::Sub)) return operand(0) + operand(1);
+    if (node.is(Op::Mul)) return operand(0) * operand(1);
+    if (node.is(Op::Pow) || node.is(Op::ShiftLeft)) return HUGE_VAL;
+    for (int index = 0; index < length(node.operands); ++index)
+      largest = std::max(largest, operand(index));
+    return largest;
+  });
 }
 
 Value CellBounds::extreme(ir::Reducer reducer, Value x) {

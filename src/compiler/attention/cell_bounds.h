@@ -15,7 +15,7 @@ struct Interval {
 /// reduction.
 class CellBounds {
  public:
-  explicit CellBounds(Variation& variation) : variation_(variation) {}
+  explicit CellBounds(ScoreVariation& variation) : variation_(variation) {}
 
   /// Every bool has bounds.
   std::optional<Interval> of(ir::Value x);
@@ -27,7 +27,10 @@ class CellBounds {
   std::optional<Interval> derive(ir::Value x);
   std::optional<Interval> of_map(ir::Value x);
 
-  Variation& variation_;
+  double magnitude_of(ir::Value x, int depth);
+
+  ScoreVariation& variation_;
+  std::map<const ir::Node*, double> magnitudes_;
   std::map<const ir::Node*, std::optional<Interval>> known_;
 };
 

@@ -17,9 +17,14 @@ using ir::Op;
 using ir::Value;
 using ir::Values;
 
+Value with_base(Value x, Value base) {
+  return x.node().is<ir::View, ir::Reshape>() ? x.with_operands({with_base(x.operand(0), base)})
+                                              : base;
+}
+
 Value with_stored_base(Value x) {
   if (x.node().is<ir::View, ir::Reshape>())
-    return x.with_operands({with_stored_base(x.operand(0))});
+    return with_base(x, with_stored_base({x.builder(), base_of(x.node())}));
   const bool is_free =
       is_call(x.node()) || x.node()
                                .is<ir::Input, ir::Constant, ir::Literal, ir::Iota, ir::Products,
@@ -39,6 +44,8 @@ class ScoreInliner {
           (variation_.spans(x) || is_arithmetic(x, depth) || variation_.has_products(x)))
         return rebuilt(x, 0, [&](Value operand) { return inlined(operand, depth + 1); });
       if (!variation_.spans(x)) return with_stored_base(x);
+      if (const std::optional<Value> selection = as_selection({x.builder(), base}))
+        return inlined(with_base(x, *selection), depth + 1);
       if (!base.is<ir::Gather>()) return x;
       // As when a table is looked up by relative position.
       if (is_diagonal(x, depth)) return tabulated(x);
@@ -77,6 +84,41 @@ class ScoreInliner {
                is_arithmetic(operand, depth + 1);
       });
     });
+  }
+
+  bool reads_nothing(Value x, int depth) {
+    return once_for(x, reads_nothing_, [&] {
+      const Node& base = base_of(x.node());
+      // Any other leaf would be gathered, and a piece is also sampled beyond its ends.
+      const bool is_position = x.node().is<ir::View>() && x.operand(0).node().is<ir::Iota>() &&
+                               std::ranges::all_of(integers(0, x.rank() - 2), [&](int axis) {
+                                 return is_broadcast(x.node(), axis);
+                               });
+      return uniform_value(base) || is_position ||
+             (base.is<ir::Map>() && !is_check(base.as<ir::Map>()->op) &&
+              depth <= kMostInlineDepth &&
+              all_operands(x, 0, [&](Value operand) { return reads_nothing(operand, depth + 1); }));
+    });
+  }
+
+  // A concatenation along the keys, as of a past that is all visible and a causal square.
+  std::optional<Value> as_selection(Value x) {
+    const auto* concat = x.node().as<ir::Concat>();
+    if (concat == nullptr || x.rank() < 2 || x.rank() > 4 || concat->axis != x.rank() - 1 ||
+        !all_operands(x, 0, [&](Value piece) { return reads_nothing(piece, 0); }))
+      return std::nullopt;
+    ir::Builder& builder = x.builder();
+    const std::vector<int> leading = integers(0, 4 - x.rank());
+    const Value queries = along_axis(builder.iota(x.size(-2)), kQueryAxis, 4);
+    const Value keys = along_axis(builder.iota(x.size(-1)), kKeyAxis, 4);
+    std::optional<Value> result;
+    Dim start = 0;
+    for (const Value piece : x.operands()) {
+      const Value own = sampled(unsqueeze(piece, leading), queries, keys - start, variation_);
+      result = result ? where(keys < start, *result, own) : own;
+      start += piece.size(-1);
+    }
+    return squeeze(broadcast_to(*result, unsqueeze(x, leading).shape()), leading);
   }
 
   // What an integer gains when the query and the key both move on by one, if it is affine in them.
@@ -120,9 +162,10 @@ class ScoreInliner {
                         x.shape());
   }
 
-  Variation variation_;
+  ScoreVariation variation_;
   std::map<const Node*, Value> inlined_;
   std::map<const Node*, bool> is_arithmetic_;
+  std::map<const Node*, bool> reads_nothing_;
   std::map<const Node*, bool> is_diagonal_;
   std::map<const Node*, std::optional<Dim>> slopes_;
 };

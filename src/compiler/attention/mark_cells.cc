@@ -27,6 +27,7 @@ struct Masking {
   Value is_clear;           // For each cell, whether no mask changes anything there.
   Value ceiling;            // For each cell, the most that the masks add.
   bool is_outright = true;  // Whether only -inf can hide a key.
+  bool is_moderate = true;  // Whether the products surely make no penalty of their own.
 };
 
 class CellMarker {
@@ -37,16 +38,16 @@ class CellMarker {
     const Value scores = found->second;
     if (known_equal(count_cells(scores.size(kKeyAxis)), 1)) return;
     const Masking masking = split(scores);
-    if (uniform_value(masking.is_clear.node())) return;
+    if (uniform_value(masking.is_clear.node()) && uniform_value(masking.ceiling.node())) return;
 
     Value is_hidden = equal(masking.ceiling, -HUGE_VAL);
-    if (!masking.is_outright)
+    if (!masking.is_outright && masking.is_moderate)
       is_hidden = is_hidden | ((masking.ceiling <= kHidingPenalty) & has_bearable_keys(scores));
     const auto flags = [&](int bits) { return scores.builder().integer(DType::Int32, bits); };
     constexpr int kVisible = ir::Attention::kVisible;
     constexpr int kMasked = ir::Attention::kMasked;
-    const Value marks = where(masking.is_clear, flags(kVisible),
-                              where(is_hidden, flags(kMasked), flags(kVisible | kMasked)));
+    const Value marks = where(is_hidden, flags(kMasked),
+                              where(masking.is_clear, flags(kVisible), flags(kVisible | kMasked)));
     programs.erase(found);
     if (!masking.unmasked.node().is<ir::Products>())
       programs.emplace(Role::Scores, rounded_like(masking.unmasked, scores));
@@ -79,12 +80,22 @@ class CellMarker {
         return masking;
       }
       if (std::optional<Masking> masking = split_map(x)) return *masking;
-      const bool may_mask = !variation_.has_products(x) && !variation_.of(x).has(kHeadAxis);
-      const std::optional<Interval> bounds = may_mask ? bounds_.of(x) : std::nullopt;
-      if (!bounds) return moderate(x);
-      return Masking{full(x.builder(), DType::Float32, x.shape(), -0.0),
-                     equal(bounds->low, 0) & equal(bounds->high, 0),
-                     promote(bounds->high, DType::Float32), false};
+      Masking masking = moderate(x);
+      if (variation_.has_products(x)) {
+        masking.is_moderate = x.node().is<ir::Products>() || x.node().is(Op::Tanh);
+        return masking;
+      }
+      const bool goes_by_head = variation_.of(x).has(kHeadAxis);
+      if (goes_by_head && variation_.spans(x)) return masking;
+      const std::optional<Interval> bounds = bounds_.of(x);
+      if (!bounds) return masking;
+      masking.ceiling = promote(bounds->high, DType::Float32);
+      masking.is_outright = false;
+      // What differs by head is most likely a bias, which no cell is spared.
+      if (goes_by_head) return masking;
+      masking.unmasked = full_like(masking.unmasked, -0.0);
+      masking.is_clear = equal(bounds->low, 0) & equal(bounds->high, 0);
+      return masking;
     });
   }
 
@@ -99,16 +110,9 @@ class CellMarker {
       const Masking a = split(operand(0));
       const Masking b = split(base.is(Op::Add) ? operand(1) : -operand(1));
       return Masking{a.unmasked + b.unmasked, both(a.is_clear, b.is_clear), a.ceiling + b.ceiling,
-                     a.is_outright && b.is_outright};
+                     a.is_outright && b.is_outright, a.is_moderate && b.is_moderate};
     }
-    if ((base.is(Op::Mul) || base.is(Op::Div)) && variation_.has_products(x)) {
-      const double number = uniform_real(operand(1).node()).value_or(0);
-      if (!(number > 0) || std::isinf(number)) return std::nullopt;
-      const Op op = base.as<ir::Map>()->op;
-      const Masking a = split(operand(0));
-      return Masking{map(op, {a.unmasked, number}), a.is_clear, map(op, {a.ceiling, number}),
-                     a.is_outright};
-    }
+    if (std::optional<Masking> masking = split_beside_constant(x)) return masking;
     if (!base.is(Op::Select)) return std::nullopt;
     for (const int side : {1, 2}) {
       const Value other = operand(3 - side);
@@ -116,8 +120,32 @@ class CellMarker {
           !(variation_.has_products(operand(side)) || is_penalty(other)))
         continue;
       const Interval chooses = *bounds_.of(operand(0));
-      return selected(side == 1 ? chooses : Interval{!chooses.high, !chooses.low},
-                      split(operand(side)), split(other));
+      Masking masking = selected(side == 1 ? chooses : Interval{!chooses.high, !chooses.low},
+                                 split(operand(side)), split(other));
+      masking.is_moderate &= !variation_.has_products(operand(0));
+      return masking;
+    }
+    return std::nullopt;
+  }
+
+  // A positive factor, or a clamp that only a penalty could reach.
+  std::optional<Masking> split_beside_constant(Value x) {
+    const auto* step = base_of(x.node()).as<ir::Map>();
+    if (step == nullptr || !contains(std::array{Op::Mul, Op::Div, Op::Max, Op::Min}, step->op))
+      return std::nullopt;
+    for (const int side : integers(step->op == Op::Div ? 1 : 0, 2)) {
+      const double number = uniform_real(operand_in_view(x, side).node()).value_or(0);
+      const bool is_clamp = step->op == Op::Max || step->op == Op::Min;
+      const bool applies = step->op == Op::Max   ? number <= kHidingPenalty
+                           : step->op == Op::Min ? number >= -kHidingPenalty
+                                                 : number > 0 && !std::isinf(number);
+      if (!applies) continue;
+      Masking masking = split(operand_in_view(x, 1 - side));
+      if (!is_clamp || !masking.unmasked.node().is<ir::Products>())
+        masking.unmasked = map(step->op, {masking.unmasked, number});
+      masking.ceiling = map(step->op, {masking.ceiling, number});
+      masking.is_outright &= step->op != Op::Max || std::isinf(number);
+      return masking;
     }
     return std::nullopt;
   }
@@ -126,7 +154,7 @@ class CellMarker {
     return {kept.unmasked, both(kept.is_clear, keeps.low),
             where(keeps.low, kept.ceiling,
                   where(keeps.high, max(kept.ceiling, other.ceiling), other.ceiling)),
-            kept.is_outright && other.is_outright};
+            kept.is_outright && other.is_outright, kept.is_moderate && other.is_moderate};
   }
 
   // For each row of cells, whether every query is known to have a key with no heavy penalty. Any
@@ -142,13 +170,15 @@ class CellMarker {
     };
     const Value all = at(positions(kKeyAxis));
     if (!variation_.spans(all)) return is_bearable(reduce(ir::Reducer::Max, all, {kKeyAxis}));
-    // Nearly every mask lets a query see the first key or its own.
-    const Value own = queries + (scores.size(kKeyAxis) - scores.size(kQueryAxis));
-    return is_bearable(
-        max(at(full(scores.builder(), DType::Int64, {1, 1, 1, 1}, 0)), at(max(own, 0))));
+    // Nearly every mask lets a query see the first key or its own, counted from either end.
+    const ir::Dim keys = scores.size(kKeyAxis);
+    const Value first = at(full(scores.builder(), DType::Int64, {1, 1, 1, 1}, 0));
+    const Value own =
+        max(at(min(queries, keys - 1)), at(max(queries + (keys - scores.size(kQueryAxis)), 0)));
+    return is_bearable(max(first, own));
   }
 
-  Variation variation_;
+  ScoreVariation variation_;
   CellBounds bounds_{variation_};
   std::map<const Node*, Masking> known_;
 };

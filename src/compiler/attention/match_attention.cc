@@ -72,13 +72,16 @@ class Matcher {
 
   std::optional<Value> match(Value weights, Value values, bool is_output) {
     if (product_.type == DType::Float64) return refuse("it is in float64");
+    rows_ = weights.size(-2);
     const std::optional<Value> scores = scores_under(weights);
     if (!scores) return std::nullopt;
     const std::optional<Value> source = find_products(*scores, kMostScoreSteps);
     if (!source) return refuse("its scores are not a pointwise function of the first product");
-    const auto [product, factor] = *as_product(*source);
-    const auto [queries, query_factor] = unscaled(product.operand(0));
-    const auto [keys, key_factor] = unscaled(product.operand(1));
+    const auto [left, right, factor] = *as_product(*source);
+    if (!known_equal(left.size(-2), weights.size(-2)))
+      return refuse("its two products group the queries differently");
+    const auto [queries, query_factor] = unscaled(left);
+    const auto [keys, key_factor] = unscaled(right);
     const double scale = factor * query_factor * key_factor;
     if (!std::isnormal(static_cast<float>(scale))) return refuse("its scale is out of range");
     if (scores->size() < 1 || queries.size(-1) < 1) return refuse("it is empty");
@@ -89,17 +92,17 @@ class Matcher {
     for (Value& array : arrays) array = with_batch(array, batch_);
     const Values distinct{arrays[0], distinct_heads(arrays[1]), distinct_heads(arrays[2])};
     if (known_equal(distinct[1].size(1), distinct[2].size(1))) arrays = distinct;
-    add_scores(*scores, *source);
+    if (!add_scores(*scores, *source)) return refuse("its scores take too many steps");
     add_lengths(arrays[2]);
-    if (sinks_) programs_.emplace(Role::Sinks, widen(with_batch(*sinks_, batch_)));
+    if (sinks_) programs_.emplace(Role::Sinks, widen(as_matrices(*sinks_)));
 
     const Value result = attention_with({scale, zeroes_, is_output}, arrays, programs_);
     if (result.node().is<ir::Attention>() && target_.choose(result) == nullptr) {
       return refuse(fmt::format("this device has no kernel for heads of {} and {} elements",
-                                queries.size(-1).formula(), values.size(-1).formula()));
+                                queries.size(-1).text(), values.size(-1).text()));
     }
     const Value mixed = promote(result, product_.type);
-    return reshape(is_output ? mixed : transpose(mixed, {0, 2, 1, 3}), product_.shape);
+    return with_batch(is_output ? mixed : transpose(mixed, {0, 2, 1, 3}), batch_of(weights));
   }
 
   const std::vector<int>& origins() const { return origins_; }
@@ -129,7 +132,7 @@ class Matcher {
   }
 
   Value uncovered(Value x) {
-    for (; is_harmless(x) || regroups_batch(x); x = x.operand(0))
+    for (; is_harmless(x) || regroups_rows(x); x = x.operand(0))
       origins_.push_back(x.node().origin);
     origins_.push_back(x.node().origin);
     return x;
@@ -184,18 +187,33 @@ class Matcher {
     return joined.operand(0);
   }
 
-  // The product of which `x` is a multiple.
-  std::optional<Scaled> as_product(Value x) {
+  struct Product {
+    Value left;
+    Value right;
+    double factor;
+  };
+
+  // The product of which `x` is a multiple. An Einsum may compute its transpose.
+  std::optional<Product> as_product(Value x) {
     std::vector<int> origins;
     double factor = 1;
+    bool is_transposed = false;
     for (int step = 0; step < kMostScoreSteps; ++step) {
       origins.push_back(x.node().origin);
       if (x.node().is<ir::MatMul>()) {
         origins_ = concatenated(origins_, origins);
-        return Scaled{x, factor};
+        if (!is_transposed) return Product{x.operand(0), x.operand(1), factor};
+        return Product{transposed_matrices(x.operand(1)), transposed_matrices(x.operand(0)),
+                       factor};
       }
       const std::optional<Scaled> scaled = as_scaled(x);
-      if (!scaled && !is_harmless(x) && !regroups_batch(x)) break;
+      const bool regroups = is_transposed ? regroups_batch(x) : regroups_rows(x);
+      if (!scaled && !is_harmless(x) && !regroups) {
+        if (!x.node().is<ir::View>() || x.operand(0).rank() < 2) break;
+        const Value flipped = move_axis(x, x.rank() - 1, x.rank() - 2);
+        if (!is_same(flipped, x.operand(0)) && !regroups_batch(flipped)) break;
+        is_transposed = !is_transposed;
+      }
       factor *= scaled ? scaled->factor : 1;
       x = scaled ? scaled->value : x.operand(0);
     }
@@ -207,11 +225,11 @@ class Matcher {
     if (steps == 0 || compute_type(x.type()) != DType::Float32 || !seen_.insert(&x.node()).second)
       return std::nullopt;
     std::optional<Value> found = as_product(x) ? std::optional(x) : std::nullopt;
-    if (x.node().is<ir::Map>() || regroups_batch(x)) {
+    if (x.node().is<ir::Map>() || regroups_rows(x)) {
       for (const Value operand : x.operands())
         found = found ? found : find_products(operand, steps - 1);
     }
-    if (found && x.rank() == 4) batch_ = batch_of(x);
+    if (found && x.rank() == 4 && known_equal(x.size(-2), rows_)) batch_ = batch_of(x);
     return found;
   }
 
@@ -226,32 +244,37 @@ class Matcher {
             product(ir::sizes_of(batch, std::min(length(batch), 1), length(batch)))};
   }
 
+  Value as_matrices(Value x) const { return reshape(x, concatenated(batch_, {rows_, x.size(-1)})); }
+
   // With `Products` in place of `source`. Nothing if it does not depend on that.
   std::optional<Value> as_program(Value x, Value source, int steps) {
     return once_for(x, as_program_, [&]() -> std::optional<Value> {
-      const Dims shape = concatenated(batch_, {x.size(-2), x.size(-1)});
+      const Dims shape = concatenated(batch_, {rows_, x.size(-1)});
       if (is_same(x, source))
         return promote(x.builder().add(ir::Products{}, DType::Float32, shape, {}), x.type());
       if (steps == 0) return std::nullopt;
-      if (regroups_batch(x)) return as_program(x.operand(0), source, steps - 1);
+      if (regroups_rows(x)) return as_program(x.operand(0), source, steps - 1);
       if (!x.node().is<ir::Map>()) return std::nullopt;
       bool depends = false;
       const Values operands = map_to_vector(x.operands(), [&](Value operand) {
         const std::optional<Value> program = as_program(operand, source, steps - 1);
         depends |= program.has_value();
-        return program ? *program : with_batch(operand, batch_);
+        return program ? *program : as_matrices(operand);
       });
       if (!depends) return std::nullopt;
       origins_.push_back(x.node().origin);
+      ++score_steps_;
       return x.builder().add(x.node().primitive, x.type(), shape, operands);
     });
   }
 
-  void add_scores(Value scores, Value source) {
-    if (is_same(scores, source)) return;
-    const Value program = *as_program(scores, source, kMostScoreSteps);
+  bool add_scores(Value scores, Value source) {
+    if (is_same(scores, source)) return true;
+    const std::optional<Value> program = as_program(scores, source, kMostScoreSteps);
+    if (!program || score_steps_ > kMostScoreSteps) return false;
     // Rounding decides what a row gives whose scores all have the lowest half added.
-    programs_.emplace(Role::Scores, widen(cast(widen(program), program.type())));
+    programs_.emplace(Role::Scores, widen(cast(widen(*program), program->type())));
+    return true;
   }
 
   // Where the values and the scores are both cut off at each batch's length, neither is copied.
@@ -278,6 +301,8 @@ class Matcher {
   Zeroes zeroes_ = Zeroes::None;
   std::optional<Value> sinks_;
   Dims batch_;
+  ir::Dim rows_;
+  int score_steps_ = 0;
   Programs programs_;
   std::set<const Node*> seen_;
   std::map<const Node*, std::optional<Value>> as_program_;
@@ -288,13 +313,19 @@ class Matcher {
 void match_attention(ir::Program& program, Context& context) {
   program = rewrite(
       program, [&](ir::Builder&, const Node& node, const Values& operands) -> std::optional<Value> {
-        if (!node.is<ir::MatMul>() || !has_softmax_of_product(operands[0].node()))
-          return std::nullopt;
+        if (!node.is<ir::MatMul>()) return std::nullopt;
+        // The weights may be on the right, with everything transposed.
+        const bool is_transposed = !has_softmax_of_product(operands[0].node());
+        if (is_transposed && !has_softmax_of_product(operands[1].node())) return std::nullopt;
         Matcher matcher(context.target, node);
         const bool is_output = std::ranges::any_of(program.outputs, [&](const Node* output) {
           return &base_of(*output) == &node && lies_densely(*output);
         });
-        const std::optional<Value> result = matcher.match(operands[0], operands[1], is_output);
+        std::optional<Value> result = is_transposed
+                                          ? matcher.match(transposed_matrices(operands[1]),
+                                                          transposed_matrices(operands[0]), false)
+                                          : matcher.match(operands[0], operands[1], is_output);
+        if (result && is_transposed) result = transposed_matrices(*result);
         if (result) context.absorbed[node.origin] = matcher.origins();
         if (!result) context.unmatched[node.origin] = matcher.reason();
         return result;

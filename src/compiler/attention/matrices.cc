@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "compiler/attention/programs.h"
 #include "compiler/plan/regions.h"
 #include "core/util.h"
 #include "ir/views.h"
@@ -17,12 +16,15 @@ Value with_batch(Value x, const ir::Dims& batch) {
   return reshape(x, concatenated(batch, {x.size(-2), x.size(-1)}));
 }
 
-bool regroups_batch(Value x) {
+bool regroups_rows(Value x) {
   if (!x.node().is<ir::View, ir::Reshape>()) return false;
   const Value source = x.operand(0);
   return std::min(x.rank(), source.rank()) >= 2 && known_equal(x.size(), source.size()) &&
-         known_equal(x.size(-1), source.size(-1)) && known_equal(x.size(-2), source.size(-2)) &&
-         is_same(reshape(source, x.shape()), x);
+         known_equal(x.size(-1), source.size(-1)) && is_same(reshape(source, x.shape()), x);
+}
+
+bool regroups_batch(Value x) {
+  return regroups_rows(x) && known_equal(x.size(-2), x.operand(0).size(-2));
 }
 
 // Looks under a regrouping, where a transposition may wait to cancel this one.

@@ -11,7 +11,8 @@ inline bool is_same(ir::Value a, ir::Value b) { return &a.node() == &b.node(); }
 ir::Dims batch_of(ir::Value x);
 ir::Value with_batch(ir::Value x, const ir::Dims& batch);
 
-/// Whether `x` is its operand with the same matrices under other leading axes.
+/// Whether `x` is its operand with the same rows under other leading axes; or the same matrices.
+bool regroups_rows(ir::Value x);
 bool regroups_batch(ir::Value x);
 
 ir::Value transposed_matrices(ir::Value x);

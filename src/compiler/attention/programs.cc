@@ -3,6 +3,7 @@
 #include "compiler/plan/regions.h"
 #include "core/util.h"
 #include "ir/indexing.h"
+#include "ir/math.h"
 #include "ir/views.h"
 
 namespace onnxfuse::compiler {
@@ -42,13 +43,24 @@ void rewrite_programs(ir::Program& program, const std::function<void(Programs&)>
   program = rewrite(program, rule);
 }
 
-Value operand_in_view(Value x, int index) {
-  if (!x.node().is<ir::View, ir::Reshape>()) return x.operand(index);
-  const Value inner = operand_in_view(x.operand(0), index);
-  return x.builder().add(x.node().primitive, inner.type(), x.shape(), {inner});
+namespace {
+
+// Of a view of an iota, without the memory that a gather would stand for.
+std::optional<Value> as_position(Value x, Value queries, Value keys) {
+  const auto* view = x.node().as<ir::View>();
+  if (view == nullptr || !x.operand(0).node().is<ir::Iota>()) return std::nullopt;
+  Value position = crop(x, ir::Dims(4), {1, 1, 1, 1});
+  for (int axis = 0; axis < 4; ++axis) {
+    if (is_broadcast(x.node(), axis)) continue;
+    if (axis < kQueryAxis) return std::nullopt;
+    position = position + (axis == kQueryAxis ? queries : keys) * view->axes[axis].step;
+  }
+  return position;
 }
 
-Value sampled(Value x, Value queries, Value keys, Variation& variation) {
+}  // namespace
+
+Value sampled(Value x, Value queries, Value keys, ScoreVariation& variation) {
   std::map<const Node*, Value> known;
   const std::function<Value(Value, int)> sample = [&](Value y, int depth) {
     return once_for(y, known, [&] {
@@ -56,6 +68,7 @@ Value sampled(Value x, Value queries, Value keys, Variation& variation) {
       if (y.node().is<ir::Products>()) return builder.real(y.type(), 0);
       if (!variation.moves(y) && !variation.has_products(y)) return variation.distinct(y);
       const Node& base = base_of(y.node());
+      if (const std::optional<Value> position = as_position(y, queries, keys)) return *position;
       if (!base.is<ir::Map, ir::Gather>() || depth > kMostInlineDepth) {
         const Value source = variation.distinct(y);
         const auto along = [&](int axis, Value position) {
@@ -78,52 +91,12 @@ Value sampled(Value x, Value queries, Value keys, Variation& variation) {
   return sample(x, 0);
 }
 
-Value Variation::distinct(Value x) {
-  ir::Dims shape = x.shape();
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (!of(x).has(axis)) shape[axis] = 1;
-  }
-  return crop(x, ir::Dims(shape.size()), shape);
-}
-
-bool Variation::has_products(Value x, int depth) {
+bool ScoreVariation::has_products(Value x, int depth) {
   return once_for(x, has_products_, [&] {
     if (!x.node().is<ir::Map>() || depth > 2 * kMostScoreSteps) return x.node().is<ir::Products>();
     return std::ranges::any_of(x.operands(),
                                [&](Value operand) { return has_products(operand, depth + 1); });
   });
-}
-
-ir::AxisSet Variation::of(const Node& node, int depth) {
-  if (const auto found = known_.find(&node); found != known_.end()) return found->second;
-  ir::AxisSet axes;
-  for (int axis = 0; axis < node.rank(); ++axis) {
-    if (!is_broadcast(node, axis) && varies(node, axis, depth + 1)) axes.add(axis);
-  }
-  return known_[&node] = axes;
-}
-
-bool Variation::varies(const Node& node, int axis, int depth) {
-  constexpr int kMostDepth = 64;
-  if (depth > kMostDepth) return true;
-  if (const auto* view = node.as<ir::View>())
-    return of(node.operand(0), depth).has(view->axes[axis].source);
-  if (node.is<ir::Reshape>()) {
-    return std::ranges::any_of(
-        ir::regroupings(node.operand(0).shape, node.shape), [&](const ir::Regrouping& run) {
-          return axis >= run.to_begin && axis < run.to_end &&
-                 std::ranges::any_of(
-                     integers(run.from_begin, run.from_end),
-                     [&](int from) { return of(node.operand(0), depth).has(from); });
-        });
-  }
-  const bool is_padded =
-      node.is<ir::Pad>() && !(known_equal(node.as<ir::Pad>()->before[axis], 0) &&
-                              known_equal(node.shape[axis], node.operand(0).shape[axis]));
-  const bool is_joined = node.is<ir::Concat>() && node.as<ir::Concat>()->axis == axis;
-  if (is_padded || is_joined || !node.is<ir::Map, ir::Gather, ir::Pad, ir::Concat>()) return true;
-  return std::any_of(node.operands.begin() + (node.is<ir::Gather>() ? 1 : 0), node.operands.end(),
-                     [&](const Node* operand) { return of(*operand, depth).has(axis); });
 }
 
 }  // namespace onnxfuse::compiler

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "ir/builder.h"
+#include "ir/variation.h"
 
 namespace onnxfuse::compiler {
 
@@ -25,14 +25,8 @@ ir::Value attention_with(ir::Attention how, const ir::Values& arrays, const Prog
 /// Passes the programs of each attention through `change`.
 void rewrite_programs(ir::Program& program, const std::function<void(Programs&)>& change);
 
-/// The operand at `index` of what lies under the views of `x`, seen through those views.
-ir::Value operand_in_view(ir::Value x, int index);
-
-/// Finds the axes along which values may differ, and what they depend on.
-class Variation {
+class ScoreVariation : public ir::Variation {
  public:
-  ir::AxisSet of(ir::Value x) { return of(x.node(), 0); }
-
   /// Along queries or keys; and along both.
   bool moves(ir::Value x) { return of(x).has(kQueryAxis) || of(x).has(kKeyAxis); }
   bool spans(ir::Value x) { return of(x).has(kQueryAxis) && of(x).has(kKeyAxis); }
@@ -40,22 +34,15 @@ class Variation {
   /// Whether it is a pointwise function of the products.
   bool has_products(ir::Value x) { return has_products(x, 0); }
 
-  /// With a size of 1 on the axes along which it does not vary.
-  ir::Value distinct(ir::Value x);
-
  private:
-  ir::AxisSet of(const ir::Node& node, int depth);
-  bool varies(const ir::Node& node, int axis, int depth);
-
   bool has_products(ir::Value x, int depth);
 
-  std::map<const ir::Node*, ir::AxisSet> known_;
   std::map<const ir::Node*, bool> has_products_;
 };
 
 /// `x` for chosen pairs of a query and a key, with products of zero. The positions have a size of 1
 /// on the first two axes. Only those pairs are computed, of all that goes into `x` too.
-ir::Value sampled(ir::Value x, ir::Value queries, ir::Value keys, Variation& variation);
+ir::Value sampled(ir::Value x, ir::Value queries, ir::Value keys, ScoreVariation& variation);
 
 /// Gives `compute()`, which runs once for each node.
 template <typename Result>

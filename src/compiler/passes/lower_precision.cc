@@ -7,7 +7,8 @@ namespace onnxfuse::compiler {
 namespace {
 
 bool must_be_exact(const ir::Node& node) {
-  return (node.is<ir::MatMul>() && node.as<ir::MatMul>()->is_exact) ||
+  return (node.is<ir::MatMul>() &&
+          node.as<ir::MatMul>()->accuracy == ir::MatMul::Accuracy::Exact) ||
          (node.is<ir::Conv>() && node.as<ir::Conv>()->is_exact);
 }
 

@@ -42,11 +42,19 @@ void inline_scores(ir::Program& program, Context& context);
 /// Separates the masks from the rest of the scores, and finds the cells that they hide or spare.
 void mark_cells(ir::Program& program, Context& context);
 
+/// Makes a scaled product of bytes of each matmul or convolution of two dequantised operands, where
+/// a row of the table multiplies bytes.
+void match_byte_products(ir::Program& program, Context& context);
+
+/// If the target asks for it, spells each large matrix of float weights as a model that was
+/// quantised by blocks would.
+void quantize_weights(ir::Program& program, Context& context);
+
 /// Runs float32 matmuls, convolutions and attention on operands that are rounded to the target's
 /// precision, if it has one.
 void lower_precision(ir::Program& program, Context& context);
 
-/// `choose_implementations` for matmuls of bytes alone. It runs early, for a row may make float
+/// `choose_implementations` for products of bytes alone. It runs early, for a row may make float
 /// products of them, which the passes in between then treat like any other.
 void choose_integer_products(ir::Program& program, Context& context);
 

@@ -39,6 +39,9 @@ struct Implementation {
   /// Whether `merge_layers` pays. It does not where epilogues are free and the weights stay on the
   /// host, for merged weights would there be a second copy.
   bool wants_merged_layers = false;
+
+  /// Whether it multiplies bytes as they are, and so faster than the floats that they stand for.
+  bool multiplies_bytes = false;
 };
 
 /// Nothing for a primitive that no table lists.

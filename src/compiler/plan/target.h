@@ -20,6 +20,9 @@ struct Target {
   /// The type in which to run float32 matmuls, convolutions and attention.
   std::optional<DType> precision;
 
+  /// The type to which large matrices of floats are quantised.
+  std::optional<DType> weights;
+
   /// Of the rows that accept the call: a forced one, else the first that prefers it, else the
   /// first. Null if none accepts it.
   const Implementation* choose(ir::Value call) const;

@@ -24,6 +24,7 @@ Tensor filled(DType type, Shape shape) {
 Roofline::Roofline(Options options, Device device) : options_(std::move(options)), device_(device) {
   options_.device = device.name();
   options_.precision.reset();
+  options_.weights.reset();
 
   const Tensor memory = filled(DType::Float32, {kMostProbeBytes / 4}).to(device);
   const auto first = [&](int64_t bytes) {

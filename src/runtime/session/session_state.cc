@@ -18,6 +18,9 @@ Options checked(Options options) {
   if (options.precision && !is_half(*options.precision)) {
     fail<InputError>("precision is {}; use float16 or bfloat16", name_of(*options.precision));
   }
+  if (options.weights && options.weights != DType::Int8 && options.weights != DType::Int4) {
+    fail<InputError>("weights is {}; use int8 or int4", name_of(*options.weights));
+  }
   if (!options.warn) {
     options.warn = [](const std::string& message) {
       fmt::print(stderr, "onnxfuse: {}\n", message);

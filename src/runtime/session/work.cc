@@ -111,15 +111,15 @@ Work work_of_call(const Plan& plan, const Call& call, const ir::Sizes& sizes) {
     return Work{.kind = kind, .operations = 2 * terms, .type = call.outputs[0].type};
   };
   Work work = std::visit(
-      Overloaded{[&](const ir::MatMul&) {
-                   const int fields = call.inputs[0].type == DType::Int32 ? 4 : 1;
-                   return product("matmul", results * shape(0).back() * fields);
-                 },
+      Overloaded{[&](const ir::MatMul&) { return product("matmul", results * shape(0).back()); },
                  [&](const ir::GroupedMatMul&) {
                    return product("grouped matmul", results * shape(0).back());
                  },
-                 [&](const ir::Conv&) {
-                   return product("convolution", results * (product_of(shape(1)) / shape(1)[0]));
+                 [&](const ir::Conv& conv) {
+                   const Shape filters = shape(1);
+                   const int64_t taps =
+                       product_of(std::span(filters).subspan(1, filters.size() - 2));
+                   return product("convolution", results * taps * (shape(0).back() / conv.groups));
                  },
                  [&](const ir::Attention&) {
                    return product("attention", (product_of(shape(0)) + results) * shape(1)[2]);

@@ -102,7 +102,9 @@ TableRow depthwise_row(ThreadPool& pool) {
            .kind = Implementation::Kind::Convolution,
            .summary = "one filter for each channel",
            .accepts =
-               [](ir::Value call) { return is_depthwise(call) && call.type() != DType::Float64; },
+               [](ir::Value call) {
+                 return is_depthwise(call) && compute_type(call.type()) == DType::Float32;
+               },
            .lower = lower,
            .reads_in_place =
                [](int operand, const Region& region) { return operand == 1 || region.is_dense(); }},

@@ -1,11 +1,13 @@
 // Convolution as an implicit matrix product: a row is a list of pointers into the image.
 
+#include <cstring>
 #include "backend/cpu/conv/indirection.h"
 #include "backend/cpu/conv/rows.h"
 #include "backend/cpu/gemm/gemm.h"
 #include "core/fail.h"
 #include "core/util.h"
 #include "ir/convolution.h"
+#include "ir/views.h"
 
 namespace onnxfuse::backend::cpu {
 namespace {
@@ -15,18 +17,23 @@ constexpr int64_t kFewChannels = 16;
 
 class ConvolutionLaunch : public Launch {
  public:
-  ConvolutionLaunch(const Call& call, const Binder& binder, ThreadPool& pool, PackedWeights& packed)
+  ConvolutionLaunch(const Call& call, const Binder& binder, GemmKernel kernel, ThreadPool& pool,
+                    PackedWeights& packed)
       : image_(binder.array(call.inputs[0])),
         indirection_(call, binder.sizes()),
-        gemm_(call, binder, GemmKernel(portable_microkernels(call.inputs[1].type)),
-              problem(call, binder.sizes()), true, pool, packed) {
+        gemm_(call, binder, kernel, problem(call, binder.sizes()), true, pool, packed) {
     if (!gemm_.is_packed()) filters_ = binder.array(call.inputs[1]).place;
+    if (call.inputs.size() > 2) fill_ = binder.array(call.inputs[2]).place;
   }
 
+  int64_t scratch_bytes() const override { return fill_ ? indirection_.padding_bytes() : 0; }
+
   void run(const Frame& frame) const override {
+    std::byte* const padding = fill_ ? frame.scratch.pointer : nullptr;
+    if (fill_) std::memset(padding, *frame[*fill_].as<uint8_t>(), scratch_bytes());
     const auto find_rows = [&](const Gemm::Block& block, const std::byte** rows) {
-      indirection_.find(frame[image_.place].pointer, block.group, block.first_row, block.rows,
-                        rows);
+      indirection_.find(frame[image_.place].pointer, block.group, block.first_row, block.rows, rows,
+                        padding);
     };
     const auto find_filters = [&](int64_t /*batch*/) { return frame[filters_].pointer; };
     gemm_.run(frame, std::cref(find_rows), std::cref(find_filters));
@@ -57,25 +64,56 @@ class ConvolutionLaunch : public Launch {
   Indirection indirection_;
   Gemm gemm_;
   Place filters_;
+  std::optional<Place> fill_;
 };
+
+// Without padding along the last spatial axis, a whole line of the window is one tap.
+ir::Value with_long_taps(ir::Value call) {
+  const ir::Conv& conv = *call.node().as<ir::Conv>();
+  const bool is_narrow = conv.groups == 1 && call.operand(0).size(-1).estimate() < kFewChannels;
+  return is_narrow ? padded_in_memory(call, length(conv.before) - 1) : call;
+}
+
+bool convolution_reads_in_place(int operand, const Region& region) {
+  return operand == 1 || region.is_dense();
+}
 
 }  // namespace
 
-TableRow implicit_gemm_row(ThreadPool& pool, PackedWeights& packed) {
-  // Without padding along the last spatial axis, a whole line of the window is one tap.
-  const auto lower = [](ir::Value call) {
-    const ir::Conv& conv = *call.node().as<ir::Conv>();
-    const bool is_narrow = conv.groups == 1 && call.operand(1).size(-1).estimate() < kFewChannels;
-    return with_wide_rows(is_narrow ? padded_in_memory(call, length(conv.before) - 1) : call);
+TableRow byte_convolution_row(const ByteKernel& kernel, ThreadPool& pool, PackedWeights& packed) {
+  const auto lower = [kernel](ir::Value call) {
+    const int last = call.rank() - 1;
+    const ir::Value groups = split_axis(
+        call.operand(0), last, {call.node().as<ir::Conv>()->groups, call.operand(1).size(last)});
+    return with_long_taps(
+        call.with_operands({merge_axes(kernel.padded(groups, last + 1), last, last + 2),
+                            kernel.as_words(call.operand(1), last), call.operand(2)}));
   };
+  return {{.name = kernel.convolution_row,
+           .kind = Implementation::Kind::Convolution,
+           .summary = kernel.summary,
+           .is_available = kernel.microkernels.has_value(),
+           .accepts = [](ir::Value call) { return !is_float(call.type()); },
+           .is_preferred = [](ir::Value call) { return !is_depthwise(call); },
+           .lower = lower,
+           .reads_in_place = convolution_reads_in_place,
+           .multiplies_bytes = true},
+          [&, kernel](const Call& call, const Binder& binder) {
+            return std::make_shared<ConvolutionLaunch>(
+                call, binder, GemmKernel(*kernel.microkernels), pool, packed);
+          }};
+}
+
+TableRow implicit_gemm_row(ThreadPool& pool, PackedWeights& packed) {
   return {{.name = "implicit_gemm",
            .kind = Implementation::Kind::Convolution,
            .summary = "a product whose rows are pointers into the image",
-           .lower = lower,
-           .reads_in_place =
-               [](int operand, const Region& region) { return operand == 1 || region.is_dense(); }},
+           .accepts = [](ir::Value call) { return is_float(call.type()); },
+           .lower = [](ir::Value call) { return with_wide_rows(with_long_taps(call)); },
+           .reads_in_place = convolution_reads_in_place},
           [&](const Call& call, const Binder& binder) {
-            return std::make_shared<ConvolutionLaunch>(call, binder, pool, packed);
+            const GemmKernel kernel(portable_microkernels(call.inputs[1].type));
+            return std::make_shared<ConvolutionLaunch>(call, binder, kernel, pool, packed);
           }};
 }
 

@@ -14,7 +14,7 @@ Indirection::Indirection(const Call& call, const ir::Sizes& sizes) {
   const Shape result = sizes(call.outputs[0].shape);
   const auto width = static_cast<int64_t>(size_of(call.inputs[0].type));
   Shape window = sizes(call.inputs[1].shape);
-  group_bytes_ = window.back() * width;
+  group_bytes_ = image.back() / conv.groups * width;
   window.pop_back();
   window[0] = 1;
   const Shape steps = concatenated({1}, conv.strides);
@@ -39,7 +39,8 @@ Indirection::Indirection(const Call& call, const ir::Sizes& sizes) {
 }
 
 void Indirection::find(const std::byte* image, int64_t group, int64_t first_pixel, int64_t rows,
-                       const std::byte** pointers) const {
+                       const std::byte** pointers, const std::byte* padding) const {
+  if (padding == nullptr) padding = zeros_.data();
   const Axis last = axes_.back();
   const int outer_axes = length(axes_) - 1;
   std::array<int64_t, limits::kRank> corner;
@@ -64,8 +65,8 @@ void Indirection::find(const std::byte* image, int64_t group, int64_t first_pixe
       };
       int64_t begin = 0;
       int64_t end = count;
-      while (begin < end && is_padding(begin)) to[begin++] = zeros_.data();
-      while (begin < end && is_padding(end - 1)) to[--end] = zeros_.data();
+      while (begin < end && is_padding(begin)) to[begin++] = padding;
+      while (begin < end && is_padding(end - 1)) to[--end] = padding;
       offset += (start + begin * last.stride) * last.bytes;
 #pragma GCC unroll 4
       for (; begin < end; ++begin, offset += last.stride * last.bytes) to[begin] = image + offset;

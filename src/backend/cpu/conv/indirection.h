@@ -13,9 +13,12 @@ class Indirection {
   int64_t taps() const { return std::ssize(taps_); }
   int64_t pixels() const { return pixels_; }
 
-  /// Writes, for each tap in turn, a pointer for each of `rows` pixels. Padding points at zeros.
+  /// Writes, for each tap in turn, a pointer for each of `rows` pixels. Padding points at zeros,
+  /// unless other `padding` of `padding_bytes()` is given.
   void find(const std::byte* image, int64_t group, int64_t first_pixel, int64_t rows,
-            const std::byte** pointers) const;
+            const std::byte** pointers, const std::byte* padding = nullptr) const;
+
+  int64_t padding_bytes() const { return std::ssize(zeros_); }
 
  private:
   struct Axis {

@@ -4,41 +4,97 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/gemm/dequantization.cc"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd/simd_tile-inl.h"
+#include "backend/cpu/gemm/coded_panel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxfuse::backend::cpu::HWY_NAMESPACE {
 namespace {
 
+constexpr Tag<int32_t> kWordTag;
+constexpr Tag<float> kRealTag;
+
 template <int kBits>
-void expand(Coding coding, const int32_t* panel, int64_t stride, int64_t first, int64_t count,
-            float* out) {
+void expand(const CodedPanel& panel, int64_t first, int64_t count, float* out) {
   constexpr int kFields = 32 / kBits;
-  const Tag<int32_t> words;
-  const Tag<float> d;
+  const auto [coding, words, stride, terms] = panel;
   for (int64_t row = first; row < first + count; row += kFields, out += kFields * stride) {
-    const int32_t* header = panel + row / coding.block * coding.block_words() * stride;
-    const int32_t* codes = header + (2 + row % coding.block / kFields) * stride;
+    const int32_t* header = words + row / coding.block * coding.block_words() * stride;
+    const int32_t* codes = header + (coding.header_words() + row % coding.block / kFields) * stride;
     for (int64_t column = 0; column < stride; column += kLanes<float>) {
-      const auto scale = hn::BitCast(d, hn::LoadU(words, header + column));
-      const auto zero = hn::BitCast(d, hn::LoadU(words, header + stride + column));
-      auto word = hn::LoadU(words, codes + column);
-      __builtin_prefetch(codes + column + 16 * stride);
+      const auto scale = scale_at(header + column);
+      const auto zero = zero_at(panel, header + column);
+      auto word = hn::LoadU(kWordTag, codes + column);
+      fetch_ahead_of(codes + column);
 #pragma GCC unroll 16
       for (int field = 0; field < kFields; ++field, word = hn::ShiftRight<kBits>(word)) {
-        const auto code = hn::ConvertTo(d, hn::And(word, hn::Set(words, (1 << kBits) - 1)));
-        hn::Store((code - zero) * scale, d, out + field * stride + column);
+        const auto code = hn::ConvertTo(kRealTag, hn::And(word, splat(word, (1 << kBits) - 1)));
+        hn::Store((code - zero) * scale, kRealTag, out + field * stride + column);
       }
     }
   }
 }
 
+// Fields are masked where they lie, which saves a shift for each. Those at the same place in either
+// half of a word have a total of their own, which is scaled down at the end of the block.
+template <int kBits>
+HWY_INLINE Vector<float> multiply_block(const float* row, const CodedPanel& panel,
+                                        const int32_t* header) {
+  constexpr int kPlaces = 16 / kBits;
+  std::array<Vector<float>, kPlaces> totals;
+  std::array<Vector<float>, kPlaces> zeros;
+#pragma GCC unroll 8
+  for (int place = 0; place < kPlaces; ++place) {
+    totals[place] = hn::Zero(kRealTag);
+    zeros[place] = zero_at(panel, header) * hn::Set(kRealTag, 1 << kBits * place);
+  }
+  const int32_t* codes = header + panel.coding.header_words() * panel.stride;
+  for (const float* end = row + panel.coding.block; row < end;
+       row += 2 * kPlaces, codes += panel.stride) {
+    const auto word = hn::LoadU(kWordTag, codes);
+    fetch_ahead_of(codes);
+#pragma GCC unroll 16
+    for (int field = 0; field < 2 * kPlaces; ++field) {
+      const int place = field % kPlaces;
+      const auto half = field < kPlaces ? word : hn::ShiftRight<16>(word);
+      const auto code = hn::And(half, splat(word, ((1 << kBits) - 1) << kBits * place));
+      totals[place] = hn::MulAdd(hn::ConvertTo(kRealTag, code) - zeros[place],
+                                 hn::Set(kRealTag, row[field]), totals[place]);
+    }
+  }
+#pragma GCC unroll 8
+  for (int place = kPlaces - 1; place > 0; --place)
+    totals[place - 1] =
+        hn::MulAdd(totals[place], hn::Set(kRealTag, 1.0F / (1 << kBits)), totals[place - 1]);
+  return totals[0];
+}
+
+template <int kBits>
+void multiply_codes(const float* row, const CodedPanel& panel, float* out) {
+  const CodedPanel own = panel;  // Which no store can change.
+  std::fill_n(out, own.stride, 0);
+  const int32_t* header = own.words;
+  for (int64_t first = 0; first < own.terms; first += own.coding.block) {
+    for (int64_t column = 0; column < own.stride; column += kLanes<float>) {
+      const auto total = multiply_block<kBits>(row + first, own, header + column);
+      hn::StoreU(hn::MulAdd(total, scale_at(header + column), hn::LoadU(kRealTag, out + column)),
+                 kRealTag, out + column);
+    }
+    header += own.coding.block_words() * own.stride;
+  }
+}
+
 }  // namespace
 
-void expand_rows(Coding coding, const int32_t* panel, int64_t stride, int64_t first, int64_t count,
-                 float* out) {
-  const auto routine = coding.bits == 2 ? expand<2> : coding.bits == 4 ? expand<4> : expand<8>;
-  routine(coding, panel, stride, first, count, out);
+void expand_rows(const CodedPanel& panel, int64_t first, int64_t count, float* out) {
+  const int bits = panel.coding.bits;
+  (bits == 2 ? expand<2> : bits == 4 ? expand<4> : expand<8>)(panel, first, count, out);
+}
+
+void multiply_one_row(const float* row, const CodedPanel& panel, float* out) {
+  const int bits = panel.coding.bits;
+  (bits == 2   ? multiply_codes<2>
+   : bits == 4 ? multiply_codes<4>
+               : multiply_codes<8>)(row, panel, out);
 }
 
 }  // namespace onnxfuse::backend::cpu::HWY_NAMESPACE
@@ -48,11 +104,14 @@ HWY_AFTER_NAMESPACE();
 namespace onnxfuse::backend::cpu {
 
 HWY_EXPORT(expand_rows);
+HWY_EXPORT(multiply_one_row);
 
-void dequantize(Coding coding, const std::byte* panel, int64_t stride, int64_t first, int64_t count,
-                float* out) {
-  HWY_DYNAMIC_DISPATCH(expand_rows)(coding, reinterpret_cast<const int32_t*>(panel), stride, first,
-                                    count, out);
+void dequantize(const CodedPanel& panel, int64_t first, int64_t count, float* out) {
+  HWY_DYNAMIC_DISPATCH(expand_rows)(panel, first, count, out);
+}
+
+void multiply_row(const float* row, const CodedPanel& panel, float* out) {
+  HWY_DYNAMIC_DISPATCH(multiply_one_row)(row, panel, out);
 }
 
 }  // namespace onnxfuse::backend::cpu

@@ -1,25 +1,47 @@
+// Products with panels of quantised weights. The columns of a panel are whole vectors.
 #pragma once
 
-#include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
+
+#include "ir/node.h"
 
 namespace onnxfuse::backend::cpu {
 
-/// How a matrix is quantised, as `ir::MatMul` describes it.
-struct Coding {
-  int bits = 0;  // Zero if it is not.
-  int64_t block = 0;
+using ir::Coding;
 
-  /// Of each block: its scale, its zero and its codes.
-  int64_t block_words() const { return 2 + block * bits / 32; }
-
-  auto operator<=>(const Coding&) const = default;
+struct CodedPanel {
+  Coding coding;
+  const int32_t* words;
+  int64_t stride;
+  int64_t terms;
 };
 
-/// Expands `count` rows of a panel from `first` on. Both fall on whole words, and the panel and
-/// `out` have `stride` columns, which are whole vectors.
-void dequantize(Coding coding, const std::byte* panel, int64_t stride, int64_t first, int64_t count,
-                float* out);
+/// Expands `count` rows of a panel from `first` on, both on whole words, at the panel's stride.
+void dequantize(const CodedPanel& panel, int64_t first, int64_t count, float* out);
+
+/// One row of floats times the panel, which is expanded in registers.
+void multiply_row(const float* row, const CodedPanel& panel, float* out);
+
+/// A stretch of a row, quantised to bytes. Each eight lie as the nibbles of a word do: the four low
+/// ones, and then the four high ones.
+struct RowBytes {
+  static constexpr int64_t kCount = 32;
+
+  std::array<int8_t, kCount> codes;
+  float scale;
+  float sum;  // Of the codes.
+};
+
+/// Rows of bytes times a panel of 4-bit codes, whose blocks are whole stretches.
+struct NibbleKernel {
+  void (*quantize)(const float* row, int64_t terms, RowBytes* out);
+  void (*multiply)(const std::byte* const* rows, int64_t count, const CodedPanel& panel, float* out,
+                   int64_t out_stride);
+};
+
+/// If the processor has the instructions.
+std::optional<NibbleKernel> find_nibble_kernel();
 
 }  // namespace onnxfuse::backend::cpu

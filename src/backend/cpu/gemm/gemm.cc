@@ -18,6 +18,9 @@ constexpr int64_t kMostBlockTiles = 24;
 constexpr int64_t kShallowElements = 8192;
 constexpr int64_t kShallowBlockTiles = 8;
 
+// Rows that a kernel copies should stay in the L2 cache beside a panel.
+constexpr int64_t kMostPreparedBytes = 192 << 10;
+
 // Dividing further, to give every thread a block, would cost more in traffic than it gains.
 constexpr int64_t kLeastBlockTiles = 4;
 
@@ -37,8 +40,12 @@ Gemm::Gemm(const Call& call, const Binder& binder, GemmKernel kernel, Problem pr
   const int64_t strips = problem_.batches * problem_.right.groups * panels_.count();
   const bool is_shallow = !routine_epilogue_ && problem_.right.terms() * width_ <= kShallowElements;
   const int64_t tiles = ceil_div(problem_.rows, kernel.tile_rows());
+  const int64_t fitting =
+      kMostPreparedBytes / (kernel.prepared_bytes(panels_) * kernel.tile_rows() + 1);
+  const int64_t most =
+      std::clamp(fitting, kLeastBlockTiles, is_shallow ? kShallowBlockTiles : kMostBlockTiles);
   const int64_t blocks =
-      std::max(ceil_div(tiles, is_shallow ? kShallowBlockTiles : kMostBlockTiles),
+      std::max(ceil_div(tiles, most),
                std::min(ceil_div(2 * pool.threads(), strips), ceil_div(tiles, kLeastBlockTiles)));
   block_rows_ = std::min(ceil_div(tiles, blocks) * kernel.tile_rows(), problem_.rows);
   if (routine_epilogue_) return;
@@ -51,16 +58,20 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
   const int64_t groups = problem_.right.groups;
   const int64_t out_bytes = round_up(block_rows_ * width_ * 8, kVectorBytes);
   const int64_t panel_bytes = packed_ ? 0 : round_up(panels_.panel_bytes(), kVectorBytes);
-  const int64_t pointers = block_rows_ * problem_.segments;
+  const int64_t prepared_bytes =
+      round_up(block_rows_ * kernel_.prepared_bytes(panels_), kVectorBytes);
+  const int64_t pointer_bytes = block_rows_ * problem_.segments * 8;
   // With one row the time goes on fetching the panel, which costs as much as several rows.
   const double cycles = static_cast<double>((block_rows_ + 8) * (problem_.right.terms() + 8)) * 2;
 
   const int64_t tasks = problem_.batches * groups * blocks * panels_.count();
   pool_.run_ranges(tasks, cycles, [&](int64_t begin, int64_t end) {
-    std::byte* const out =
-        thread_scratch(ScratchUse::Products, out_bytes + panel_bytes + pointers * 8);
+    std::byte* const out = thread_scratch(ScratchUse::Products,
+                                          out_bytes + panel_bytes + prepared_bytes + pointer_bytes);
     std::byte* const own_panel = out + out_bytes;
-    auto* const rows = reinterpret_cast<const std::byte**>(own_panel + panel_bytes);
+    std::byte* const prepared = own_panel + panel_bytes;
+    auto* const pointers = reinterpret_cast<const std::byte**>(prepared + prepared_bytes);
+    Rows rows{};
     std::optional<TileRunner> epilogue;
     if (epilogue_) epilogue.emplace(*epilogue_, frame);
     for (int64_t task = begin; task < end; ++task) {
@@ -68,7 +79,10 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
       const int64_t first_row = strip % blocks * block_rows_;
       const Block block{strip / blocks / groups, strip / blocks % groups, first_row,
                         std::min(block_rows_, problem_.rows - first_row)};
-      if (task == begin || panel == 0) find_rows(block, rows);
+      if (task == begin || panel == 0) {
+        find_rows(block, pointers);
+        rows = kernel_.prepare(pointers, block.rows, problem_.segments, panels_, prepared);
+      }
       if (!packed_) panels_.pack(find_right(block.batch), block.group, panel, own_panel);
       const int64_t row = block.batch * problem_.rows + first_row;
       const int64_t column = block.group * problem_.right.columns + panels_.first_column(panel);
@@ -77,7 +91,7 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
         routine_epilogue_->run(frame, products, width_, row + first, count, column, columns);
       };
       kernel_.multiply(
-          {rows, block.rows, problem_.segments}, panels_, panel,
+          rows, panels_, panel,
           packed_ ? static_cast<std::byte*>(packed_->data()) + panels_.offset(block.group, panel)
                   : own_panel,
           out, width_, routine_epilogue_ ? RowsDone(std::cref(finish)) : RowsDone());

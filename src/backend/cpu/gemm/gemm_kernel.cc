@@ -17,11 +17,40 @@ constexpr int64_t kExpandedDepth = 64;
 
 }  // namespace
 
+int64_t GemmKernel::prepared_bytes(const Panels& panels) const {
+  if (nibbles_) return panels.layout().terms() / RowBytes::kCount * int64_t{sizeof(RowBytes)};
+  return microkernels_.widen != nullptr ? panels.layout().depth() * 4 : 0;
+}
+
+Rows GemmKernel::prepare(const std::byte** pointers, int64_t count, int64_t segments,
+                         const Panels& panels, std::byte* memory) const {
+  if (microkernels_.widen == nullptr && !nibbles_) return {pointers, count, segments};
+  const int64_t row_bytes = prepared_bytes(panels);
+  const int64_t bytes = panels.layout().depth() / segments * 2;
+  for (int64_t row = 0; row < count; ++row, memory += row_bytes) {
+    if (nibbles_) {
+      nibbles_->quantize(reinterpret_cast<const float*>(pointers[row]), panels.layout().terms(),
+                         reinterpret_cast<RowBytes*>(memory));
+    }
+    for (int64_t segment = 0; !nibbles_ && segment < segments; ++segment)
+      microkernels_.widen(pointers[segment * count + row], bytes, memory + segment * bytes * 2);
+    pointers[row] = memory;
+  }
+  return {pointers, count, 1};
+}
+
 void GemmKernel::multiply_quantized(Rows rows, const Panels& panels, int64_t panel,
                                     const std::byte* panel_data, std::byte* out,
                                     int64_t out_stride) const {
-  alignas(kVectorBytes) std::array<float, kExpandedDepth * kVectorBytes> expanded;
   const int64_t terms = panels.layout().terms();
+  const CodedPanel coded{panels.layout().coding, reinterpret_cast<const int32_t*>(panel_data),
+                         panels.stride(panel), terms};
+  auto* const results = reinterpret_cast<float*>(out);
+  if (nibbles_) return nibbles_->multiply(rows.pointers, rows.count, coded, results, out_stride);
+  if (rows.count == 1)
+    return multiply_row(reinterpret_cast<const float*>(rows.pointers[0]), coded, results);
+
+  alignas(kVectorBytes) std::array<float, kExpandedDepth * kVectorBytes> expanded;
   const int64_t columns = panels.columns(panel);
   const Microkernel full = microkernels_.find(tile_rows(), columns);
   const Microkernel last = microkernels_.find((rows.count - 1) % tile_rows() + 1, columns);
@@ -32,8 +61,7 @@ void GemmKernel::multiply_quantized(Rows rows, const Panels& panels, int64_t pan
                        .prefetch = product.panel};
   for (; product.skipped < terms; product.skipped += kExpandedDepth, product.accumulates = true) {
     product.depth = std::min(kExpandedDepth, terms - product.skipped);
-    dequantize(panels.layout().coding, panel_data, product.panel_stride, product.skipped,
-               product.depth, expanded.data());
+    dequantize(coded, product.skipped, product.depth, expanded.data());
     for (int64_t row = 0; row < rows.count; row += tile_rows()) {
       product.rows = rows.pointers + row;
       product.out = out + row * out_stride * sizeof(float);

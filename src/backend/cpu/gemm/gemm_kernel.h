@@ -21,7 +21,8 @@ using RowsDone = std::function<void(const std::byte* products, int64_t first, in
 /// its callers know neither.
 class GemmKernel {
  public:
-  explicit GemmKernel(Microkernels microkernels) : microkernels_(microkernels) {}
+  explicit GemmKernel(Microkernels microkernels, std::optional<NibbleKernel> nibbles = std::nullopt)
+      : microkernels_(microkernels), nibbles_(nibbles) {}
 
   int64_t tile_rows() const { return microkernels_.rows; }
   int64_t tile_columns() const { return microkernels_.vectors * microkernels_.lanes; }
@@ -29,6 +30,14 @@ class GemmKernel {
   Panels panels_for(MatrixLayout layout) const {
     return {std::move(layout), tile_columns(), microkernels_.lanes};
   }
+
+  /// The memory that `prepare` needs for each row.
+  int64_t prepared_bytes(const Panels& panels) const;
+
+  /// Rows in the form that `multiply` takes, which for some kernels is a copy in `memory`. It may
+  /// overwrite the pointers.
+  Rows prepare(const std::byte** pointers, int64_t count, int64_t segments, const Panels& panels,
+               std::byte* memory) const;
 
   /// Writes whole vectors to `out`, whose rows are `out_stride` elements apart.
   void multiply(Rows rows, const Panels& panels, int64_t panel, const std::byte* panel_data,
@@ -39,6 +48,7 @@ class GemmKernel {
                           const std::byte* panel_data, std::byte* out, int64_t out_stride) const;
 
   Microkernels microkernels_;
+  std::optional<NibbleKernel> nibbles_;  // Which then takes their place.
 };
 
 }  // namespace onnxfuse::backend::cpu

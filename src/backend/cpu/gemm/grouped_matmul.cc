@@ -66,7 +66,7 @@ class GroupedLaunch : public Launch {
             .column_stride = strides[1],
             .groups = shape[0],
             .group_stride = strides[0],
-            .coding = {matmul.code_bits, matmul.block}};
+            .coding = matmul.coding};
   }
 
   void multiply(const Frame& frame, std::span<const int64_t> block, int64_t group,

@@ -56,7 +56,7 @@ class MatMulLaunch : public Launch {
                       strides.back(),
                       1,
                       0,
-                      {matmul.code_bits, matmul.block}}};
+                      matmul.coding}};
   }
 
   static bool shares_right(const Call& call) { return call.inputs[1].shape.size() == 2; }

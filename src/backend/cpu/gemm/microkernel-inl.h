@@ -7,6 +7,7 @@
 #define ONNXFUSE_MICROKERNEL_INL_H
 #endif
 
+#include <cstring>
 #include "backend/cpu/gemm/microkernel.h"
 #include "backend/cpu/simd/simd_tile-inl.h"
 
@@ -15,11 +16,12 @@ namespace onnxfuse::backend::cpu::HWY_NAMESPACE {
 
 inline constexpr int kMostVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 != 0 ? 4 : 2;
 
-/// An `Arithmetic` has the type in which a panel is `Stored`, and `add_product`.
+/// An `Arithmetic` has the types in which a panel is `Stored` and of a `Total`, `read` for a vector
+/// of a panel, and `add_product`.
 template <typename Arithmetic, int kRows, int kVectors>
 void multiply(const MicroProduct& product) {
   using Stored = typename Arithmetic::Stored;
-  using T = Wide<Stored>;
+  using T = typename Arithmetic::Total;
   const Tag<T> d;
   std::array<Vector<T>, static_cast<size_t>(kRows) * kVectors> totals;
 #pragma GCC unroll 24
@@ -30,20 +32,21 @@ void multiply(const MicroProduct& product) {
   const int64_t depth = product.depth;
   const int64_t panel_stride = product.panel_stride;
   for (int64_t segment = 0; segment < product.segments; ++segment) {
-    std::array<const T*, kRows> rows;
+    std::array<const std::byte*, kRows> rows;
 #pragma GCC unroll 6
     for (int i = 0; i < kRows; ++i) {
-      rows[i] = reinterpret_cast<const T*>(product.rows[segment * product.segment_stride + i]) +
-                product.skipped;
+      rows[i] = product.rows[segment * product.segment_stride + i] + product.skipped * sizeof(T);
     }
     for (int64_t k = 0; k < depth; ++k, panel += panel_stride, prefetch += kCacheLine) {
       __builtin_prefetch(prefetch, 0, 2);
       std::array<Vector<T>, kVectors> columns;
 #pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j) columns[j] = load(d, panel + j * kLanes<T>);
+      for (int j = 0; j < kVectors; ++j) columns[j] = Arithmetic::read(panel + j * kLanes<T>);
 #pragma GCC unroll 6
       for (int i = 0; i < kRows; ++i) {
-        const Vector<T> factor = hn::Set(d, rows[i][k]);
+        T element;  // A word of bytes may lie anywhere.
+        std::memcpy(&element, rows[i] + k * sizeof(T), sizeof element);
+        const Vector<T> factor = hn::Set(d, element);
 #pragma GCC unroll 4
         for (int j = 0; j < kVectors; ++j) {
           totals[i * kVectors + j] =
@@ -69,7 +72,7 @@ Microkernels make_microkernels() {
     return std::array<Microkernel, sizeof...(kIndex)>{
         multiply<Arithmetic, kIndex / kMostVectors + 1, kIndex % kMostVectors + 1>...};
   }(std::make_integer_sequence<int, kMicroRows * kMostVectors>());
-  return {kMicroRows, kMostVectors, kLanes<Wide<typename Arithmetic::Stored>>, kTable.data()};
+  return {kMicroRows, kMostVectors, kLanes<typename Arithmetic::Total>, kTable.data()};
 }
 
 }  // namespace onnxfuse::backend::cpu::HWY_NAMESPACE

@@ -13,6 +13,9 @@ namespace {
 template <typename S>
 struct Floats {
   using Stored = S;
+  using Total = Wide<S>;
+
+  static HWY_INLINE Vector<Total> read(const S* from) { return load(Tag<Total>(), from); }
 
   template <typename V>
   static HWY_INLINE V add_product(V a, V b, V total) {
@@ -22,27 +25,52 @@ struct Floats {
 
 // As products of 16-bit pairs, for the instruction that multiplies bytes would saturate.
 struct WidenedBytes {
-  using Stored = int32_t;
+  using Stored = int16_t;
+  using Total = int32_t;
+  static constexpr Tag<int32_t> kTotals{};
+  static constexpr Tag<int16_t> kPairs{};
+
+  static HWY_INLINE Vector<int32_t> read(const int16_t* from) {
+    const auto bytes =
+        hn::LoadU(hn::Rebind<int8_t, Tag<int16_t>>(), reinterpret_cast<const int8_t*>(from));
+    return hn::BitCast(kTotals, hn::PromoteTo(kPairs, bytes));
+  }
 
   static HWY_INLINE Vector<int32_t> add_product(Vector<int32_t> a, Vector<int32_t> b,
                                                 Vector<int32_t> total) {
-    const Tag<int32_t> d;
-    const Tag<int16_t> pairs;
-    const auto a_pairs = hn::BitCast(Tag<uint16_t>(), a);
-    const auto b_pairs = hn::BitCast(pairs, b);
-    auto rest = hn::Zero(d);
-    auto sum = hn::ReorderWidenMulAccumulate(d, hn::BitCast(pairs, hn::ShiftRight<8>(a_pairs)),
-                                             hn::ShiftRight<8>(b_pairs), hn::Zero(d), rest);
-    sum = hn::ReorderWidenMulAccumulate(d, hn::BitCast(pairs, a_pairs & splat(a_pairs, 0xFF)),
-                                        hn::ShiftRight<8>(hn::ShiftLeft<8>(b_pairs)), sum, rest);
-    return total + hn::RearrangeToOddPlusEven(sum, rest);
+    auto rest = hn::Zero(kTotals);
+    const auto sum = hn::ReorderWidenMulAccumulate(kTotals, hn::BitCast(kPairs, a),
+                                                   hn::BitCast(kPairs, b), hn::Zero(kTotals), rest);
+    total = total + hn::RearrangeToOddPlusEven(sum, rest);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSSE3
+    // The compiler would do all the multiplications first, and run out of registers.
+    asm volatile("" : "+v"(total.raw));
+#endif
+    return total;
   }
 };
+
+void widen_bytes(const std::byte* from, int64_t count, std::byte* to) {
+  const auto* bytes = reinterpret_cast<const uint8_t*>(from);
+  auto* wide = reinterpret_cast<int16_t*>(to);
+  constexpr int64_t kCount = kLanes<int16_t>;
+  const auto widen_at = [&](int64_t i) HWY_ATTR {
+    const auto narrow = hn::LoadU(hn::Rebind<uint8_t, Tag<int16_t>>(), bytes + i);
+    hn::StoreU(hn::PromoteTo(Tag<int16_t>(), narrow), Tag<int16_t>(), wide + i);
+  };
+  if (count < kCount) return static_cast<void>(std::copy_n(bytes, count, wide));
+  for (int64_t i = 0; i + kCount < count; i += kCount) widen_at(i);
+  widen_at(count - kCount);
+}
 
 }  // namespace
 
 Microkernels find_microkernels(DType type) {
-  if (type == DType::Int32) return make_microkernels<WidenedBytes>();
+  if (type == DType::Int16) {
+    Microkernels kernels = make_microkernels<WidenedBytes>();
+    kernels.widen = widen_bytes;
+    return kernels;
+  }
   if (type == DType::Float16) return make_microkernels<Floats<Float16>>();
   if (type == DType::BFloat16) return make_microkernels<Floats<BFloat16>>();
   if (type == DType::Float32) return make_microkernels<Floats<float>>();

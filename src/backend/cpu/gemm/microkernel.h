@@ -44,16 +44,18 @@ struct Microkernels {
   int64_t lanes;  // The columns of a vector.
   const Microkernel* table;
 
+  /// For kernels that take rows of bytes as 16-bit numbers.
+  void (*widen)(const std::byte* from, int64_t count, std::byte* to) = nullptr;
+
   Microkernel find(int64_t tile_rows, int64_t tile_columns) const {
     return table[(tile_rows - 1) * vectors + ceil_div(tile_columns, lanes) - 1];
   }
 };
 
-/// For panels of `type`. An int32 is four bytes along the depth: unsigned in the rows, and signed
-/// in the panel.
+/// For panels of `type`. An int16 is two signed bytes along the depth, for rows of unsigned ones.
 Microkernels portable_microkernels(DType type);
 
-/// For such bytes, if the processor has the instructions.
+/// For words of four such bytes, if the processor has the instructions.
 std::optional<Microkernels> vnni_microkernels();
 
 }  // namespace onnxfuse::backend::cpu

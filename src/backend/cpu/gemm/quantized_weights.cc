@@ -1,4 +1,5 @@
 // Finds the dequantisation behind a product's weights, and packs its codes as they are.
+#include <cmath>
 #include "backend/cpu/gemm/rows.h"
 #include "core/util.h"
 #include "ir/math.h"
@@ -31,12 +32,12 @@ struct Quantized {
 
 // Zero unless the values plainly fit in a field of a word.
 int bits_of_codes(const ir::Node& codes) {
-  if (codes.type == DType::Int8 || codes.type == DType::UInt8) return 8;
+  if (codes.type == DType::Int8) return 8;
   const auto mask = codes.is(Op::And) ? uniform_value(codes.operand(1)) : std::nullopt;
   for (const int bits : {2, 4, 8}) {
     if (mask && known_equal(*mask, (1 << bits) - 1)) return bits;
   }
-  return 0;
+  return codes.type == DType::UInt8 ? 8 : 0;
 }
 
 // Every product's weights with their depth last.
@@ -85,7 +86,14 @@ bool has_quantized_weights(Value call) {
   return weights && weights->block % (32 / weights->bits) == 0;
 }
 
-// In the layout that `ir::MatMul` describes, with the depth last.
+ir::Coding coding_of(const Quantized& weights) {
+  const double zero = uniform_real(weights.zero.node()).value_or(-1);
+  const bool is_a_code = zero >= 0 && zero < 1 << weights.bits && zero == std::round(zero);
+  return {weights.bits, weights.block.concrete(),
+          is_a_code ? static_cast<int>(zero) : ir::Coding::kOwnZeros};
+}
+
+// In the layout that `ir::Coding` describes, with the depth last.
 Value packed_words(const Quantized& weights, Dim depth) {
   const Dims& shape = weights.codes.shape();
   const Dims blocks =
@@ -100,8 +108,9 @@ Value packed_words(const Quantized& weights, Dim depth) {
                               concatenated(blocks, {weights.block / fields, fields}));
   const Value shifts = cast(codes.builder().iota(fields) * weights.bits, DType::Int32);
   const Value words = squeeze(sum(codes << shifts, {last + 1}), {last + 1});
-  return merge_axes(ir::concat({header(weights.scale), header(weights.zero), words}, last),
-                    last - 1, last + 1);
+  ir::Values parts{header(weights.scale), header(weights.zero), words};
+  if (coding_of(weights).header_words() == 1) parts.erase(parts.begin() + 1);
+  return merge_axes(ir::concat(parts, last), last - 1, last + 1);
 }
 
 template <typename Product>
@@ -117,8 +126,7 @@ Value with_packed_weights(Value call) {
   operands[0] = widen(reshape(transpose(split, weights.order), rows.shape()));
   operands[1] = std::same_as<Product, ir::MatMul> ? transpose(words, {1, 0}) : words;
   Product product = *call.node().as<Product>();
-  product.code_bits = weights.bits;
-  product.block = weights.block.concrete();
+  product.coding = coding_of(weights);
   return call.builder().add(product, call.type(), call.shape(), operands);
 }
 
@@ -127,6 +135,29 @@ bool has_large_weights(Value call) {
 }
 
 }  // namespace
+
+TableRow bytes_by_nibbles_row(ThreadPool& pool, PackedWeights& packed) {
+  const auto accepts = [](Value call) {
+    if (call.node().as<ir::MatMul>()->accuracy != ir::MatMul::Accuracy::Rough ||
+        !has_quantized_weights(call))
+      return false;
+    const Quantized weights = *as_quantized(weights_of(call));
+    return weights.bits == 4 && weights.block % RowBytes::kCount == 0;
+  };
+  const std::optional<NibbleKernel> nibbles = find_nibble_kernel();
+  return {{.name = "bytes_by_nibbles",
+           .kind = Implementation::Kind::Product,
+           .summary = "rows quantised to bytes, times 4-bit weights, where the model allows it",
+           .is_available = nibbles.has_value(),
+           .accepts = accepts,
+           .is_preferred = has_large_weights,
+           .lower = with_packed_weights<ir::MatMul>,
+           .reads_in_place = gemm_reads_in_place},
+          [&, nibbles](const Call& call, const Binder& binder) {
+            const GemmKernel kernel(portable_microkernels(DType::Float32), nibbles);
+            return bind_matmul(call, binder, kernel, pool, packed);
+          }};
+}
 
 TableRow quantized_weights_row(ThreadPool& pool, PackedWeights& packed) {
   return {{.name = "quantized_weights",

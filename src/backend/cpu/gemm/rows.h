@@ -1,13 +1,14 @@
 // The CPU's products.
 #pragma once
 
+#include "backend/cpu/gemm/byte_products.h"
 #include "backend/cpu/gemm/gemm_kernel.h"
 #include "backend/table.h"
 
 namespace onnxfuse::backend::cpu {
 
-TableRow vnni_bytes_row(ThreadPool& pool, PackedWeights& packed);
-TableRow simd_bytes_row(ThreadPool& pool, PackedWeights& packed);
+TableRow byte_product_row(const ByteKernel& kernel, ThreadPool& pool, PackedWeights& packed);
+TableRow bytes_by_nibbles_row(ThreadPool& pool, PackedWeights& packed);
 TableRow quantized_weights_row(ThreadPool& pool, PackedWeights& packed);
 TableRow gemm_row(ThreadPool& pool, PackedWeights& packed);
 

@@ -51,9 +51,8 @@ std::optional<TileShape> for_few_queries(const GpuAttention& at) {
   TileShape tile(at);
   tile.parts = kWarps;
   // Short heads would otherwise spend more on each round than on its bytes.
-  if ((tile.depth + tile.width) * tile.element <= 256 && !getenv("SHORT")) tile.keys *= 2;
-  for (tile.stages = getenv("STAGES") ? atoi(getenv("STAGES")) : 3; tile.stages >= 2;
-       --tile.stages) {
+  if ((tile.depth + tile.width) * tile.element <= 256) tile.keys *= 2;
+  for (tile.stages = 3; tile.stages >= 2; --tile.stages) {
     if (tile.shared_bytes() <= at.setting.gpu.shared_bytes_per_block) return tile;
   }
   return std::nullopt;
@@ -76,13 +75,12 @@ TileShape choose_tile_shape(const GpuAttention& at) {
 }
 
 // The longest key or value whose tiles fit in registers and shared memory.
-int64_t most_head_bytes(const GpuTraits& gpu) {
-  constexpr int64_t kInRegisters = 512;
-  // A head is padded to 16 elements, of up to 4 bytes.
-  constexpr int64_t kGrain = 64;
-  const int64_t in_shared_memory =
+int64_t longest_head(const GpuTraits& gpu, DType type) {
+  constexpr int64_t kInRegisters = 256;
+  constexpr int64_t kGrain = 16;  // To which a head is padded.
+  const int64_t row_bytes =
       gpu.shared_bytes_per_block / (kWarps * kBandRows + 4 * kLeastTileKeys) - kRowPaddingBytes;
-  return std::min(kInRegisters, in_shared_memory / kGrain * kGrain);
+  return std::min(kInRegisters, row_bytes / static_cast<int64_t>(size_of(type)) / kGrain * kGrain);
 }
 
 // With too few queries to fill the chip, as in decoding, blocks share out the keys. They run in
@@ -90,7 +88,6 @@ int64_t most_head_bytes(const GpuTraits& gpu) {
 int64_t choose_shares(const GpuAttention& at, const TileShape& tile, int64_t tasks) {
   constexpr int kMostShares = 32;
   constexpr int64_t kMergingTiles = 2;  // Merging takes as long as these, and more for many shares.
-  if (const char* t = getenv("SHARES")) return atoi(t);
   const GpuTraits& gpu = at.setting.gpu;
   const int64_t wave =
       gpu.multiprocessors * std::min(gpu.shared_bytes_per_block / tile.shared_bytes(), 2);
@@ -156,12 +153,12 @@ std::shared_ptr<KernelSequence> bind_flash_attention(const GpuAttention& at) {
 
 TableRow flash_attention_row(const Setting& setting) {
   const auto has_short_heads = [&](ir::Value call) {
-    const int64_t most = most_head_bytes(setting.gpu) / static_cast<int64_t>(size_of(call.type()));
-    return call.operand(0).size(-1).highest() <= most && call.size(-1).highest() <= most;
+    const int64_t most = longest_head(setting.gpu, call.type());
+    return call.operand(0).size(-1) <= most && call.size(-1) <= most;
   };
   return {{.name = "flash_attention",
            .kind = Implementation::Kind::Attention,
-           .summary = "tiles of keys through shared memory, for heads of up to 512 bytes",
+           .summary = "tiles of keys through shared memory, for heads of up to 256 elements",
            .accepts = has_short_heads,
            .reads_in_place = [](int, const Region& region) { return region.is_contiguous(-1); }},
           [&](const Call& call, const Binder& binder) {

@@ -39,11 +39,6 @@ struct HopperTile {
                                                                : 128),
         stages(longer_head(at) > kShortHead ? 2 : 3),
         takes_turns(longer_head(at) > kShortHead) {
-    if (const char* t = getenv("TUNE")) {
-      int u;
-      sscanf(t, "%ld %ld %ld %d", &this->warpgroups, &keys, &stages, &u);
-      takes_turns = u;
-    }
     constexpr int64_t kBarrierBytes = 1024;  // With their padding.
     const auto pipeline_bytes = [](int64_t rows, int64_t columns) {
       return rows * round_up(columns, kStripColumns) * int64_t{sizeof(uint16_t)} + kBarrierBytes;
@@ -111,7 +106,6 @@ bool suits_bulk_copies(const Array& array) {
 // The other kernel has smaller blocks, puts the queries of grouped heads side by side, and can
 // share out the keys.
 bool suits_hopper_kernel(const GpuAttention& at, const HopperTile& tile) {
-  if (getenv("TUNE")) return true;
   const bool fills_tiles = at.queries > kWarpgroupRows && at.keys > kWarpgroupRows;
   constexpr int64_t kFewKeys = 1024;
   const bool fills_chip = 6 * count_tasks(at, tile) >= at.setting.gpu.multiprocessors;
@@ -187,8 +181,7 @@ LaunchPtr bind_hopper_attention(const GpuAttention& at) {
 
 bool hopper_accepts(ir::Value call) {
   const auto is_whole_words = [](const ir::Dim& size) {
-    return size.is_static() && size.highest() % kHalvesInWord == 0 &&
-           size.highest() <= kLongestHead;
+    return size % kHalvesInWord == 0 && size <= kLongestHead;
   };
   return is_half(call.type()) && is_whole_words(call.operand(0).size(-1)) &&
          is_whole_words(call.size(-1));

@@ -255,7 +255,10 @@ TableRow cudnn_row(const Setting& setting) {
   return {{.name = "cudnn",
            .kind = Implementation::Kind::Convolution,
            .summary = "NVIDIA's cuDNN, for up to three spatial axes",
-           .accepts = [](ir::Value call) { return call.node().as<ir::Conv>()->before.size() <= 3; },
+           .accepts =
+               [](ir::Value call) {
+                 return is_float(call.type()) && call.node().as<ir::Conv>()->before.size() <= 3;
+               },
            .lower = with_even_padding,
            .takes_epilogue = has_fused_engine,
            .wants_merged_layers = true},

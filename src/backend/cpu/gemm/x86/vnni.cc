@@ -1,5 +1,4 @@
-// Dot products of bytes with AVX-512 VNNI. Highway has them only in a target of its own, which
-// would compile every routine once more.
+// The microkernels for bytes that use VNNI.
 #include "backend/cpu/gemm/microkernel.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -7,23 +6,28 @@
 #include <hwy/foreach_target.h>
 
 #include "backend/cpu/gemm/microkernel-inl.h"
+#include "backend/cpu/gemm/x86/vnni-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxfuse::backend::cpu::HWY_NAMESPACE {
 
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 struct DottedBytes {
   using Stored = int32_t;
+  using Total = int32_t;
+
+  static HWY_INLINE Vector<int32_t> read(const int32_t* from) {
+    return hn::LoadU(Tag<int32_t>(), from);
+  }
 
   static HWY_INLINE Vector<int32_t> add_product(Vector<int32_t> a, Vector<int32_t> b,
                                                 Vector<int32_t> total) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(total.raw) : "v"(a.raw), "v"(b.raw));
-    return total;
+    return add_dots(a, b, total);
   }
 };
 
 std::optional<Microkernels> find_vnni() {
-  if (!__builtin_cpu_supports("avx512vnni")) return std::nullopt;
+  if (!has_vnni()) return std::nullopt;
   return make_microkernels<DottedBytes>();
 }
 #else

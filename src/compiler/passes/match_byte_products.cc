@@ -1,0 +1,108 @@
+// A product of dequantised operands is the product of their codes, scaled, wherever no scale or
+// zero point changes along the depth.
+
+#include <cmath>
+
+#include "compiler/passes/passes.h"
+#include "compiler/plan/regions.h"
+#include "core/element.h"
+#include "core/util.h"
+#include "ir/byte_products.h"
+#include "ir/convolution.h"
+#include "ir/math.h"
+#include "ir/variation.h"
+#include "ir/views.h"
+
+namespace onnxfuse::compiler {
+namespace {
+
+using ir::Node;
+using ir::Op;
+using ir::Value;
+
+// No sum of this many products of 9-bit integers overflows.
+constexpr int64_t kLongestDepth = 1 << 15;
+
+/// `(codes - zero) * scale`. The last two have a size of 1 wherever they do not vary.
+struct Encoded {
+  ir::Bytes bytes;
+  Value scale;
+};
+
+// Whether every element is a value of `type`.
+bool holds_only(DType type, Value x) {
+  const Node& base = base_of(x.node());
+  if (base.is(Op::Cast)) return base.operand(0).type == type;
+  const auto* literal = base.as<ir::Literal>();
+  return literal != nullptr && std::ranges::all_of(literal->elements, [&](ir::Scalar element) {
+           const double number = element.known() ? ir::real_from_bits(*element.known()) : NAN;
+           return number == std::round(number) && number >= lowest_integer(type) &&
+                  number <= highest_integer(type);
+         });
+}
+
+// If its parameters vary along no axis but `free_axis`.
+std::optional<Encoded> as_encoded(Value x, std::optional<int> free_axis, ir::Variation& variation) {
+  const auto peel = [&](Op op, double absent) {
+    if (!base_of(x.node()).is(op)) return full_like(x, absent);
+    return operand_in_view(std::exchange(x, operand_in_view(x, 0)), 1);
+  };
+  const Value scale = peel(Op::Mul, 1);
+  const Value zero = peel(Op::Sub, 0);
+  if (!base_of(x.node()).is(Op::Cast)) return std::nullopt;
+  const Value codes = operand_in_view(x, 0);
+  if ((codes.type() != DType::Int8 && codes.type() != DType::UInt8) ||
+      !holds_only(codes.type(), zero))
+    return std::nullopt;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (axis != free_axis && (variation.of(scale).has(axis) || variation.of(zero).has(axis)))
+      return std::nullopt;
+  }
+  return Encoded{{codes, cast(variation.distinct(zero), DType::Int32)}, variation.distinct(scale)};
+}
+
+std::optional<Value> as_byte_product(const Node& node, const ir::Values& operands,
+                                     const Target& target, ir::Variation& variation) {
+  const auto* conv = node.as<ir::Conv>();
+  const Value weights = operands[1];
+  const int last = weights.rank() - 1;
+  const ir::Dim depth =
+      conv ? product(ir::sizes_of(weights.shape(), 1, last + 1)) : weights.size(-2);
+  // A right operand that changes would be packed on every run.
+  if (!weights.node().is_constant || depth > kLongestDepth) return std::nullopt;
+  const auto left =
+      as_encoded(operands[0], conv ? std::nullopt : std::optional(last - 1), variation);
+  const auto right = left ? as_encoded(weights, conv ? 0 : last, variation) : std::nullopt;
+  if (!right) return std::nullopt;
+
+  ir::Values codes{as_bytes_of(DType::UInt8, left->bytes).codes,
+                   as_bytes_of(DType::Int8, right->bytes).codes};
+  if (conv) codes.push_back(weights.builder().integer(DType::UInt8, 0));
+  const Value call = weights.builder().add(node.primitive, DType::Int32, node.shape, codes);
+  const Implementation* row = is_call(call.node()) ? target.choose(call) : nullptr;
+  if (row == nullptr || !row->multiplies_bytes) return std::nullopt;
+
+  if (!conv)
+    return cast(centred_matmul(left->bytes, right->bytes), node.type) *
+           (left->scale * right->scale);
+  const Value sums = centred_convolution({left->bytes.codes, reshape(left->bytes.zero, {})},
+                                         right->bytes, *conv, ir::sizes_of(node.shape, 1, last));
+  return cast(sums, node.type) * (left->scale * squeeze(right->scale, integers(1, last + 1)));
+}
+
+}  // namespace
+
+void match_byte_products(ir::Program& program, Context& context) {
+  const auto has_bytes = [](const Node& node) {
+    return node.type == DType::Int8 || node.type == DType::UInt8;
+  };
+  if (std::ranges::none_of(program.nodes, has_bytes)) return;
+  ir::Variation variation;
+  program = rewrite(program, [&](ir::Builder&, const Node& node, const ir::Values& operands) {
+    return node.is<ir::MatMul, ir::Conv>() && node.type == DType::Float32
+               ? as_byte_product(node, operands, context.target, variation)
+               : std::nullopt;
+  });
+}
+
+}  // namespace onnxfuse::compiler

@@ -1,0 +1,109 @@
+"""Products and convolutions of bytes, however they are spelt, are exact and run on the bytes."""
+
+import numpy as np
+import pytest
+
+import onnxfuse
+from support.models import assert_close, exact, graph, noise
+
+BYTE_ROWS = {"vnni_bytes", "simd_bytes", "vnni_byte_images", "simd_byte_images"}
+
+# The image, the filters and the attributes.
+CONVOLUTIONS = {
+    "padded": ((2, 20, 9, 11), (19, 20, 3, 3), {"pads": [1, 2, 1, 0]}),
+    "three_channels": ((1, 3, 17, 15), (8, 3, 7, 5), {"pads": [3, 2, 3, 2], "strides": [2, 2]}),
+    "odd_groups": ((1, 15, 12), (9, 5, 3), {"group": 3, "pads": [2, 2], "dilations": [2]}),
+    "one_tap": ((2, 33, 5, 4), (70, 33, 1, 1), {}),
+    "one_padded_tap": ((1, 6, 3, 3), (12, 6, 1, 1), {"pads": [1, 0, 0, 1]}),
+    "depthwise": ((1, 10, 6, 7), (10, 1, 3, 3), {"group": 10, "pads": [1, 1, 1, 1]}),
+}
+
+
+def spelt(attributes):
+    listed = ", ".join(f"{name}={value}" for name, value in attributes.items())
+    return f"<{listed}>" if listed else ""
+
+
+def convolve(image, filters, attributes):
+    """In float64, which holds every sum exactly."""
+    feeds = {"x": image.astype(np.float64), "w": filters.astype(np.float64)}
+    model = graph(f"y = Conv{spelt(attributes)}(x, w)", feeds)
+    return onnxfuse.Session(model, "reference").run(None, feeds)[0]
+
+
+def by_filter(values, filters):
+    return np.reshape(values, (-1, *[1] * (filters.ndim - 1)))
+
+
+def runs_on_bytes(session, feeds):
+    return any(BYTE_ROWS & set(step.implementations) for step in session.explain(feeds).steps)
+
+
+@pytest.mark.parametrize(("left", "right"), [("uint8", "int8"), ("int8", "uint8")])
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_integer_convolution(device, name, left, right):
+    image, filters, attributes = CONVOLUTIONS[name]
+    x, p = noise(image, left), noise((), left, 1)
+    w, q = noise(filters, right, 2), noise(filters[0], right, 3)
+    expected = convolve(x.astype(int) - p, w.astype(int) - by_filter(q, w), attributes)
+    feeds = {"x": x, "p": p}
+    model = graph(f"y = ConvInteger{spelt(attributes)}(x, w, p, q)", feeds, w=w, q=q)
+    assert_close(device.run(model, feeds)[0], expected.astype(np.int32))
+    assert runs_on_bytes(device.session(model), feeds) == (
+        device.name == "cpu" and name != "depthwise"
+    )
+
+
+def test_extreme_bytes_in_a_convolution(device):
+    feeds = {"x": np.full((1, 130, 5, 5), 255, "uint8")}
+    w = np.tile(np.array([-128, 127], "int8").reshape(2, 1, 1, 1), (9, 130, 3, 3))
+    (y,) = device.run(graph("y = ConvInteger(x, w)", feeds, w=w), feeds)
+    assert_close(y, convolve(feeds["x"], w, {}).astype(np.int32))
+
+
+@pytest.mark.parametrize("stored", ["uint8", "int8"])
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_dequantised_convolution(device, name, stored):
+    image, filters, attributes = CONVOLUTIONS[name]
+    feeds = {"x": noise(image, stored)}
+    w, p = noise(filters, "int8", 2), noise((), stored, 1)
+    s, t = np.float32(0.02), abs(noise(filters[0], seed=3)) / 100
+    body = f"""a = DequantizeLinear(x, s, p) b = DequantizeLinear<axis=0>(w, t, q)
+        y = Conv{spelt(attributes)}(a, b)"""
+    model = graph(body, feeds, w=w, p=p, s=s, t=t, q=np.zeros(filters[0], "int8"))
+    expected = convolve((feeds["x"] - float(p)) * exact(s), w * by_filter(exact(t), w), attributes)
+    assert_close(device.run(model, feeds)[0], expected, atol=1e-6 * abs(expected).max())
+    # A single tap is a matmul, which then has padded floats for its rows.
+    is_on_bytes = device.name == "cpu" and name not in ("depthwise", "one_padded_tap")
+    assert runs_on_bytes(device.session(model), feeds) == is_on_bytes
+
+
+@pytest.mark.parametrize(("axis", "is_on_bytes"), [(1, True), (0, False)])
+def test_dequantised_matmul_needs_scales_that_hold_along_the_depth(device, axis, is_on_bytes):
+    feeds, w = {"x": noise((2, 7, 101), "uint8")}, noise((101, 77), "uint8", 1)
+    t, q = noise(w.shape[axis], seed=2), noise(w.shape[axis], "uint8", 3)
+    body = (
+        f"a = DequantizeLinear(x, s, p) b = DequantizeLinear<axis={axis}>(w, t, q) y = MatMul(a, b)"
+    )
+    model = graph(body, feeds, w=w, t=t, q=q, s=np.float32(0.5), p=np.uint8(9))
+    zeros, scales = (np.expand_dims(each.astype(np.float64), 1 - axis) for each in (q, t))
+    expected = (feeds["x"] - 9.0) * 0.5 @ ((w - zeros) * scales)
+    assert_close(device.run(model, feeds)[0], expected, atol=1e-6 * abs(expected).max())
+    assert runs_on_bytes(device.session(model), feeds) == (device.name == "cpu" and is_on_bytes)
+
+
+def test_activations_stay_bytes_between_layers():
+    feeds = {"x": noise((1, 32, 40, 40), "uint8")}
+    body = """a = DequantizeLinear(x, s, p) b = DequantizeLinear(w, s)
+        c = Conv<pads=[1,1,1,1]>(a, b) r = Relu(c) m = QuantizeLinear(r, wide, p)
+        d = DequantizeLinear(m, wide, p) e = Conv<pads=[1,1,1,1]>(d, b) f = Add(e, d)
+        y = QuantizeLinear(f, wide, p)"""
+    constants = {"s": np.float32(2**-6), "wide": np.float32(2), "p": np.uint8(100)}
+    model = graph(body, feeds, w=noise((32, 32, 3, 3), "int8"), **constants)
+    session = onnxfuse.Session(model, "cpu")
+    # With powers of two for scales, the floats are exact as well.
+    assert_close(
+        session.run(None, feeds)[0], onnxfuse.Session(model, "reference").run(None, feeds)[0]
+    )
+    (stage,) = session.explain(feeds).stages
+    assert stage.arena_bytes < 3 * feeds["x"].nbytes
