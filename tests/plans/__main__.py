@@ -34,6 +34,7 @@ def main():
     parser.add_argument("folder", nargs="?", type=Path, default=Path(plans.__file__).parent)
     folder = parser.parse_args().folder
     os.environ["ONNXFUSE_SIMD"] = INSTRUCTION_SET
+    os.environ["ONNXFUSE_IMPLEMENTATIONS"] = "simd_bytes,simd_byte_images"  # Even with AVX-VNNI.
     for stale in folder.glob("*.txt"):
         stale.unlink()
     for name, make in MODELS.items():

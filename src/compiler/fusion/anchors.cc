@@ -120,9 +120,9 @@ struct Demand {
   }
 };
 
-void anchor_shared_work(const std::vector<const Node*>& nodes, std::vector<bool>& is_anchor) {
+void anchor_shared_work(const std::vector<const Node*>& nodes,
+                        const std::vector<bool>& is_in_program, std::vector<bool>& is_anchor) {
   const std::vector<Effort> efforts = estimate_effort(nodes, is_anchor);
-  const std::vector<bool> is_in_program = find_programs(nodes, is_anchor);
   std::vector<Demand> demands(is_anchor.size());
   for (const Node* node : nodes | std::views::reverse) {
     Demand demand = demands[node->id];
@@ -143,7 +143,9 @@ void anchor_shared_work(const std::vector<const Node*>& nodes, std::vector<bool>
   }
 }
 
-void bound_inlining(const std::vector<const Node*>& nodes, std::vector<bool>& is_anchor) {
+// A program shares much between its branches and is costly to store, so only its depth is bounded.
+void bound_inlining(const std::vector<const Node*>& nodes, const std::vector<bool>& is_in_program,
+                    std::vector<bool>& is_anchor) {
   std::vector<int> sizes(is_anchor.size(), 1);
   std::vector<int> loads(is_anchor.size());
   std::vector<bool> needs_products(is_anchor.size());
@@ -151,8 +153,11 @@ void bound_inlining(const std::vector<const Node*>& nodes, std::vector<bool>& is
     needs_products[node->id] = node->is<ir::Products>();
     if (!is_anchor[node->id]) {
       for (const Node* operand : distinct_operands(*node)) {
-        sizes[node->id] += sizes[operand->id];
-        loads[node->id] += loads[operand->id];
+        const bool adds = !is_in_program[node->id];
+        sizes[node->id] =
+            std::max(sizes[node->id], sizes[operand->id] + (adds ? sizes[node->id] : 1));
+        loads[node->id] =
+            std::max(loads[node->id], loads[operand->id] + (adds ? loads[node->id] : 0));
         if (needs_products[operand->id]) needs_products[node->id] = true;
       }
       is_anchor[node->id] = !needs_products[node->id] &&
@@ -169,8 +174,9 @@ void bound_inlining(const std::vector<const Node*>& nodes, std::vector<bool>& is
 std::vector<bool> choose_anchors(const ir::Program& program) {
   const std::vector<const Node*> nodes = program.live_nodes();
   std::vector<bool> is_anchor = required_anchors(program, nodes);
-  anchor_shared_work(nodes, is_anchor);
-  bound_inlining(nodes, is_anchor);
+  const std::vector<bool> is_in_program = find_programs(nodes, is_anchor);
+  anchor_shared_work(nodes, is_in_program, is_anchor);
+  bound_inlining(nodes, is_in_program, is_anchor);
   return is_anchor;
 }
 

@@ -136,7 +136,12 @@ struct RunningSoftmax {
       shrinkages.at[row] = raise(row, top * factor);
       is_far |= fabsf(base(row)) > kLargestShift;
     }
-    const auto weigh = [&](int row, f32& score, f32 weight) { total[row] += score = weight; };
+    const auto weigh = [&](int row, f32& score, f32 weight) {
+      // With few queries there is time to sum the weights as the tensor cores will see them, which
+      // cancels most of their rounding.
+      constexpr bool kHasFewQueries = kTileKeys > kKeys;
+      total[row] += score = kHasFewQueries ? widen(narrow<T>(weight)) : weight;
+    };
     // Having the work in both branches also keeps it ahead of any wait that follows.
     if (is_far) {
       EACH(j, kKeys / 8) EACH(row, kOwnRows) EACH(i, 2) {
