@@ -5,7 +5,7 @@ import pytest
 
 import onnxfuse
 from support.attention import assert_attends, attend, runs_wgmma
-from support.models import exact, i64, noise, parse, type_name
+from support.models import exact, graph, i64, noise, parse, type_name
 
 BATCH, HEADS, KEY_HEADS = 3, 12, 4
 
@@ -278,6 +278,24 @@ def test_long_halves_on_the_kernel_for_other_gpus(device, monkeypatch, name):
     feeds = feeds_of(session, case)
     assert_attends(session.run(None, feeds)[0], FORMS[name][2](case), rounds_scores=True)
     assert "wgmma" not in attention_step(session, feeds).schedule
+
+
+def test_an_index_that_goes_by_distance_is_computed_once_for_each():
+    """As DeBERTa looks up each query's own terms, with batches and heads as one axis."""
+    body = f"""{POSITIONS} kt = Transpose<perm=[0,1,3,2]>(k) x = MatMul(q, kt)
+        d = Sub(i, j) a = Abs(d) r = Mod(a, nine) merged = Concat<axis=0>(six, qs, ks)
+        e = Expand(r, merged) g = GatherElements<axis=2>(terms, e) whole = Shape(x)
+        b = Reshape(g, whole) z = Add(x, b) p = Softmax(z) y = MatMul(p, v)"""
+    feeds = {name: noise((2, 3, 100, 1), seed=ord(name)) for name in "qkv"}
+    feeds["terms"] = noise((6, 100, 9))
+    scalars = {"nought": np.int64(0), "one": np.int64(1), "nine": np.int64(9)}
+    session = onnxfuse.Session(graph(body, feeds, last=i64(-1), six=i64(6), **scalars), "cpu")
+    i, j = np.ogrid[:100, :100]
+    bias = feeds["terms"][:, i, abs(i - j) % 9].reshape(2, 3, 100, 100)
+    assert_attends(session.run(None, feeds)[0], attend(*map(feeds.get, "qkv"), bias=bias))
+    (plan,) = session.explain_ir(feeds, after="plan")
+    assert "Rem" not in plan.text.partition("attention")[2]
+    assert session.explain(feeds).stages[0].arena_bytes < 100 * 100
 
 
 def test_a_moderate_penalty_hides_nothing(device):

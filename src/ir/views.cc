@@ -26,6 +26,19 @@ std::optional<Dim> broadcast_sizes(Dim a, Dim b) {
   return std::nullopt;
 }
 
+// A reshape, if the node is the same all along the axes that it merges or splits.
+std::optional<View> as_view(const Node& node, const Dims& shape) {
+  View view{std::vector<View::Axis>(shape.size()), Dims(node.rank())};
+  for (const Regrouping run : regroupings(node.shape, shape)) {
+    const bool is_kept = run.from_end == run.from_begin + 1 && run.to_end == run.to_begin + 1;
+    if (is_kept) view.axes[run.to_begin] = {run.from_begin, 1};
+    for (int axis = run.from_begin; !is_kept && axis < run.from_end; ++axis) {
+      if (!is_broadcast(node, axis)) return std::nullopt;
+    }
+  }
+  return view;
+}
+
 }  // namespace
 
 Dims broadcast_shapes(const Dims& a, const Dims& b) {
@@ -241,6 +254,8 @@ View compose(const View& inner, const View& outer) {
 Value operand_in_view(Value x, int index) {
   if (!x.node().is<View, Reshape>()) return x.operand(index);
   const Value inner = operand_in_view(x.operand(0), index);
+  if (const auto view = x.node().is<Reshape>() ? as_view(inner.node(), x.shape()) : std::nullopt)
+    return apply_view(inner, *view, x.shape());
   return x.builder().add(x.node().primitive, inner.type(), x.shape(), {inner});
 }
 
