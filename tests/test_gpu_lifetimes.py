@@ -220,6 +220,20 @@ def test_a_product_has_the_same_bits_at_any_alignment(dtype, body, a, b, c):
     assert any("realigned" in step.schedule for step in session.explain(misaligned).steps)
 
 
+def test_attention_has_the_same_bits_at_any_alignment():
+    feeds = {name: noise((2, 4, 130, 64), "float16", ord(name)) for name in "qkv"}
+    session = onnxfuse.Session(graph("y = Attention<is_causal=1>(q, k, v)", feeds), "cuda")
+    (expected,) = session.run(None, feeds)
+    for moved in "qkvy":
+        arrays = feeds | {"y": np.zeros_like(expected)}
+        given = {name: shifted(x, int(name == moved)) for name, x in arrays.items()}
+        y = given.pop("y")
+        for _ in range(2):
+            session.run(None, given, outputs={"y": y.zero_()})
+            session.synchronize()
+            assert y.cpu().numpy().tobytes() == expected.tobytes(), moved
+
+
 def test_convolutions_are_planned_and_run_on_several_threads():
     model = graph("y = Conv(x, w)", {"x": noise((1, 8, 9, 9))}, dynamic=True, w=noise((8, 8, 3, 3)))
     session, reference = (onnxfuse.Session(model, name) for name in ("cuda", "cpu"))
