@@ -67,7 +67,8 @@ def optimized_and_quantized(source, path):
 
 def with_quantizer(kind, **options):
     def convert(source, path):
-        quantizer = kind(onnx.load(source), **options)
+        # Quantising a Gather raises the opset to 21, and leaves the older nodes as they are.
+        quantizer = kind(onnx.version_converter.convert_version(onnx.load(source), 21), **options)
         quantizer.process()
         quantizer.model.save_model_to_file(path)
 
