@@ -138,20 +138,18 @@ class Parser {
                "A dynamic dimension (batch=8) or an input's shape (x=8x3); by default 1");
     added.add_option("--seed", flags_.seed, "For the generated inputs")->capture_default_str();
     added.add_flag("--tf32", flags_.options.tf32, "Let float32 matmuls and convolutions use TF32");
-    const auto set_precision = [this](const std::string& name) {
-      flags_.options.precision = name == "float16" ? DType::Float16 : DType::BFloat16;
+    const auto add_type = [&](const std::string& flag, std::optional<DType>& option, DType first,
+                              DType second, const std::string& help) {
+      const auto set = [&option, first, second](const std::string& name) {
+        option = name == name_of(first) ? first : second;
+      };
+      added.add_option_function<std::string>(flag, set, help)
+          ->check(CLI::IsMember({std::string(name_of(first)), std::string(name_of(second))}));
     };
-    added
-        .add_option_function<std::string>("--precision", set_precision,
-                                          "Run float32 products in this type")
-        ->check(CLI::IsMember({"float16", "bfloat16"}));
-    const auto set_weights = [this](const std::string& name) {
-      flags_.options.weights = name == "int8" ? DType::Int8 : DType::Int4;
-    };
-    added
-        .add_option_function<std::string>("--weights", set_weights,
-                                          "Quantise large matrices to this type")
-        ->check(CLI::IsMember({"int8", "int4"}));
+    add_type("--precision", flags_.options.precision, DType::Float16, DType::BFloat16,
+             "Run float32 products in this type");
+    add_type("--weights", flags_.options.weights, DType::Int8, DType::Int4,
+             "Quantise large matrices to this type");
     return added;
   }
 

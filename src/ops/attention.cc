@@ -139,8 +139,8 @@ Data attention(OpContext& op) {
            : op.has_input(6) ? queries + (filled() - scores.size(2))
                              : queries;
   };
-  constexpr int64_t kFarthest = int64_t{1}
-                                << 48;  // A wider window would hide no more, and might overflow.
+  // A wider window would hide no more, and might overflow.
+  constexpr int64_t kFarthest = int64_t{1} << 48;
   const int64_t behind = op.integer("left_window_size", -1);
   const int64_t ahead = op.flag("is_causal") ? 0 : op.integer("right_window_size", -1);
   if (ahead >= 0)

@@ -1,6 +1,7 @@
 #include "compiler/attention/cell_bounds.h"
 
 #include <cmath>
+#include "compiler/attention/matrices.h"
 #include "compiler/plan/regions.h"
 #include "core/element.h"
 #include "core/util.h"
@@ -18,7 +19,7 @@ constexpr int64_t kCell = ir::Attention::kCellSize;
 
 Value lesser(Value a, Value b) { return a.type() == DType::Bool ? a & b : min(a, b); }
 Value greater(Value a, Value b) { return a.type() == DType::Bool ? a | b : max(a, b); }
-bool is_point(const Interval& x) { return &x.low.node() == &x.high.node(); }
+bool is_point(const Interval& x) { return is_same(x.low, x.high); }
 
 Interval hull(const Values& values) {
   Interval result{values[0], values[0]};
@@ -104,8 +105,7 @@ std::optional<Interval> CellBounds::derive(Value x) {
   if (x.node().is<ir::Products>()) return std::nullopt;
   if (!variation_.moves(x) && !variation_.has_products(x))
     return Interval{variation_.distinct(x), variation_.distinct(x)};
-  if (x.node().is<ir::View>() && x.operand(0).node().is<ir::Iota>())
-    return of_positions(variation_.distinct(x));
+  if (is_position(x)) return of_positions(variation_.distinct(x));
   if (base_of(x.node()).is<ir::Map>()) {
     if (std::optional<Interval> bounds = of_map(x)) return bounds;
     if (variation_.spans(x) || variation_.has_products(x)) return std::nullopt;

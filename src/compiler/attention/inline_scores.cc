@@ -90,11 +90,11 @@ class ScoreInliner {
     return once_for(x, reads_nothing_, [&] {
       const Node& base = base_of(x.node());
       // Any other leaf would be gathered, and a piece is also sampled beyond its ends.
-      const bool is_position = x.node().is<ir::View>() && x.operand(0).node().is<ir::Iota>() &&
-                               std::ranges::all_of(integers(0, x.rank() - 2), [&](int axis) {
-                                 return is_broadcast(x.node(), axis);
-                               });
-      return uniform_value(base) || is_position ||
+      const bool is_shared_position =
+          is_position(x) && std::ranges::all_of(integers(0, x.rank() - 2), [&](int axis) {
+            return is_broadcast(x.node(), axis);
+          });
+      return uniform_value(base) || is_shared_position ||
              (base.is<ir::Map>() && !is_check(base.as<ir::Map>()->op) &&
               depth <= kMostInlineDepth &&
               all_operands(x, 0, [&](Value operand) { return reads_nothing(operand, depth + 1); }));
@@ -126,7 +126,7 @@ class ScoreInliner {
     return once_for(x, slopes_, [&]() -> std::optional<Dim> {
       if (!variation_.moves(x)) return 0;
       const Node& base = base_of(x.node());
-      if (const auto* view = x.node().as<ir::View>(); view && x.operand(0).node().is<ir::Iota>())
+      if (const auto* view = x.node().as<ir::View>(); is_position(x))
         return view->axes[kQueryAxis].step + view->axes[kKeyAxis].step;
       const bool is_sum = base.is(Op::Add) || base.is(Op::Sub);
       if (!is_sum || is_float(x.type()) || depth > kMostInlineDepth) return std::nullopt;

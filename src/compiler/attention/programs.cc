@@ -47,8 +47,8 @@ namespace {
 
 // Of a view of an iota, without the memory that a gather would stand for.
 std::optional<Value> as_position(Value x, Value queries, Value keys) {
+  if (!is_position(x)) return std::nullopt;
   const auto* view = x.node().as<ir::View>();
-  if (view == nullptr || !x.operand(0).node().is<ir::Iota>()) return std::nullopt;
   Value position = crop(x, ir::Dims(4), {1, 1, 1, 1});
   for (int axis = 0; axis < 4; ++axis) {
     if (is_broadcast(x.node(), axis)) continue;

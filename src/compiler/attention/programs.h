@@ -17,6 +17,11 @@ inline constexpr int kMostScoreSteps = 32;
 /// This far below the scores a value is stored whatever its size, which bounds the recursion.
 inline constexpr int kMostInlineDepth = 100;
 
+/// Whether it is a view of an iota, and so affine in its coordinates.
+inline bool is_position(ir::Value x) {
+  return x.node().is<ir::View>() && x.operand(0).node().is<ir::Iota>();
+}
+
 using Programs = std::map<ir::Attention::Role, ir::Value>;
 
 /// An attention on the first three of `arrays`.
