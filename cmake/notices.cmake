@@ -1,8 +1,8 @@
 # The licences of what a wheel contains besides our own code, as their packages installed them.
 
 set(notices ${SKBUILD_METADATA_DIR}/licenses)
-foreach(package libcli11-dev libfmt-dev libhwy-dev libminizip-dev libprotobuf-dev libxxhash-dev
-    nlohmann-json3-dev)
+foreach(package libcli11-dev libfmt-dev libhwy-dev libminizip-dev libprotobuf-dev libxbyak-dev
+    libxxhash-dev nlohmann-json3-dev)
   file(REAL_PATH /usr/share/doc/${package}/copyright notice)
   install(FILES ${notice} DESTINATION ${notices}/${package} OPTIONAL)
 endforeach()

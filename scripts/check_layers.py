@@ -12,8 +12,8 @@ ORDER = """
     platform core report model ir ops
     compiler/plan compiler/passes compiler/attention compiler/memory compiler/fusion compiler
     backend
-    backend/cpu/simd backend/cpu/tile backend/cpu/gemm backend/cpu/conv backend/cpu/attention
-    backend/cpu
+    backend/cpu/simd backend/cpu/jit backend/cpu/tile backend/cpu/gemm backend/cpu/conv
+    backend/cpu/attention backend/cpu
     backend/cuda/driver backend/cuda/runtime backend/cuda/codegen backend/cuda/gemm
     backend/cuda/conv backend/cuda/attention backend/cuda
     runtime/script runtime/trace runtime/session

@@ -5,8 +5,8 @@ cd "$(dirname "$0")/.."
 
 scripts/install_packages.sh \
   ccache cmake g++ ninja-build python3-dev python3-venv \
-  libcli11-dev libfmt-dev libgtest-dev libhwy-dev libminizip-dev libprotobuf-dev libxxhash-dev \
-  nlohmann-json3-dev protobuf-compiler
+  libcli11-dev libfmt-dev libgtest-dev libhwy-dev libminizip-dev libprotobuf-dev libxbyak-dev \
+  libxxhash-dev nlohmann-json3-dev protobuf-compiler
 
 python3 -m venv .venv
 .venv/bin/pip install --quiet --disable-pip-version-check -r scripts/requirements.txt

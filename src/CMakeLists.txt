@@ -17,7 +17,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/gguf_codebooks.cmake)
 onnxfuse_layer(compiler PARTS plan passes attention memory fusion USES onnxfuse_ir)
 onnxfuse_layer(backend USES onnxfuse_compiler)
 
-onnxfuse_layer(backend/cpu PARTS simd tile gemm gemm/x86 conv attention
+onnxfuse_layer(backend/cpu PARTS simd jit tile gemm gemm/x86 conv attention
   USES onnxfuse_backend hwy::hwy)
 # The routines keep vectors in arrays, which rules out the targets whose length is not fixed.
 target_compile_definitions(onnxfuse_backend_cpu PRIVATE
@@ -27,6 +27,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   # The least that we run on is x86-64-v2, as for NumPy.
   target_compile_options(onnxfuse_backend_cpu PRIVATE -march=x86-64-v2)
   target_compile_definitions(onnxfuse_backend_cpu PRIVATE HWY_DISABLE_PCLMUL_AES)
+  find_path(XBYAK_INCLUDE_DIR xbyak/xbyak.h REQUIRED)
+  target_include_directories(onnxfuse_backend_cpu SYSTEM PRIVATE ${XBYAK_INCLUDE_DIR})
 endif()
 
 if(CUDA_INCLUDE_DIRS)

@@ -101,10 +101,11 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
 }
 
 std::string Gemm::schedule() const {
-  return fmt::format("{} x {} x {}{} in blocks of {} x {}, {}", problem_.rows,
+  return fmt::format("{} x {} x {}{} in blocks of {} x {}, {}{}", problem_.rows,
                      problem_.right.terms(), problem_.right.columns,
                      problem_.batches > 1 ? fmt::format(", {} times,", problem_.batches) : "",
-                     block_rows_, width_, packed_ ? "weights packed once" : "packed on each run");
+                     block_rows_, width_, packed_ ? "weights packed once" : "packed on each run",
+                     epilogue_ ? epilogue_->loops_text() : "");
 }
 
 }  // namespace onnxfuse::backend::cpu

@@ -48,7 +48,7 @@ class KernelLaunch : public Launch {
                     side(tiling.rows, tiling.row()), side(tiling.columns, tiling.column()));
     if (program_.sweeps.size() > 1) text += fmt::format(", {} passes", program_.sweeps.size());
     if (parts_ > 1) text += fmt::format(", split in {}", parts_);
-    return text;
+    return text + program_.loops_text();
   }
 
  private:

@@ -7,11 +7,7 @@
 namespace onnxfuse::backend::cpu {
 
 void allocate_registers(TileProgram& program) {
-  std::vector<const Section*> sections{&program.setup};
-  for (size_t pass = 0; pass < program.kept.size(); ++pass) {
-    sections.push_back(&program.kept[pass]);
-    if (pass < program.sweeps.size()) sections.push_back(&program.sweeps[pass]);
-  }
+  const std::vector<const Section*> sections = program.sections();
 
   // A value that another section reads must last, for sections repeat.
   std::vector<const Section*> home(program.slots.size());
@@ -23,14 +19,16 @@ void allocate_registers(TileProgram& program) {
   });
   for (const Section* section : sections) {
     for (const TileOp& op : *section) {
-      if (op.out != kNone) home[op.out] = section;
+      for (const TileOp& part : program.parts_of(op)) {
+        if (part.out != kNone) home[part.out] = section;
+        for (const int in : part.in) {
+          if (in == kNone) continue;
+          last_use[in] = &op;
+          if (home[in] != section) lasts[in] = true;
+        }
+      }
       // An arg-reduction keeps its values behind its positions.
       if (op.kind == TileOp::Kind::Reduce && op.walk != kNone) bytes[op.out] *= 2;
-      for (const int in : op.in) {
-        if (in == kNone) continue;
-        last_use[in] = &op;
-        if (home[in] != section) lasts[in] = true;
-      }
     }
   }
 
@@ -50,11 +48,15 @@ void allocate_registers(TileProgram& program) {
   }
   for (const Section* section : sections) {
     for (const TileOp& op : *section) {
-      if (op.out != kNone && bytes[op.out] > 0) allocate(op.out, !lasts[op.out]);
-      for (const int in : op.in) {
-        if (in == kNone || bytes[in] == 0 || lasts[in] || last_use[in] != &op) continue;
-        vacant[bytes[in]].push_back(program.slots[in].offset);
-        last_use[in] = nullptr;
+      for (const TileOp& part : program.parts_of(op)) {
+        if (part.out != kNone && bytes[part.out] > 0) allocate(part.out, !lasts[part.out]);
+      }
+      for (const TileOp& part : program.parts_of(op)) {
+        for (const int in : part.in) {
+          if (in == kNone || bytes[in] == 0 || lasts[in] || last_use[in] != &op) continue;
+          vacant[bytes[in]].push_back(program.slots[in].offset);
+          last_use[in] = nullptr;
+        }
       }
     }
   }

@@ -4,6 +4,17 @@
 
 namespace onnxfuse::backend::cpu {
 
+namespace {
+
+Routine routine_for(const Formula& formula) {
+  if (formula.saturates) return find_saturation(formula.to);
+  if (formula.inner) return find_pair(*formula.inner, formula.op);
+  return formula.op == ir::Op::Cast ? find_conversion(formula.from, formula.to)
+                                    : find_map(formula.op, formula.from);
+}
+
+}  // namespace
+
 TileBuilder::TileBuilder(const Kernel& kernel, const Binder& binder, int64_t accumulator_stride,
                          TileProgram& program)
     : program_(program),
@@ -121,7 +132,7 @@ Span TileBuilder::span_of(std::array<int, 3> operands) const {
   return span;
 }
 
-int TileBuilder::compute(Routine routine, std::array<int, 3> in, int out, int arithmetic) {
+int TileBuilder::compute(const Formula& formula, std::array<int, 3> in, int out) {
   const Span span = slot(out).span;
   bool is_flat = is_dense(out);
   for (int& operand : in) {
@@ -135,12 +146,13 @@ int TileBuilder::compute(Routine routine, std::array<int, 3> in, int out, int ar
                .in = in,
                .is_flat = is_flat,
                .is_store = slot(out).home == Slot::Home::Memory,
-               .routine = routine,
-               .cost = 2 + arithmetic});
+               .formula = formula,
+               .routine = routine_for(formula),
+               .cost = 2 + traits(formula.op).cost + (formula.inner ? 1 : 0)});
 }
 
 int TileBuilder::convert(int value, DType from, DType to) {
-  return compute(find_conversion(from, to), {value, kNone, kNone},
+  return compute({ir::Op::Cast, from, to}, {value, kNone, kNone},
                  add_register(to, slot(value).span));
 }
 

@@ -32,7 +32,7 @@ class TileBuilder {
 
   int locate(int walk, DType type, int offset = kNone);
   int spread(int value, Span span);
-  int compute(Routine routine, std::array<int, 3> in, int out, int arithmetic = 0);
+  int compute(const Formula& formula, std::array<int, 3> in, int out);
   int convert(int value, DType from, DType to);
 
   /// Over the tile's reduced sides, of a value of `type` or, if `squares`, of its squares.

@@ -44,7 +44,11 @@ Transfer TileRunner::transfer_of(int slot, std::byte* memory, int64_t row_bytes,
 
 void TileRunner::run(const Section& section, bool with_stores) {
   for (const TileOp& op : section) {
-    if (with_stores || !op.is_store) execute(op);
+    if (with_stores || !op.is_store) {
+      execute(op);
+    } else if (op.kind == TileOp::Kind::Fused) {
+      run(program_.fusions[op.fusion].members, false);
+    }
   }
 }
 
@@ -60,6 +64,8 @@ void TileRunner::execute(const TileOp& op) {
       return;
     case TileOp::Kind::Compute:
       return compute(op);
+    case TileOp::Kind::Fused:
+      return run_loop(program_.fusions[op.fusion]);
     case TileOp::Kind::Gather: {
       Transfer transfer =
           transfer_of(op.out, start_moved_by(op.in[2]), walk->row_stride, walk->column_stride);
@@ -95,6 +101,21 @@ void TileRunner::compute(const TileOp& op) const {
               strip_of(op.out, span),
               {strip_of(op.in[0], span), strip_of(op.in[1], span), strip_of(op.in[2], span)},
               {walk == kNone ? data_[op.out] : address_of(walk) + offset, step}});
+}
+
+void TileRunner::run_loop(const Fusion& fusion) {
+  const auto [rows, columns] = extent_of(fusion.span);
+  LoopTile tile;
+  tile.rows = fusion.is_flat ? 1 : rows;
+  tile.columns = fusion.is_flat ? rows * columns : columns;
+  const int64_t lanes = fusion.code->lanes;
+  if (rows == 0 || tile.columns < lanes || (fusion.is_in_place && tile.columns % lanes != 0))
+    return run(fusion.members);
+  for (size_t i = 0; i < fusion.strips.size(); ++i) {
+    const Strip strip = strip_of(fusion.strips[i], fusion.span);
+    tile.strips[i] = {strip.data, strip.row_bytes};
+  }
+  fusion.code->run(tile);
 }
 
 void TileRunner::write_indices(const TileOp& op) const {

@@ -1,5 +1,7 @@
 #include "backend/cpu/tile/tile_program.h"
 
+#include <fmt/format.h>
+#include "backend/cpu/tile/fuse_loops.h"
 #include "backend/cpu/tile/prefetch.h"
 #include "backend/cpu/tile/registers.h"
 #include "backend/cpu/tile/translate.h"
@@ -11,12 +13,31 @@ TileProgram::TileProgram(const Kernel& kernel, Tiling tiling, const Binder& bind
                          int64_t accumulator_stride)
     : tiling(std::move(tiling)) {
   translate(kernel, binder, accumulator_stride, *this);
+  fuse_loops(*this);
   allocate_registers(*this);
   plan_prefetches(*this);
   for (const Instruction& instruction : kernel.code) {
     const int cost = instruction.kind == Instruction::Kind::Map ? traits(instruction.op).cost : 2;
     if (instruction.kind != Instruction::Kind::Constant) element_cycles += cost / 12.0;
   }
+}
+
+std::vector<const Section*> TileProgram::sections() const {
+  std::vector<const Section*> all{&setup};
+  for (size_t pass = 0; pass < kept.size(); ++pass) {
+    all.push_back(&kept[pass]);
+    if (pass < sweeps.size()) all.push_back(&sweeps[pass]);
+  }
+  return all;
+}
+
+std::span<const TileOp> TileProgram::parts_of(const TileOp& op) const {
+  return op.kind == TileOp::Kind::Fused ? std::span(fusions[op.fusion].members) : std::span(&op, 1);
+}
+
+std::string TileProgram::loops_text() const {
+  if (fusions.empty()) return "";
+  return fmt::format(", {} fused loop{}", fusions.size(), fusions.size() == 1 ? "" : "s");
 }
 
 int64_t TileProgram::capacity(Span span) const {

@@ -1,6 +1,10 @@
 // A kernel as a list of SIMD routines, each of which runs over a whole tile.
 #pragma once
 
+#include <optional>
+#include <span>
+#include <string>
+#include "backend/cpu/jit/fused_loop.h"
 #include "backend/cpu/simd/routines.h"
 #include "backend/cpu/tile/tiling.h"
 
@@ -37,10 +41,20 @@ struct Walk {
   std::vector<std::pair<int, int64_t>> strides;  // By axis, where not 0.
 };
 
+/// What a routine computes.
+struct Formula {
+  ir::Op op = ir::Op::Cast;
+  DType from{};                 // The type of the last operand.
+  DType to{};                   // For a cast.
+  std::optional<ir::Op> inner;  // Takes the first two operands, and gives `op` its first.
+  bool saturates = false;       // Whether a cast is from float32 to a short integer.
+};
+
 struct TileOp {
   enum class Kind : uint8_t {
     Locate,   // Points `out` at this tile of `walk`, moved by the scalar `in[0]` if there is one.
     Compute,  // Runs `routine`.
+    Fused,    // Runs the loop of `fusion`.
     Gather,   // From `walk` moved by `in[2]`, with offsets `in[0]` and conditions `in[1]`.
     Spread,   // Makes `in[0]` dense over the span of `out`.
     Scatter,  // `in[0]`, to `walk`.
@@ -61,11 +75,13 @@ struct TileOp {
   std::array<int, 3> in{kNone, kNone, kNone};
   int walk = kNone;
   int total = kNone;
+  int fusion = kNone;
   int origin = kNone;
   bool counts_from_end = false;  // Whether a check takes negative indices.
   bool is_flat = false;          // Whether the tile can be taken as one row.
   bool is_store = false;         // Whether it writes to memory.
   bool along_rows = false;
+  Formula formula;
   Routine routine = nullptr;
   TransferRoutine transfer = nullptr;
   ReduceRoutine reduce = nullptr;
@@ -74,6 +90,17 @@ struct TileOp {
 };
 
 using Section = std::vector<TileOp>;
+
+/// A run of maps as one loop.
+struct Fusion {
+  std::shared_ptr<const LoopCode> code;
+  std::vector<int> strips;  // The slots that it reads and writes.
+  Span span;
+  bool is_flat = false;
+  bool is_in_place =
+      false;        // Whether it overwrites what it reads, so that vectors must not overlap.
+  Section members;  // For the tiles that the loop cannot take.
+};
 
 /// A reduction that spans several tiles.
 struct Total {
@@ -95,6 +122,12 @@ struct TileProgram {
 
   /// Elements that a slot of this span holds, padded so that whole vectors may be written.
   int64_t capacity(Span span) const;
+  /// In the order in which they first run.
+  std::vector<const Section*> sections() const;
+  /// The members of a fused operation, or any other itself.
+  std::span<const TileOp> parts_of(const TileOp& op) const;
+  /// What a launch's schedule says of the fused loops, if there are any.
+  std::string loops_text() const;
 
   Tiling tiling;
   std::vector<Slot> slots;
@@ -102,6 +135,7 @@ struct TileProgram {
   Section setup;  // The same for every tile.
   std::vector<Section> kept;
   std::vector<Section> sweeps;
+  std::vector<Fusion> fusions;
   std::vector<Total> totals;
   int64_t register_bytes = 0;
   double element_cycles = 0;  // A rough cost of one position of the space.

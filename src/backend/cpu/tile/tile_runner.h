@@ -62,6 +62,7 @@ class TileRunner {
   Transfer transfer_of(int slot, std::byte* memory, int64_t row_bytes, int64_t column_bytes) const;
 
   void compute(const TileOp& op) const;
+  void run_loop(const Fusion& fusion);
   void write_indices(const TileOp& op) const;
   void check_indices(const TileOp& op) const;
   void reduce(const TileOp& op) const;

@@ -156,6 +156,22 @@ class Translator : TileBuilder {
     return convert(convert(value, compute_type(stored), stored), stored, compute_type(stored));
   }
 
+  int saturate(int value, int out) {
+    return compute({.from = DType::Float32, .to = slot(out).type, .saturates = true},
+                   {value, kNone, kNone}, out);
+  }
+
+  // A cast to a short integer, which the kernel spells as a wide cast and a clamp.
+  std::optional<int> translate_saturation(int index) {
+    for (const DType type : {DType::UInt8, DType::Int8, DType::UInt16, DType::Int16}) {
+      const int real = saturated_source(kernel_, index, type);
+      if (real == kNone || kernel_.code[index].type != DType::Int32) continue;
+      const int value = value_of(real);
+      return convert(saturate(value, add_register(type, slot(value).span)), type, DType::Int32);
+    }
+    return std::nullopt;
+  }
+
   int translate_load(int index) {
     const int raw = raw_value_of(index);
     const DType type = kernel_.code[index].type;
@@ -170,8 +186,8 @@ class Translator : TileBuilder {
     const DType type = kernel_.access_of(index).type;
     if (const int real = saturated_source(kernel_, source, type);
         real != kNone && is_direct(walk, type)) {
-      const std::array in{value_of(real), kNone, kNone};
-      return compute(find_saturation(type), in, locate(walk, type), 2);
+      const int value = value_of(real);
+      return saturate(value, locate(walk, type));
     }
     const bool is_copy = kernel_.code[source].kind == Kind::Load && type != DType::Bool &&
                          (stored_type(source) == type || kernel_.access_of(source).type == type);
@@ -181,7 +197,7 @@ class Translator : TileBuilder {
     const Span span = span_of_walk(walk);
     const DType from = is_copy ? stored_type(source) : kernel_.code[index].type;
     if (is_direct(walk, type) && (from != type || compute_type(type) == type)) {
-      return compute(find_conversion(from, type), {value, kNone, kNone}, locate(walk, type));
+      return compute({ir::Op::Cast, from, type}, {value, kNone, kNone}, locate(walk, type));
     }
     if (from != type) value = convert(value, from, type);
     if (slot(value).span != span || !is_dense(value)) value = spread(value, span);
@@ -201,17 +217,18 @@ class Translator : TileBuilder {
     const bool may_pair = inner.kind == Kind::Map && inner.type == DType::Float32 &&
                           uses_[first] == 1 && passes_.sweeps[first] == passes_.sweeps[index] &&
                           passes_.round[first] == passes_.round[index];
-    const Routine routine = may_pair ? find_pair(inner.op, outer.op) : nullptr;
-    if (routine == nullptr) return std::nullopt;
+    if (!may_pair || find_pair(inner.op, outer.op) == nullptr) return std::nullopt;
     const int a = value_of(inner.operands[0]);
     const int b = value_of(inner.operands[1]);
     const std::array in{a, b, value_of(outer.operands[1 - side])};
     if (span_of({a, b, kNone}) != span_of(in) || (is_invariant_[a] && is_invariant_[b]))
       return std::nullopt;
-    return compute(routine, in, result_slot(index, span_of(in)), traits(outer.op).cost + 1);
+    return compute({.op = outer.op, .from = DType::Float32, .inner = inner.op}, in,
+                   result_slot(index, span_of(in)));
   }
 
   int translate_map(int index) {
+    if (const std::optional<int> result = translate_saturation(index)) return *result;
     const Instruction& map = kernel_.code[index];
     for (int side = 0; side < (map.op == ir::Op::Add || map.op == ir::Op::Mul ? 2 : 1); ++side) {
       if (const std::optional<int> result = translate_pair(index, side)) return *result;
@@ -227,9 +244,7 @@ class Translator : TileBuilder {
                    .counts_from_end = map.op == ir::Op::CheckIndex});
     }
     const DType from = kernel_.code[map.operands[traits(map.op).operands - 1]].type;
-    const Routine routine =
-        map.op == ir::Op::Cast ? find_conversion(from, map.type) : find_map(map.op, from);
-    return compute(routine, in, result_slot(index, span_of(in)), traits(map.op).cost);
+    return compute({map.op, from, map.type}, in, result_slot(index, span_of(in)));
   }
 
   int translate_reduce(int index) {

@@ -1,0 +1,82 @@
+// Machine code for a run of simple maps, whose values then never leave the vector registers.
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "backend/cpu/simd/routines.h"
+#include "ir/op.h"
+
+namespace onnxfuse::backend::cpu {
+
+/// A program on 32-bit lanes that runs at every element of a tile. It holds no size, address or
+/// constant, so that many kernels and all their shapes share its code.
+struct FusedLoop {
+  static constexpr int kNoStep = -1;
+  // What the registers of x86-64 allow.
+  static constexpr int kMostStreams = 11;
+  static constexpr int kMostLive = 7;
+  static constexpr int kMostStrips = 32;
+
+  /// What a stream prefetches: the rest of a long row, or the rows under a short one.
+  enum class Prefetch : uint8_t { Nothing, Along, Below };
+
+  /// Its result is named by its position.
+  struct Step {
+    enum class Kind : uint8_t {
+      Scalar,    // The one element of `strip`.
+      RowValue,  // Its element for this row.
+      Load,      // From the stream `strip` of `type`, widened.
+      Store,     // To such a stream, narrowed.
+      Map,       // `op`, whose last operand is of `type`. A cast is to the other 32-bit type.
+      Narrow,    // Rounds or wraps to `type`.
+      Saturate,  // From float32 to the nearest value of the short integer `type`.
+    };
+
+    Kind kind;
+    DType type;
+    std::array<int, 3> in{kNoStep, kNoStep, kNoStep};
+    ir::Op op{};
+    int strip = 0;
+    Prefetch prefetch{};
+
+    bool is_splat() const { return kind == Kind::Scalar || kind == Kind::RowValue; }
+    bool is_stream() const { return kind == Kind::Load || kind == Kind::Store; }
+    auto operator<=>(const Step&) const = default;
+  };
+
+  static bool can_map(ir::Op op, DType type);
+  static bool can_hold(DType type) { return size_of(compute_type(type)) == 4; }
+
+  std::vector<Step> steps;
+};
+
+/// A loop's arguments, which it overwrites as it goes.
+struct LoopTile {
+  struct Rows {
+    std::byte* data;
+    int64_t row_bytes;
+  };
+
+  int64_t rows;     // At least one.
+  int64_t columns;  // At least a vector's. The last vector of a row overlaps the one before it.
+  std::array<Rows, FusedLoop::kMostStrips> strips;
+  alignas(
+      kVectorBytes) std::array<std::array<std::byte, kVectorBytes>, FusedLoop::kMostStrips> splats;
+};
+
+struct LoopCode {
+  void (*run)(LoopTile&);
+  int64_t lanes;
+  std::shared_ptr<const void> pages;
+};
+
+/// Whether this processor, and this process, can run generated code.
+bool can_compile_loops();
+/// Null if the loop needs more registers than there are. The bits are those of the routines.
+std::shared_ptr<const LoopCode> compile_loop(const FusedLoop& loop);
+
+}  // namespace onnxfuse::backend::cpu

@@ -1,0 +1,59 @@
+// The arithmetic of a fused loop's steps, in AVX2 or AVX-512.
+#pragma once
+
+#ifdef __x86_64__
+#include <xbyak/xbyak.h>
+
+#include <map>
+
+#include "backend/cpu/jit/fused_loop.h"
+
+namespace onnxfuse::backend::cpu {
+
+/// Each function leaves its result in `out_`, which is none of its operands. An operand is a
+/// register or a whole vector in memory.
+class LaneAssembler : public Xbyak::CodeGenerator {
+ protected:
+  using Operand = Xbyak::Operand;
+
+  LaneAssembler(size_t most_bytes, bool has_avx512)
+      : CodeGenerator(most_bytes, Xbyak::DontSetProtectRWE), has_avx512_(has_avx512) {}
+
+  Xbyak::Ymm vector(int index) const { return has_avx512_ ? Xbyak::Zmm(index) : Xbyak::Ymm(index); }
+
+  void load(DType type, const Xbyak::Address& from);
+  /// Uses `out_` as it likes.
+  void store(DType type, const Operand& x, const Xbyak::Address& to);
+  void narrow(DType type, const Operand& x);
+  void saturate(DType type, const Operand& x);
+  void map_floats(ir::Op op, const Operand& a, const Operand& b, const Operand& c);
+  void map_integers(ir::Op op, const Operand& a, const Operand& b);
+  void select(const Operand& condition, const Operand& a, const Operand& b);
+  /// Follows the code.
+  void write_constants();
+
+  bool has_avx512_;
+  Xbyak::Ymm out_;
+  Xbyak::Ymm spare_;
+
+ private:
+  enum Predicate : uint8_t { kEqual = 0, kIsNan = 3, kIsNumber = 7, kLess = 17, kLessEqual = 18 };
+
+  Xbyak::Address constant(uint32_t bits) { return pattern(bits * 0x1'0000'0001U); }
+  Xbyak::Address real(double value);
+  Xbyak::Address pattern(uint64_t bits);
+  Xbyak::Ymm in_register(const Operand& x, const Xbyak::Ymm& otherwise);
+
+  /// All ones in `spare_` where the predicate holds.
+  void compare(Predicate predicate, const Operand& a, const Operand& b);
+  void compare_integers(bool is_equality, const Operand& a, const Operand& b);
+  void replace_where_nan(const Operand& x, const Operand& replacement);
+  void round(uint8_t mode, const Operand& x);
+  void truncate(const Operand& x);
+  void bfloat16_bits(const Operand& x);
+
+  std::map<uint64_t, Xbyak::Label> constants_;
+};
+
+}  // namespace onnxfuse::backend::cpu
+#endif

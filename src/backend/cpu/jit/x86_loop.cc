@@ -1,0 +1,194 @@
+// The way of a fused loop through the rows and columns of its tile.
+#include "backend/cpu/jit/x86_loop.h"
+
+#include <ranges>
+
+#include "backend/cpu/jit/x86_lanes.h"
+#include "core/util.h"
+
+namespace onnxfuse::backend::cpu {
+
+#ifdef __x86_64__
+namespace {
+
+using Step = FusedLoop::Step;
+
+// Far enough to cover the latency of memory, and near enough to stay in the L1 cache.
+constexpr int kPrefetchedElements = 512;
+constexpr int kPrefetchedRows = 8;
+constexpr int kLineBytes = 64;
+// For all the copies of one step, with its share of the code around them.
+constexpr size_t kMostStepBytes = 640;
+
+class LoopAssembler : public LaneAssembler {
+ public:
+  LoopAssembler(const FusedLoop& loop, const std::vector<int>& registers, int64_t vector_bytes)
+      : LaneAssembler((loop.steps.size() + 4) * kMostStepBytes, vector_bytes == 64),
+        steps_(loop.steps),
+        registers_(registers),
+        lanes_(static_cast<int>(vector_bytes / 4)),
+        copies_((has_avx512_ ? 32 : 16) / kCopyRegisters) {
+    const std::array vacant{rsi, r8, r9, r10, r11, rbx, rbp, r12, r13, r14, r15};
+    constexpr size_t kCallerSaved = 5;
+    for (const Step& step : steps_) {
+      if (step.is_stream()) streams_.emplace(step.strip, vacant.at(streams_.size()));
+    }
+    const auto saved = vacant | std::views::take(streams_.size()) | std::views::drop(kCallerSaved);
+
+    for (const Xbyak::Reg64& pointer : saved) push(pointer);
+    for (const auto& [strip, pointer] : streams_) mov(pointer, data_of(strip));
+    spread(Step::Kind::Scalar);
+    Xbyak::Label row;
+    L(row);
+    spread(Step::Kind::RowValue);
+    write_row();
+    next_row();
+    sub(qword[tile_ + offsetof(LoopTile, rows)], 1);
+    jg(row, T_NEAR);
+    for (const Xbyak::Reg64& pointer : saved | std::views::reverse) pop(pointer);
+    vzeroupper();
+    ret();
+    write_constants();
+  }
+
+ private:
+  static constexpr int kCopyRegisters = FusedLoop::kMostLive + 1;
+
+  Xbyak::RegExp rows_of(int strip) const {
+    return tile_ + offsetof(LoopTile, strips) + strip * sizeof(LoopTile::Rows);
+  }
+  Xbyak::Address data_of(int strip) const { return qword[rows_of(strip)]; }
+  Xbyak::Address row_bytes_of(int strip) const {
+    return qword[rows_of(strip) + offsetof(LoopTile::Rows, row_bytes)];
+  }
+  Xbyak::Address splat_of(int strip) const {
+    return ptr[tile_ + offsetof(LoopTile, splats) + strip * kVectorBytes];
+  }
+  Xbyak::RegExp element_of(const Step& step, int ahead) const {
+    const auto width = static_cast<int>(size_of(step.type));
+    return streams_.at(step.strip) + column_ * width + static_cast<size_t>(ahead) * width;
+  }
+
+  void spread(Step::Kind kind) {
+    for (const Step& step : steps_) {
+      if (step.kind != kind) continue;
+      mov(rax, data_of(step.strip));
+      vbroadcastss(vector(0), ptr[rax]);
+      vmovaps(splat_of(step.strip), vector(0));
+      if (kind == Step::Kind::Scalar) continue;
+      add(rax, row_bytes_of(step.strip));
+      mov(data_of(step.strip), rax);
+    }
+  }
+
+  // Several vectors at a time, which hide each other's latency, and then the rest one by one.
+  void write_row() {
+    const Xbyak::Address columns = qword[tile_ + offsetof(LoopTile, columns)];
+    Xbyak::Label several;
+    Xbyak::Label one;
+    Xbyak::Label rest;
+    xor_(column_, column_);
+    mov(last_, columns);
+    sub(last_, copies_ * lanes_);
+    jl(rest, T_NEAR);
+    L(several);
+    prefetch(FusedLoop::Prefetch::Along,
+             [&](const Step& step) { return element_of(step, kPrefetchedElements); });
+    write_steps(copies_);
+    cmp(column_, last_);
+    jle(several, T_NEAR);
+    jmp(rest, T_NEAR);
+    L(one);
+    mov(last_, columns);
+    sub(last_, lanes_);
+    cmp(column_, last_);
+    cmovg(column_, last_);
+    write_steps(1);
+    L(rest);
+    cmp(column_, columns);
+    jl(one, T_NEAR);
+  }
+
+  void next_row() {
+    for (const auto& [strip, pointer] : streams_) add(pointer, row_bytes_of(strip));
+    prefetch(FusedLoop::Prefetch::Below, [&](const Step& step) {
+      mov(rax, row_bytes_of(step.strip));
+      return streams_.at(step.strip) + rax * kPrefetchedRows;
+    });
+  }
+
+  template <typename Start>
+  void prefetch(FusedLoop::Prefetch which, Start start_of) {
+    for (const Step& step : steps_) {
+      if (step.prefetch != which) continue;
+      const Xbyak::RegExp start = start_of(step);
+      for (size_t bytes = 0; bytes < size_of(step.type) * copies_ * lanes_; bytes += kLineBytes)
+        prefetcht0(ptr[start + bytes]);
+    }
+  }
+
+  void write_steps(int copies) {
+    for (int index = 0; index < length(steps_); ++index) {
+      for (int copy = 0; copy < copies && !steps_[index].is_splat(); ++copy)
+        write_step(index, copy);
+    }
+    add(column_, copies * lanes_);
+  }
+
+  void write_step(int index, int copy) {
+    const Step& step = steps_[index];
+    out_ = vector(copy * kCopyRegisters + registers_[index]);
+    spare_ = vector(copy * kCopyRegisters + FusedLoop::kMostLive);
+    const auto [a, b, c] = std::array{value_of(step.in[0], copy), value_of(step.in[1], copy),
+                                      value_of(step.in[2], copy)};
+    switch (step.kind) {
+      case Step::Kind::Load:
+        return load(step.type, ptr[element_of(step, copy * lanes_)]);
+      case Step::Kind::Store:
+        return store(step.type, *a, ptr[element_of(step, copy * lanes_)]);
+      case Step::Kind::Narrow:
+        return narrow(step.type, *a);
+      case Step::Kind::Saturate:
+        return saturate(step.type, *a);
+      default:
+        if (step.op == ir::Op::Select) return select(*a, *b, *c);
+        if (step.type == DType::Float32) return map_floats(step.op, *a, *b, *c);
+        return map_integers(step.op, *a, *b);
+    }
+  }
+
+  std::shared_ptr<const Operand> value_of(int index, int copy) const {
+    if (index == FusedLoop::kNoStep) return std::make_shared<Operand>();
+    if (steps_[index].is_splat())
+      return std::make_shared<Xbyak::Address>(splat_of(steps_[index].strip));
+    return std::make_shared<Xbyak::Ymm>(vector(copy * kCopyRegisters + registers_[index]));
+  }
+
+  const std::vector<Step>& steps_;
+  const std::vector<int>& registers_;
+  int lanes_;
+  int copies_;
+  std::map<int, Xbyak::Reg64> streams_;  // By strip.
+  Xbyak::Reg64 tile_ = rdi;
+  Xbyak::Reg64 column_ = rcx;
+  Xbyak::Reg64 last_ = rdx;  // The last column at which a round of the loop may start.
+};
+
+}  // namespace
+
+std::shared_ptr<const LoopCode> assemble_for_x86(const FusedLoop& loop,
+                                                 const std::vector<int>& registers,
+                                                 int64_t vector_bytes) {
+  const auto code = std::make_shared<LoopAssembler>(loop, registers, vector_bytes);
+  if (!code->setProtectModeRE(false)) return nullptr;
+  return std::make_shared<LoopCode>(
+      LoopCode{code->getCode<void (*)(LoopTile&)>(), vector_bytes / 4, code});
+}
+#else
+std::shared_ptr<const LoopCode> assemble_for_x86(const FusedLoop&, const std::vector<int>&,
+                                                 int64_t) {
+  return nullptr;
+}
+#endif
+
+}  // namespace onnxfuse::backend::cpu

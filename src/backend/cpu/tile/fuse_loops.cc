@@ -1,0 +1,192 @@
+#include "backend/cpu/tile/fuse_loops.h"
+
+#include <algorithm>
+#include <map>
+#include <span>
+
+#include "core/util.h"
+
+namespace onnxfuse::backend::cpu {
+namespace {
+
+using LoopStep = FusedLoop::Step;
+
+// A longer run saves next to nothing more, and is less likely to have been compiled before.
+constexpr size_t kLongestRun = 48;
+
+/// What the whole program does with a slot.
+struct SlotUse {
+  int reads = 0;
+  bool is_accumulator = false;
+};
+
+bool is_fusible(const TileProgram& program, const TileOp& op) {
+  if (op.kind != TileOp::Kind::Compute || program.slots[op.out].span == Span{}) return false;
+  const Formula& formula = op.formula;
+  if (formula.op != ir::Op::Cast) {
+    return FusedLoop::can_map(formula.op, formula.from) &&
+           (!formula.inner || FusedLoop::can_map(*formula.inner, formula.from));
+  }
+  // Only whole lanes can be spread along a row.
+  const bool is_spread = program.slots[op.in[0]].span != program.slots[op.out].span;
+  return FusedLoop::can_hold(formula.from) && FusedLoop::can_hold(formula.to) &&
+         (!is_spread || size_of(formula.from) == 4);
+}
+
+/// Writes the loop for a run. A slot of a short type is held as it would be when read back.
+class LoopWriter {
+ public:
+  LoopWriter(const TileProgram& program, const std::vector<SlotUse>& uses,
+             std::span<const TileOp> run)
+      : program_(program), uses_(uses) {
+    fusion_.members.assign(run.begin(), run.end());
+    fusion_.span = program.slots[run[0].out].span;
+    fusion_.is_flat = std::ranges::all_of(run, &TileOp::is_flat);
+    for (const TileOp& op : run) {
+      for (const int in : op.in) ++reads_[in];
+    }
+  }
+
+  Fusion write() && {
+    for (const TileOp& op : fusion_.members) {
+      const int value = result_of(op);
+      const bool is_short = op.formula.op == ir::Op::Cast && size_of(op.formula.to) < 4;
+      const DType stored = is_short ? op.formula.to : DType::Int32;
+      if (op.is_store || uses_[op.out].reads > reads_[op.out]) {
+        add_stream(LoopStep::Kind::Store, op.out, stored, value);
+        fusion_.is_in_place |= uses_[op.out].is_accumulator;
+      }
+      const bool is_narrowed = is_short && !op.formula.saturates && reads_[op.out] > 0;
+      values_[op.out] = is_narrowed ? add(LoopStep::Kind::Narrow, stored, value) : value;
+    }
+    if (length(fusion_.strips) <= FusedLoop::kMostStrips) fusion_.code = compile_loop(loop_);
+    return std::move(fusion_);
+  }
+
+ private:
+  int add(const LoopStep& step) {
+    loop_.steps.push_back(step);
+    return length(loop_.steps) - 1;
+  }
+  int add(LoopStep::Kind kind, DType type, int in, ir::Op op = {}) {
+    return add({kind, type, {in, kNone, kNone}, op});
+  }
+  int add_strip(LoopStep step, int slot) {
+    step.strip = length(fusion_.strips);
+    fusion_.strips.push_back(slot);
+    return add(step);
+  }
+
+  int add_stream(LoopStep::Kind kind, int index, DType type, int in = kNone) {
+    using enum FusedLoop::Prefetch;
+    const Slot& slot = program_.slots[index];
+    const bool is_cold = slot.home == Slot::Home::Memory && !uses_[index].is_accumulator &&
+                         slot.span == fusion_.span;
+    const bool is_one_row = fusion_.is_flat || slot.span != kWholeTile;
+    return add_strip({.kind = kind,
+                      .type = type,
+                      .in = {in, kNone, kNone},
+                      .prefetch = !is_cold     ? Nothing
+                                  : is_one_row ? Along
+                                               : Below},
+                     index);
+  }
+
+  int value_of(int slot, DType type) {
+    if (slot == kNone) return FusedLoop::kNoStep;
+    if (const auto known = values_.find(slot); known != values_.end()) return known->second;
+    const Span span = program_.slots[slot].span;
+    if (fusion_.span.columns ? span.columns : span.rows)
+      return values_[slot] = add_stream(LoopStep::Kind::Load, slot, type);
+    return values_[slot] = add_strip(
+               {span.rows ? LoopStep::Kind::RowValue : LoopStep::Kind::Scalar, type}, slot);
+  }
+
+  int result_of(const TileOp& op) {
+    const auto [outer, from, to, inner, saturates] = op.formula;
+    std::array in{value_of(op.in[0], from), value_of(op.in[1], from), value_of(op.in[2], from)};
+    if (saturates) return add(LoopStep::Kind::Saturate, to, in[0]);
+    if (outer == ir::Op::Cast && compute_type(from) == compute_type(to)) return in[0];
+    if (inner) in = {add({LoopStep::Kind::Map, from, {in[0], in[1], kNone}, *inner}), in[2], kNone};
+    return add({LoopStep::Kind::Map, from, in, outer});
+  }
+
+  const TileProgram& program_;
+  const std::vector<SlotUse>& uses_;
+  Fusion fusion_;
+  FusedLoop loop_;
+  std::map<int, int> reads_;   // For each slot, those within the run.
+  std::map<int, int> values_;  // For each slot, its step.
+};
+
+class LoopFuser {
+ public:
+  explicit LoopFuser(TileProgram& program) : program_(program), uses_(program.slots.size()) {
+    for (const Section* section : program.sections()) {
+      for (const TileOp& op : *section) {
+        for (const int in : op.in) {
+          if (in != kNone) ++uses_[in].reads;
+        }
+        if (op.kind == TileOp::Kind::Locate)
+          uses_[op.out].is_accumulator =
+              program.walks[op.walk].place.buffer == Access::kAccumulator;
+      }
+    }
+  }
+
+  // An operation that needs nothing from the open run goes before it, and leaves it open.
+  void fuse(Section& section) {
+    Section run;
+    const auto close = [&] { append(std::exchange(run, {}), section); };
+    const auto is_from_run = [&](int slot) {
+      return std::ranges::count(run, slot, &TileOp::out) > 0;
+    };
+    for (const TileOp& op : std::exchange(section, {})) {
+      const bool must_follow = op.is_store || std::ranges::any_of(op.in, is_from_run);
+      if (!is_fusible(program_, op)) {
+        if (must_follow) close();
+        section.push_back(op);
+      } else if (run.empty() || (span_of(op) == span_of(run[0]) && run.size() < kLongestRun)) {
+        run.push_back(op);
+      } else if (must_follow || (span_of(op) | span_of(run[0])) == span_of(op)) {
+        close();
+        run.push_back(op);
+      } else {
+        section.push_back(op);
+      }
+    }
+    close();
+  }
+
+ private:
+  Span span_of(const TileOp& op) const { return program_.slots[op.out].span; }
+
+  void append(std::span<const TileOp> run, Section& section) {
+    if (run.size() < 2)
+      return static_cast<void>(std::ranges::copy(run, std::back_inserter(section)));
+    Fusion fusion = LoopWriter(program_, uses_, run).write();
+    if (fusion.code == nullptr) {
+      append(run.first(run.size() / 2), section);
+      return append(run.subspan(run.size() / 2), section);
+    }
+    section.push_back({.kind = TileOp::Kind::Fused,
+                       .fusion = length(program_.fusions),
+                       .is_store = std::ranges::any_of(run, &TileOp::is_store)});
+    program_.fusions.push_back(std::move(fusion));
+  }
+
+  TileProgram& program_;
+  std::vector<SlotUse> uses_;
+};
+
+}  // namespace
+
+void fuse_loops(TileProgram& program) {
+  static_assert(FusedLoop::kNoStep == kNone);
+  if (!can_compile_loops()) return;
+  LoopFuser fuser(program);
+  for (Section& section : program.kept) fuser.fuse(section);
+  for (Section& section : program.sweeps) fuser.fuse(section);
+}
+
+}  // namespace onnxfuse::backend::cpu
