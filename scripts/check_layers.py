@@ -17,7 +17,7 @@ ORDER = """
     backend/cuda/driver backend/cuda/runtime backend/cuda/codegen backend/cuda/gemm
     backend/cuda/conv backend/cuda/attention backend/cuda
     runtime/script runtime/trace runtime/session
-    ort
+    serving ort
 """.split()  # noqa: SIM905 - the lines are the groups
 
 # What a folder, with its parts, must not know although it stands above.

@@ -72,7 +72,18 @@ def test_every_instruction_set_of_this_processor(instruction_set, request):
     files = ["test_accuracy.py", "test_operator_types.py", "test_quantized.py", "test_schedules.py"]
     files += ["test_byte_products.py", "test_score_programs.py", "test_fused_loops.py"]
     result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-x", "-k", "cpu or fused_loops", "-p", "no:cacheprovider", *files],
+        [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-x",
+            "-k",
+            "cpu or fused_loops",
+            "-p",
+            "no:cacheprovider",
+            *files,
+        ],
         cwd=request.path.parent,
         env=os.environ
         | {"ONNXFUSE_SIMD": instruction_set, "PYTHONPATH": os.pathsep.join(sys.path)},

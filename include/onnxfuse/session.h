@@ -123,10 +123,11 @@ class ONNXFUSE_API Session {
   void release_memory() const;
 
  private:
+  friend class State;
   class Impl;
   explicit Session(std::unique_ptr<Impl> impl);
 
-  std::unique_ptr<Impl> impl_;
+  std::shared_ptr<Impl> impl_;
 };
 
 /// Every operator that onnxfuse runs.

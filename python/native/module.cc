@@ -40,6 +40,8 @@ NB_MODULE(_native, module) {
   python::bind_reports(module);
   python::bind_tensor(module);
   python::bind_session(module);
+  python::bind_state(module);
+  python::bind_generator(module);
   module.def("version", version);
   module.def("devices", devices);
   module.def("libraries", libraries);

@@ -4,6 +4,7 @@ from onnxfuse import _native
 from onnxfuse._native import (
     Component,
     Explanation,
+    Generation,
     ImplementationInfo,
     Listing,
     OperatorInfo,
@@ -30,7 +31,9 @@ from onnxfuse.errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from onnxfuse.generator import Generator
 from onnxfuse.session import Session
+from onnxfuse.state import State
 
 __version__ = _native.version()
 
@@ -39,6 +42,8 @@ __all__ = [
     "DeviceError",
     "Error",
     "Explanation",
+    "Generation",
+    "Generator",
     "ImplementationInfo",
     "InputError",
     "Listing",
@@ -48,6 +53,7 @@ __all__ = [
     "Profile",
     "Session",
     "StageReport",
+    "State",
     "StepReport",
     "Tensor",
     "TimedStep",

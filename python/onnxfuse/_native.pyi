@@ -166,6 +166,73 @@ class Session:
         """Waits for all queued runs, and raises any fault that they found in their data."""
     def release_memory(self) -> None: ...
 
+class State:
+    def __init__(self, session: Session, pairs: dict[str, str], capacity: int | None) -> None: ...
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        *,
+        stream: object = None,
+    ) -> list[Any]:
+        """As `Session.run`, for the inputs and outputs that are not in a pair."""
+    def get(self, name: str) -> Any:
+        """A copy of what the next run will take as this input."""
+    def set(self, name: str, value: Any) -> None: ...
+    def reset(self) -> None: ...
+    def truncate(self, length: int) -> None:
+        """Keeps the first positions."""
+    def get_inputs(self) -> list[ValueInfo]: ...
+    def get_outputs(self) -> list[ValueInfo]: ...
+    @property
+    def pairs(self) -> dict[str, str]: ...
+    @property
+    def length(self) -> int:
+        """Along the axis that grows, or 0 if there is none."""
+    @property
+    def in_place_updates(self) -> int:
+        """How often a run has written only the new positions of a pair."""
+
+class Generation:
+    """The tokens of one answer, as they are made. Dropping or closing it cancels the rest."""
+
+    def __iter__(self) -> Generation: ...
+    def __next__(self) -> int: ...
+    def close(self) -> None: ...
+
+class Generator:
+    def __init__(
+        self,
+        model: str,
+        device: str,
+        threads: int,
+        tf32: bool,
+        precision: str | None,
+        weights: str | None,
+        max_length: int | None,
+        max_batch: int,
+        kept_caches: int,
+    ) -> None: ...
+    def _generate(
+        self,
+        prompt: list[int],
+        max_new_tokens: int,
+        temperature: float,
+        top_k: int | None,
+        top_p: float | None,
+        seed: int | None,
+        stop: list[int] | None,
+        encoder_inputs: dict[str, Any],
+    ) -> Generation: ...
+    def get_encoder_inputs(self) -> list[ValueInfo]: ...
+    def stats(self) -> dict[str, int]: ...
+    @property
+    def device(self) -> str: ...
+    @property
+    def end_tokens(self) -> list[int]: ...
+    @property
+    def max_length(self) -> int | None: ...
+
 def version() -> str: ...
 def devices() -> list[Component]: ...
 def libraries() -> list[Component]: ...

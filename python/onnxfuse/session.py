@@ -7,7 +7,8 @@ from functools import partial
 from typing import Literal, Protocol, runtime_checkable
 
 from onnxfuse import _native
-from onnxfuse.errors import InputError, ModelError
+from onnxfuse._arguments import thread_count
+from onnxfuse.errors import ModelError
 
 
 @runtime_checkable
@@ -60,10 +61,9 @@ class Session(_native.Session):
         precision: Precision | None = None,
         weights: Weights | None = None,
     ) -> None:
-        if threads is not None and not (isinstance(threads, int) and 0 < threads < 2**31):
-            raise InputError(f"threads is {threads!r}; give a positive integer, or None")
+        count = thread_count(threads)
         source = _source_of(model)
-        super().__init__(source, str(device), threads or 0, tf32, precision, weights)
+        super().__init__(source, str(device), count, tf32, precision, weights)
         self._path = os.path.abspath(source) if isinstance(source, str) else None
         self._reopen = partial(type(self), tf32=tf32, precision=precision)
         if weights is not None:  # A subclass need not know of it.

@@ -78,6 +78,13 @@ class Parser {
                         "A device, or reference; by default cpu for a GPU, else reference");
     add_tolerances(checking);
 
+    app_.add_subcommand("generate", "Continue a prompt with a language model, as text")
+        ->prefix_command()
+        ->callback([] {
+          throw CLI::ValidationError(
+              "generate", "it needs Python's tokenizers; run `python -m onnxfuse generate`");
+        });
+
     add_command("devices", "List the devices and libraries, and how to get what is missing",
                 list_devices, "  onnxfuse devices --json");
   }

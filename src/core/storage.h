@@ -22,6 +22,9 @@ class Storage {
   static Tensor tensor(std::shared_ptr<Storage> storage, DType type, Shape shape, void* data,
                        Device device);
 
+  /// Part of a tensor along one axis, in the same memory.
+  static Tensor slice(Tensor whole, int axis, int64_t start, int64_t count);
+
   static Storage* of(const Tensor& tensor) { return tensor.storage_; }
   static const std::shared_ptr<const void>& owner_of(const Tensor& tensor) { return tensor.owner_; }
 };
@@ -34,6 +37,11 @@ Shape dense_strides(std::span<const int64_t> shape);
 /// Host memory aligned for any vector, with a message that gives the size if there is none.
 std::shared_ptr<std::byte> allocate_host(size_t bytes);
 
+Tensor host_zeros(DType type, Shape shape);
+
+/// Between host tensors of one type and shape, at any strides.
+void copy_elements(const Tensor& from, const Tensor& to);
+
 /// A host tensor in row-major order: `tensor` itself if it is so already.
 Tensor dense_copy(const Tensor& tensor);
 
@@ -42,6 +50,9 @@ Tensor unpack_narrow(DType type, const Shape& shape, std::span<const std::byte> 
 
 /// The lowest address of a tensor's elements, and one past the highest.
 std::pair<const std::byte*, const std::byte*> address_range(const Tensor& tensor);
+
+/// Whether both are dense, and are the very same elements.
+bool coincide(const Tensor& a, const Tensor& b);
 
 /// Whether their ranges of addresses meet.
 bool overlap(const Tensor& a, const Tensor& b);

@@ -57,24 +57,40 @@ std::shared_ptr<std::byte> allocate_host(size_t bytes) {
       bytes);
 }
 
+Tensor host_zeros(DType type, Shape shape) {
+  Tensor tensor = Tensor::empty(type, std::move(shape));
+  std::memset(tensor.data(), 0, tensor.bytes());
+  return tensor;
+}
+
+void copy_elements(const Tensor& from, const Tensor& to) {
+  const auto width = static_cast<int64_t>(size_of(from.dtype()));
+  const Shape& shape = from.shape();
+  // The last axes, as far as both are dense, are one run.
+  int outer = from.rank();
+  int64_t run = 1;
+  while (outer > 0 && from.strides()[outer - 1] == run && to.strides()[outer - 1] == run)
+    run *= shape[--outer];
+
+  const auto* source = static_cast<const std::byte*>(from.data());
+  auto* target = static_cast<std::byte*>(to.data());
+  Shape index(outer);
+  for (int64_t left = from.size(); left > 0; left -= run) {
+    std::memcpy(target, source, run * width);
+    for (int axis = outer - 1; axis >= 0; --axis) {
+      const bool wraps = ++index[axis] == shape[axis];
+      const int64_t steps = wraps ? 1 - std::exchange(index[axis], 0) : 1;
+      source += steps * from.strides()[axis] * width;
+      target += steps * to.strides()[axis] * width;
+      if (!wraps) break;
+    }
+  }
+}
+
 Tensor dense_copy(const Tensor& tensor) {
   if (tensor.is_dense()) return tensor;
   Tensor copy = Tensor::empty(tensor.dtype(), tensor.shape());
-  const auto width = static_cast<int64_t>(size_of(tensor.dtype()));
-  const auto* source = static_cast<const std::byte*>(tensor.data());
-  auto* target = static_cast<std::byte*>(copy.data());
-  Shape index(tensor.rank());
-  for (int64_t left = tensor.size(); left > 0; --left, target += width) {
-    std::memcpy(target, source, width);
-    for (int axis = tensor.rank() - 1; axis >= 0; --axis) {
-      const int64_t step = tensor.strides()[axis] * width;
-      if (++index[axis] < tensor.shape()[axis]) {
-        source += step;
-        break;
-      }
-      source -= step * (std::exchange(index[axis], 0) - 1);
-    }
-  }
+  copy_elements(tensor, copy);
   return copy;
 }
 
@@ -103,6 +119,11 @@ Tensor unpack_narrow(DType type, const Shape& shape, std::span<const std::byte> 
   return tensor;
 }
 
+bool coincide(const Tensor& a, const Tensor& b) {
+  return a.data() == b.data() && a.device() == b.device() && a.dtype() == b.dtype() &&
+         a.shape() == b.shape() && a.size() > 0 && a.is_dense() && b.is_dense();
+}
+
 bool overlap(const Tensor& a, const Tensor& b) {
   const auto [a_begin, a_end] = address_range(a);
   const auto [b_begin, b_end] = address_range(b);
@@ -119,6 +140,13 @@ Tensor Storage::tensor(std::shared_ptr<Storage> storage, DType type, Shape shape
   tensor.storage_ = storage.get();
   tensor.owner_ = std::move(storage);
   return tensor;
+}
+
+Tensor Storage::slice(Tensor whole, int axis, int64_t start, int64_t count) {
+  whole.data_ = static_cast<std::byte*>(whole.data_) +
+                start * whole.strides_[axis] * static_cast<int64_t>(size_of(whole.type_));
+  whole.shape_[axis] = count;
+  return whole;
 }
 
 Tensor::Tensor(DType type, Shape shape, Shape strides, void* data, Device device)

@@ -69,6 +69,17 @@ Value scatter(Value data, Value rows, Value updates, Scatter how) {
       data.type());
 }
 
+Value overwrite(Value state, int axis, Value positions, Value entries) {
+  const Dims leading = sizes_of(state.shape(), 0, axis);
+  const Dim width = product(sizes_of(state.shape(), axis + 1, state.rank()));
+  const Value lines = reshape(state.builder().iota(product(leading)), concatenated(leading, {1}));
+  const Value rows = where(positions < 0, -1, lines * state.size(axis) + positions);
+  return reshape(scatter(reshape(state, {lines.size() * state.size(axis), width}),
+                         reshape(rows, {rows.size()}), reshape(entries, {rows.size(), width}),
+                         {.rows_are_unique = true, .is_in_place = true}),
+                 state.shape());
+}
+
 Value scan(Reducer reducer, Value x, int axis) {
   // Keras makes its positions this way.
   if (reducer == Reducer::Sum && !is_float(x.type()) && uniform_value(x.node()))

@@ -25,6 +25,10 @@ Value take_along(Value data, Value indices, int axis);
 /// See `Scatter`.
 Value scatter(Value data, Value rows, Value updates, Scatter how);
 
+/// The input `state`, with `entries` written over it at distinct `positions` along `axis`. These
+/// broadcast with the axes up to that one, and any that is negative is skipped.
+Value overwrite(Value state, int axis, Value positions, Value entries);
+
 /// Running totals, each of which includes its own element.
 Value scan(Reducer reducer, Value x, int axis);
 

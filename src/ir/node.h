@@ -116,7 +116,11 @@ struct Reduce {
 struct Scatter {
   std::optional<Op> combine;
   bool rows_are_unique = false;
-  auto fields() const { return std::tuple(combine.value_or(Op::Select), rows_are_unique); }
+  /// Whether the data is an input, and the result an output, that a run gives the same memory.
+  bool is_in_place = false;
+  auto fields() const {
+    return std::tuple(combine.value_or(Op::Select), rows_are_unique, is_in_place);
+  }
 };
 
 /// Running sums or products along the middle axis of [outer, n, inner], in a compute type.

@@ -76,7 +76,7 @@ class Speller {
   Words operator()(const Scatter& scatter) const {
     return {"scatter",
             scatter.combine ? fmt::format("combine={}", traits(*scatter.combine).name) : "",
-            flag(scatter.rows_are_unique, "unique")};
+            flag(scatter.rows_are_unique, "unique"), flag(scatter.is_in_place, "in_place")};
   }
 
   Words operator()(const MatMul& matmul) const {

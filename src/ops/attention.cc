@@ -1,4 +1,5 @@
 #include "ops/attention.h"
+#include "ops/state.h"
 
 #include <cmath>
 
@@ -123,7 +124,7 @@ Data attention(OpContext& op) {
     return is_joined ? split_heads(op.input(index, 3), op.positive(count)) : op.input(index, 4);
   };
   const auto with_past = [&](int past, Value x) {
-    return op.has_input(past) ? ir::concat({op.input(past, 4), x}, 2) : x;
+    return op.has_input(past) ? appended(op, op.input(past, 4), x, 2) : x;
   };
   const Value keys = with_past(4, heads(1, "kv_num_heads"));
   const Value values = with_past(5, heads(2, "kv_num_heads"));

@@ -83,6 +83,10 @@ class Host {
   virtual std::optional<StoredSequence> edit(const TracedSequence& sequence,
                                              const std::function<SequenceEdit()>& describe) = 0;
 
+  /// If `past` is a state with room for `size` positions along `axis`: all of that state's memory,
+  /// for one `ir::overwrite`. A lowering that `only_appends` leaves `past` itself as it is.
+  virtual std::optional<Value> claim_state(Value past, int axis, Dim size, bool only_appends) = 0;
+
   /// A uint64 scalar that counts how often the session has run a stage with random operators.
   virtual Value draw_number() = 0;
 };

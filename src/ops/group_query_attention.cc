@@ -102,10 +102,19 @@ ExtendedCache update_cache(OpContext& op, int past, Value added, const CacheStep
   const bool slides = op.flag("sliding_window_cache");
   if (slides && op.input(past, 4).size(2) < op.positive("local_window_size"))
     op.reject("{}, is shorter than its window", op.describe(past));
-  const auto [present, entries, positions] =
-      slides ? slide_cache(*old, coding.encoded(added), step, op.positive("local_window_size"))
-             : extend_cache(old, coding.encoded(added), step);
-  return {coding.from_bytes(present), coding.decoded(entries, added.size(3)), positions};
+  const Value encoded = coding.encoded(added);
+  std::optional<ExtendedCache> cache;
+  if (old && !slides && !kEncoded.has(op.input(past).type()))
+    cache = extend_in_place(op, op.input(past), coding.from_bytes(encoded), step);
+  if (cache) {
+    cache->entries = coding.to_bytes(cache->entries);
+  } else {
+    cache = slides ? slide_cache(*old, encoded, step, op.positive("local_window_size"))
+                   : extend_cache(old, encoded, step);
+    cache->present = coding.from_bytes(cache->present);
+  }
+  cache->entries = coding.decoded(cache->entries, added.size(3));
+  return *cache;
 }
 
 // Input 10, whose last axis goes by position in the whole sequence.
@@ -162,8 +171,16 @@ Data group_query_attention(OpContext& op) {
   const int64_t window = op.integer("local_window_size", -1);
   if (window >= 0) is_visible = is_visible & (distance < window);
 
-  const Value weights = softmax_with_sinks(op, masked(scores, is_visible));
-  Value mixed = mix(weights, values.entries);
+  Value visible_scores = masked(scores, is_visible);
+  Value used_values = values.entries;
+  if (values.has_stale_entries) {
+    // Even a weight of zero would pass on a NaN.
+    const Value ends = unsqueeze(queries.end, {1, 3});
+    visible_scores = masked(visible_scores, keys_at < ends);
+    used_values = where(unsqueeze(keys_at, {1}) < ends, used_values, 0);
+  }
+  const Value weights = softmax_with_sinks(op, visible_scores);
+  Value mixed = mix(weights, used_values);
   // The padding of a prompt may lie more than a window past the last key.
   if (window >= 0)
     mixed = where(unsqueeze(max(positions - queries.end + 1, 0) < window, {1, 3}), mixed, 0);

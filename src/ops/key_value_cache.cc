@@ -27,6 +27,18 @@ ExtendedCache extend_cache(std::optional<Value> past, Value added, const CacheSt
   return {present, slice(present, 2, 0, step.longest), builder.iota(step.longest)};
 }
 
+std::optional<ExtendedCache> extend_in_place(OpContext& op, Value past, Value added,
+                                             const CacheStep& step) {
+  const auto agree = [&](int axis) { return past.size(axis) == added.size(axis); };
+  const Dim size = max(step.longest, past.size(2));
+  const std::optional<Value> state = op.host().claim_state(past, 2, size, false);
+  if (!state || !agree(0) || !agree(1) || !agree(3)) return std::nullopt;
+  const Value positions = unsqueeze(op.builder().iota(added.size(2)) + step.start, {1});
+  const Value written = overwrite(*state, 2, where(positions < size, positions, -1), added);
+  return {{slice(written, 2, 0, size), slice(written, 2, 0, step.longest),
+           op.builder().iota(step.longest), true}};
+}
+
 ExtendedCache slide_cache(Value past, Value added, const CacheStep& step, Dim window) {
   const Dim capacity = past.size(2);
   // Once the cache is full, it drops this many entries at a time.

@@ -4,6 +4,7 @@
 
 #include "ops/attention.h"
 #include "ops/quantization.h"
+#include "ops/state.h"
 
 namespace onnxfuse::ops {
 namespace {
@@ -133,7 +134,7 @@ Data multi_head_attention(OpContext& op) {
     const Value cache = op.input(5 + i, 4);
     const Value added = projections[i];
     if (!op.has_input(8)) {
-      presents[i] = projections[i] = ir::concat({cache, added}, 2);
+      presents[i] = projections[i] = appended(op, cache, added, 2);
       continue;
     }
     const Dim end = past + added.size(2);

@@ -75,7 +75,6 @@ Value scatter_nd(OpContext& op) {
   return scatter_rows(op, flat, depth);
 }
 
-// The result is a copy anyway, so each of its elements just picks its source.
 Value tensor_scatter(OpContext& op) {
   const Value cache = op.input(0);
   const int axis = op.axis(op.integer("axis", -2));
@@ -91,6 +90,13 @@ Value tensor_scatter(OpContext& op) {
   const bool wraps = op.text("mode", "linear") == "circular";
   const Value start =
       along_axis(wraps ? given % size : checked_position(given, size - count + 1), 0, cache.rank());
+  if (const std::optional<Value> state = op.host().claim_state(cache, axis, size, false)) {
+    const Value positions =
+        squeeze(start, integers(axis + 1, cache.rank())) + op.builder().iota(count);
+    return slice(overwrite(*state, axis, wraps ? (positions + size) % size : positions, update),
+                 axis, 0, size);
+  }
+  // The result is a copy anyway, so each of its elements just picks its source.
   Value offset = coordinate(op.builder(), cache.shape(), axis) - start;
   if (wraps) offset = (offset + size) % size;
   return where((offset >= 0) & (offset < count),

@@ -4,6 +4,7 @@
 
 #include "core/limits.h"
 #include "ops/operator.h"
+#include "ops/state.h"
 
 namespace onnxfuse::ops {
 
@@ -69,7 +70,11 @@ Value lower_slice(OpContext& op) {
   return x;
 }
 
-Value lower_concat(OpContext& op) { return concat(op.inputs(), op.axis(op.integer("axis"))); }
+Value lower_concat(OpContext& op) {
+  const int axis = op.axis(op.integer("axis"));
+  return op.input_count() == 2 ? appended(op, op.input(0), op.input(1), axis)
+                               : concat(op.inputs(), axis);
+}
 
 Data split(OpContext& op) {
   const int axis = op.axis(op.integer("axis"));

@@ -52,13 +52,19 @@ void Group::compute(Ort::KernelContext context) {
   for (const ValueInfo& input : session_.script().inputs)
     feeds.emplace(input.name, view_of(context.GetInput(feeds.size()), device));
 
-  // A caller may bind an output to an input's memory. That one is computed apart, and copied.
+  // A caller may bind an output to an input's memory. Unless that is its past, it is computed
+  // apart, and copied.
   std::map<size_t, void*> overwritten;
   const auto provide = [&](size_t index, DType type, const Shape& shape) -> std::optional<Tensor> {
     Tensor output = Tensor::wrap(type, shape,
                                  context.GetOutput(index, shape).GetTensorMutableRawData(), device);
-    if (std::ranges::none_of(feeds, [&](const auto& feed) { return overlap(feed.second, output); }))
-      return output;
+    const std::span pasts = session_.script().pasts_of(session_.script().output_slots[index]);
+    const auto is_in_the_way = [&](const auto& feed) {
+      return overlap(feed.second, output) &&
+             !(coincide(feed.second, output) &&
+               contains(pasts, session_.checker().input_slot(feed.first)));
+    };
+    if (std::ranges::none_of(feeds, is_in_the_way)) return output;
     overwritten[index] = output.data();
     return std::nullopt;
   };

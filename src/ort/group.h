@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ort/boundary.h"
-#include "runtime/session/session_state.h"
+#include "runtime/session/session_core.h"
 
 namespace onnxfuse::ort {
 
@@ -13,12 +13,12 @@ class Group : public OrtNodeComputeInfo {
   Group& operator=(const Group&) = delete;
   ~Group();
 
-  const runtime::SessionState& session() const { return session_; }
+  const runtime::SessionCore& session() const { return session_; }
 
  private:
   void compute(Ort::KernelContext context);
 
-  runtime::SessionState session_;
+  runtime::SessionCore session_;
   RunOptions run_options_;
 };
 

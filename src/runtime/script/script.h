@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "ops/operator.h"
+#include "ops/state.h"
 
 namespace onnxfuse::runtime {
 
@@ -86,6 +87,15 @@ struct Slot {
 struct Script {
   /// Checks every node, and throws with every problem listed.
   explicit Script(const model::Model& model);
+
+  /// The values whose memory a caller may also give for the one in `slot`.
+  std::span<const int> pasts_of(int slot) const {
+    const int statement = slots[slot].defined_at;
+    const auto* operate =
+        statement < 0 ? nullptr : std::get_if<Operate>(&statements[statement].action);
+    if (operate == nullptr || !ops::carries_state(*operate->row)) return {};
+    return operate->inputs;
+  }
 
   std::vector<Statement> statements;
   std::vector<Slot> slots;

@@ -8,19 +8,23 @@
 #include "model/tensor_file.h"
 #include "runtime/session/implementations.h"
 #include "runtime/session/profile.h"
-#include "runtime/session/session_state.h"
+#include "runtime/session/session_core.h"
+#include "runtime/session/state_api.h"
 
 namespace onnxfuse {
 
-class Session::Impl : public runtime::SessionState {
+class Session::Impl : public runtime::SessionCore {
  public:
   Impl(const model::Model& model, const Options& options)
-      : SessionState(model, options), skeleton(model.skeleton) {}
+      : SessionCore(model, options), skeleton(model.skeleton) {}
 
   std::shared_ptr<model::Skeleton> skeleton;
 };
 
 Session::Session(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+State::State(const Session& session, StatePairs pairs, std::optional<int64_t> capacity)
+    : impl_(std::make_unique<Impl>(session.impl_, std::move(pairs), capacity)) {}
 
 Session::Session(const std::filesystem::path& model, const Options& options)
     : Session(std::make_unique<Impl>(model::load_file(model), options)) {}
@@ -52,17 +56,7 @@ const std::vector<ValueInfo>& Session::overridable_initializers() const {
 }
 
 std::vector<Tensor> Session::run(const Feeds& feeds, const RunOptions& options) const {
-  std::vector<Value> values = impl_->run(feeds, options);
-  std::vector<Tensor> tensors;
-  tensors.reserve(values.size());
-  for (Value& value : values) {
-    if (!std::holds_alternative<Tensor>(value)) {
-      fail<InputError>("result {} is a sequence or an empty optional; call run_values",
-                       tensors.size());
-    }
-    tensors.push_back(std::get<Tensor>(std::move(value)));
-  }
-  return tensors;
+  return runtime::tensors_of(impl_->run(feeds, options));
 }
 
 std::vector<Value> Session::run_values(const ValueFeeds& feeds, const RunOptions& options) const {

@@ -59,7 +59,11 @@ class Runner {
       Selection selection = select(engine_, stages_, position, store_, *run_, arguments_.observer);
       const Trace& trace = selection.compiled->trace();
       std::vector<Tensor> outputs = execute(selection);
-      if (trace.is_last) return results(trace, outputs);
+      for (const auto& [index, past] : displaced_) {
+        run_->copy(outputs[index], run_->admit(past), 0);
+        outputs[index] = past;
+      }
+      if (trace.is_last) return results(selection, outputs);
       leave_exports(selection, outputs, position);
       if (trace.stacks_of != nullptr) stack_slices(*trace.stacks_of);
       position = trace.next;
@@ -67,14 +71,39 @@ class Runner {
   }
 
  private:
-  std::vector<Tensor> allocate_outputs(const Trace& trace, const ir::Sizes& sizes) {
-    std::vector<std::optional<Tensor>> given(trace.program.outputs.size());
-    for (size_t i = 0; trace.is_last && arguments_.provide_output && i < trace.exports.size();
-         ++i) {
-      if (trace.exports[i].kind != Export::Kind::Tensor) continue;
-      const ExportedTensor& exported = trace.exports[i].tensors[0];
-      given[exported.index] = arguments_.provide_output(i, exported.type, sizes(exported.shape));
+  std::optional<StatePair> shared_past(int output, const Tensor& given) const {
+    for (const int slot : engine_.script.pasts_of(stages_.outputs()[output])) {
+      const Tensor* past = slot == kNoSlot ? nullptr : find_tensor(store_, {slot});
+      if (past != nullptr && coincide(*past, given)) return {{slot, output}};
     }
+    return std::nullopt;
+  }
+
+  // For each output of the last stage's program, the memory that the caller has for it.
+  void take_given_outputs(const Selection& selection, std::vector<std::optional<Tensor>>& given) {
+    const Trace& trace = selection.compiled->trace();
+    SharedBuffers shared;
+    for (int i = 0; i < length(trace.exports); ++i) {
+      if (trace.exports[i].kind != Export::Kind::Tensor) continue;
+      const auto& [kind, index, type, shape, elements] = trace.exports[i].tensors[0];
+      if (kind == ExportedTensor::Kind::State) continue;
+      given[index] = arguments_.provide_output(i, type, selection.sizes(shape));
+      if (const auto pair = given[index] ? shared_past(i, *given[index]) : std::nullopt) {
+        shared.states.push_back(*pair);
+        displaced_.emplace(index, *std::exchange(given[index], std::nullopt));
+      }
+    }
+    if (!shared.states.empty() && stages_.states().empty()) throw std::move(shared);
+  }
+
+  std::vector<Tensor> allocate_outputs(const Selection& selection) {
+    const Trace& trace = selection.compiled->trace();
+    const ir::Sizes& sizes = selection.sizes;
+    std::vector<std::optional<Tensor>> given(trace.program.outputs.size());
+    for (size_t i = 0; i < trace.overwritten.size(); ++i)
+      given[i] = *selection.tensors[trace.overwritten[i]];
+    if (trace.is_last && arguments_.provide_output) take_given_outputs(selection, given);
+
     std::vector<Tensor> outputs;
     outputs.reserve(given.size());
     for (size_t i = 0; i < given.size(); ++i) {
@@ -97,7 +126,7 @@ class Runner {
       observer->ran({compiled, selection.sizes, alignments});
       return {};
     }
-    std::vector<Tensor> outputs = allocate_outputs(trace, selection.sizes);
+    std::vector<Tensor> outputs = allocate_outputs(selection);
     if (!compiled.executable()) {
       evaluate(selection, outputs);
       return outputs;
@@ -184,6 +213,7 @@ class Runner {
         trace.next == position &&
         std::ranges::any_of(trace.exports, [](const Export& entry) { return entry.key < 0; });
     std::erase_if(store_, [&](const auto& entry) {
+      if (entry.first >= length_key(0)) return false;
       return entry.first < 0
                  ? !is_stuck
                  : !stages_.liveness().is_live(static_cast<int>(entry.first), trace.next);
@@ -241,7 +271,8 @@ class Runner {
     return stack;
   }
 
-  std::vector<Value> results(const Trace& trace, std::vector<Tensor>& outputs) {
+  std::vector<Value> results(const Selection& selection, std::vector<Tensor>& outputs) {
+    const Trace& trace = selection.compiled->trace();
     if (arguments_.observer != nullptr && arguments_.observer->skips_last_stage) return {};
     // What earlier stages left of a sequence may be the caller's own, or be in another result too.
     const size_t computed = outputs.size();
@@ -255,7 +286,12 @@ class Runner {
     auto copies = outputs.begin() + static_cast<ptrdiff_t>(computed);
     return map_to_vector(trace.exports, [&](const Export& entry) -> Value {
       const auto take = [&](const ExportedTensor& exported) {
-        return std::move(outputs[exported.index]);
+        Tensor tensor = std::move(outputs[exported.index]);
+        for (int axis = 0; exported.kind == ExportedTensor::Kind::State && axis < tensor.rank();
+             ++axis)
+          tensor =
+              Storage::slice(std::move(tensor), axis, 0, selection.sizes(exported.shape[axis]));
+        return tensor;
       };
       if (entry.kind == Export::Kind::Nothing) return {};
       if (entry.kind == Export::Kind::Tensor) return take(entry.tensors[0]);
@@ -282,6 +318,9 @@ class Runner {
   Pacer pacer_;
   backend::RunRequest request_;
   std::unique_ptr<backend::Run> run_;
+  // The outputs that are computed apart, and then copied over the pasts whose memory they were
+  // given.
+  std::map<int, Tensor> displaced_;
 };
 
 }  // namespace

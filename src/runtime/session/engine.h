@@ -11,10 +11,11 @@ namespace onnxfuse::runtime {
 /// The stages by which a script gives one list of outputs.
 class StageTable {
  public:
-  StageTable(const Script& script, Slots outputs)
-      : outputs_(std::move(outputs)), liveness_(script, outputs_) {}
+  StageTable(const Script& script, Slots outputs, std::vector<StatePair> states = {})
+      : outputs_(std::move(outputs)), states_(std::move(states)), liveness_(script, outputs_) {}
 
   const Slots& outputs() const { return outputs_; }
+  const std::vector<StatePair>& states() const { return states_; }
   const Liveness& liveness() const { return liveness_; }
 
   Stage& stage_at(int position);
@@ -22,6 +23,7 @@ class StageTable {
 
  private:
   Slots outputs_;
+  std::vector<StatePair> states_;
   Liveness liveness_;
   mutable Mutex mutex_;
   std::map<int, Stage> stages_;
@@ -77,6 +79,12 @@ struct RunArguments {
   bool to_host;
   const RunOptions& options;
   const Observer* observer = nullptr;
+};
+
+/// Thrown, before any output is written, by a run that is given the memory of a past for its
+/// present. It should be repeated with these states.
+struct SharedBuffers {
+  std::vector<StatePair> states;
 };
 
 /// Runs stage after stage.

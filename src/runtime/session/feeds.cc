@@ -69,6 +69,12 @@ int FeedChecker::find_output(const std::string& name) const {
   return found->second;
 }
 
+void FeedChecker::check(const std::string& name, const Tensor& tensor) const {
+  const RunOptions options;
+  RunArguments unused{.options = options};
+  add_feed(name, tensor, unused);
+}
+
 Slots FeedChecker::output_slots(const std::vector<std::string>& names) const {
   if (names.empty()) return script_.output_slots;
   return map_to_vector(names, [&](const std::string& name) {
@@ -148,10 +154,13 @@ void FeedChecker::check_destination(const std::string& name, const Tensor& tenso
   if (tensor.is_read_only()) refuse("is read-only");
   if (!tensor.is_dense() || !is_aligned(tensor))
     refuse("must be contiguous and aligned to its elements");
+  const std::span pasts = script_.pasts_of(script_.output_slots[find_output(name)]);
   for (const auto& [input_name, input] : inputs_) {
     for (int element = Reference::kWhole;; ++element) {
       const Tensor* fed = find_tensor(arguments.store, {input.slot, element});
-      if (fed != nullptr && overlap(tensor, *fed)) refuse("overlaps input " + quote(input_name));
+      if (fed != nullptr && overlap(tensor, *fed) &&
+          !(contains(pasts, input.slot) && coincide(tensor, *fed)))
+        refuse("overlaps input " + quote(input_name));
       if (fed == nullptr && element != Reference::kWhole) break;
     }
   }

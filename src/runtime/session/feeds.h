@@ -23,6 +23,15 @@ class FeedChecker {
     return arguments;
   }
 
+  const ValueInfo& input_info(const std::string& name) const { return *find_input(name).info; }
+  const ValueInfo& output_info(const std::string& name) const {
+    return script_.outputs[find_output(name)];
+  }
+  int input_slot(const std::string& name) const { return find_input(name).slot; }
+
+  /// Refuses a tensor that does not suit the input.
+  void check(const std::string& name, const Tensor& tensor) const;
+
   /// The slots of the outputs of these names, or of all.
   Slots output_slots(const std::vector<std::string>& names) const;
 

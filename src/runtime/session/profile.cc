@@ -18,7 +18,7 @@ struct Samples {
   std::vector<double> seconds;  // For each run.
 };
 
-std::vector<Samples> sample(SessionState& session, const ValueFeeds& feeds,
+std::vector<Samples> sample(SessionCore& session, const ValueFeeds& feeds,
                             const RunOptions& options) {
   using Clock = std::chrono::steady_clock;
   std::vector<Samples> samples;
@@ -55,7 +55,7 @@ std::vector<Samples> sample(SessionState& session, const ValueFeeds& feeds,
 
 }  // namespace
 
-Profile profile(SessionState& session, const ValueFeeds& feeds, const RunOptions& options) {
+Profile profile(SessionCore& session, const ValueFeeds& feeds, const RunOptions& options) {
   if (session.options().device == "reference")
     fail<InputError>("the reference evaluator has no kernels to profile");
   std::vector<Samples> samples = sample(session, feeds, options);

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "runtime/session/session_state.h"
+#include "runtime/session/session_core.h"
 
 namespace onnxfuse::runtime {
 namespace {
@@ -49,7 +49,7 @@ double Roofline::seconds_for(const std::string& op_type, const Tensor& operand,
     model.graph.initializers["w"] = std::make_shared<Weight>(*weight);
     model.graph.nodes[0].inputs.emplace_back("w");
   }
-  SessionState session(model, options_);
+  SessionCore session(model, options_);
   const ValueFeeds feeds{{"x", operand.to(device_)}};
 
   double best = HUGE_VAL;

@@ -111,11 +111,11 @@ Selection select(Engine& engine, StageTable& stages, int position, const Store& 
     const std::scoped_lock lock(stage.tracing);
     selection = selector.find(*stage.list());
     if (!selection) {
-      const auto fresh =
-          compile_stage(engine,
-                        {engine.script, stages.outputs(), stages.liveness(), position, store,
-                         selector.reader(), engine.uses_reference ? nullptr : &stage.history},
-                        observer);
+      const auto fresh = compile_stage(
+          engine,
+          {engine.script, stages.outputs(), stages.states(), stages.liveness(), position, store,
+           selector.reader(), engine.uses_reference ? nullptr : &stage.history},
+          observer);
       selection = selector.find({fresh});
       if (!selection) internal_error("a trace does not hold for its own inputs");
       stage.add(fresh);

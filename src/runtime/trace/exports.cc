@@ -29,6 +29,13 @@ ExportedTensor Exporter::computed(ir::Value value) {
   return {ExportedTensor::Kind::Computed, position, value.type(), value.shape()};
 }
 
+// These outputs go first, for the compiler gives a value that is listed twice to the first.
+void Exporter::add_overwrite(int64_t key, ir::Value scatter, int operand) {
+  overwrites_[key] = length(outputs_);
+  outputs_.push_back(scatter);
+  trace_.overwritten.push_back(operand);
+}
+
 Export& Exporter::add(int64_t key, const ops::Datum& datum) {
   Export& entry = trace_.exports.emplace_back(Export{key});
   if (const auto* value = std::get_if<ir::Value>(&datum)) {
@@ -36,7 +43,10 @@ Export& Exporter::add(int64_t key, const ops::Datum& datum) {
     Hint hint{labels(value->shape())};
     const auto* literal = value->node().as<ir::Literal>();
     const std::optional<int> operand = importer_.as_operand(*value);
-    if (literal != nullptr && !trace_.is_last) {
+    if (overwrites_.contains(key)) {
+      entry.tensors = {
+          {ExportedTensor::Kind::State, overwrites_[key], value->type(), value->shape()}};
+    } else if (literal != nullptr && !trace_.is_last) {
       entry.tensors = {
           {ExportedTensor::Kind::Known, 0, value->type(), value->shape(), literal->elements}};
       hint.elements = labels(literal->elements);

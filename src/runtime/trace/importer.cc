@@ -134,7 +134,7 @@ ir::Elements Importer::read(const ir::Node& input, int origin) {
 }
 
 std::optional<int> Importer::as_operand(ir::Value value) const {
-  if (!value.node().is<ir::Input>()) return std::nullopt;
+  if (!value.node().is<ir::Input>() || unshared_.contains(&value.node())) return std::nullopt;
   const int operand = operand_of(value.node());
   return orders_.contains(operand) ? std::nullopt : std::optional(operand);
 }

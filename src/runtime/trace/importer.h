@@ -39,6 +39,8 @@ class Importer {
 
   /// The operand that `value` is the whole of, if any.
   std::optional<int> as_operand(ir::Value value) const;
+  /// For an input that a later stage may overwrite, so that no other name for it must reach there.
+  void never_pass_on(ir::Value input) { unshared_.insert(&input.node()); }
 
   /// For each of the program's inputs.
   const std::vector<int>& operands() const { return operands_; }
@@ -59,6 +61,7 @@ class Importer {
   ir::Builder& builder_;
 
   std::vector<int> operands_;
+  std::set<const ir::Node*> unshared_;
   std::map<std::pair<int64_t, int64_t>, ir::Dim> shared_;  // By label and value.
   std::map<int64_t, ir::Dim> lengths_;
   std::map<Reference, ir::Value> elements_;  // Of sequences.

@@ -28,10 +28,26 @@ struct Stored {
   std::shared_ptr<const Hint> hint;
 };
 
+/// An input whose memory an output may take over.
+struct StatePair {
+  static constexpr int kFixed = -1;
+
+  int slot;
+  int output;  // Its position among those that are asked for.
+  /// If there is one, the store has the state's whole capacity, and `length_key` says how much of
+  /// it the model sees.
+  int growing_axis = kFixed;
+
+  auto operator<=>(const StatePair&) const = default;
+};
+
 /// By slot. Negative numbers are for values that are not the script's.
 using Store = std::map<int64_t, Stored>;
 
 inline constexpr int64_t kDrawNumberKey = -1;
+
+/// For an empty tensor whose first size is the length of a state. It lasts for the whole run.
+constexpr int64_t length_key(int output) { return (int64_t{1} << 40) + output; }
 
 /// For the values that the lowering of a statement carries into the next stage, in its `call`th use
 /// of the host.

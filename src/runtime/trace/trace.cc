@@ -2,6 +2,7 @@
 
 #include "core/limits.h"
 #include "runtime/trace/exports.h"
+#include "runtime/trace/states.h"
 #include "runtime/trace/steering.h"
 
 namespace onnxfuse::runtime {
@@ -36,11 +37,12 @@ class Located : public InputError {
 
 class Tracer : public ops::Host {
  public:
-  Tracer(const TraceRequest& request, Trace& trace)
+  Tracer(const TraceRequest& request, Trace& trace, std::set<int>& refused_states)
       : request_(request),
         script_(request.script),
         trace_(trace),
         importer_(request.store, request.read, request.history, trace.signature, root_),
+        states_(request.states, refused_states, importer_),
         position_(request.start) {}
 
   void run() {
@@ -55,6 +57,7 @@ class Tracer : public ops::Host {
       carried = std::move(end.carried);
     }
     Exporter exporter(trace_, importer_);
+    states_.hand_over(results, exporter);
     for (int i = 0; i < length(results); ++i) exporter.add(i, results[i]);
     if (carried) exporter.add(carried->key, carried->tensors).edit = carried->edit;
     for (const auto& [slot, datum] : assigned_) {
@@ -62,6 +65,7 @@ class Tracer : public ops::Host {
         exporter.add(slot, datum);
     }
     trace_.program = root_.finish(exporter.outputs());
+    states_.check_readers(trace_.program);
     trace_.operands = importer_.operands();
     trace_.next = position_;
   }
@@ -104,6 +108,10 @@ class Tracer : public ops::Host {
                    {{key, sequence, describe()}}};
   }
 
+  std::optional<Value> claim_state(Value past, int axis, ir::Dim size, bool only_appends) override {
+    return builder_ == &root_ ? states_.claim(past, axis, size, only_appends) : std::nullopt;
+  }
+
   Value draw_number() override {
     // Each trip of a loop must draw afresh.
     if (builder_ != &root_) throw StageEnd{};
@@ -130,6 +138,8 @@ class Tracer : public ops::Host {
     std::optional<Datum> datum =
         info.is_constant ? std::nullopt : importer_.take(slot, !info.is_carried);
     if (!datum && !info.weight) internal_error("a value was lost between stages");
+    if (datum && std::holds_alternative<Value>(*datum))
+      datum = states_.open(slot, std::get<Value>(*datum));
     return taken_[slot] = datum ? *datum : root_.constant(info.weight);
   }
 
@@ -351,6 +361,7 @@ class Tracer : public ops::Host {
   std::deque<ir::Builder> bodies_;
   ir::Builder* builder_ = &root_;
   Importer importer_;
+  StateTracer states_;
 
   std::map<int, Datum> assigned_;  // By this stage.
   std::map<int, Datum> taken_;     // From the store, or from the initializers.
@@ -364,9 +375,12 @@ class Tracer : public ops::Host {
 }  // namespace
 
 std::unique_ptr<Trace> trace_stage(const TraceRequest& request) {
-  auto trace = std::make_unique<Trace>();
-  Tracer(request, *trace).run();
-  return trace;
+  for (std::set<int> refused_states;;) {
+    const size_t before = refused_states.size();
+    auto trace = std::make_unique<Trace>();
+    Tracer(request, *trace, refused_states).run();
+    if (refused_states.size() == before) return trace;
+  }
 }
 
 }  // namespace onnxfuse::runtime

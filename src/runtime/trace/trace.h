@@ -7,7 +7,12 @@ namespace onnxfuse::runtime {
 
 /// Where a tensor that a stage leaves behind comes from.
 struct ExportedTensor {
-  enum class Kind : uint8_t { Computed, Operand, Known };
+  enum class Kind : uint8_t {
+    Computed,
+    Operand,
+    Known,
+    State,  // The corner of an output that has an operand's memory and shape.
+  };
 
   Kind kind;
   int index = 0;  // Of the program's output, or of the signature's operand.
@@ -33,6 +38,8 @@ struct Trace {
   Signature signature;
   ir::Program program;
   std::vector<int> operands;  // Of the signature, for each input of the program.
+  std::vector<int>
+      overwritten;  // Likewise, for each of its first outputs, which take their memory.
   std::vector<Export> exports;
 
   int next = 0;  // The statement at which the next stage begins.
@@ -44,6 +51,7 @@ struct Trace {
 struct TraceRequest {
   const Script& script;
   const Slots& outputs;
+  std::span<const StatePair> states;
   const Liveness& liveness;
   int start;
   const Store& store;

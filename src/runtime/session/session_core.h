@@ -5,22 +5,37 @@
 
 namespace onnxfuse::runtime {
 
+/// Refuses any that is a sequence, or an empty optional.
+std::vector<Tensor> tensors_of(std::vector<Value> results);
+
 /// A session, for whoever has a `Model` rather than a file.
-class SessionState {
+class SessionCore {
  public:
-  SessionState(const model::Model& model, const Options& options);
+  SessionCore(const model::Model& model, const Options& options);
 
   const Options& options() const { return options_; }
   const Script& script() const { return script_; }
   backend::Backend& backend() const { return *backend_; }
 
+  const FeedChecker& checker() const { return checker_; }
+
   template <typename Item>
   std::vector<Value> run(const std::map<std::string, Item>& feeds, const RunOptions& options,
-                         ProvideOutput provide_output = {}) {
-    RunArguments arguments = checker_.arguments(feeds, options);
-    if (provide_output) arguments.provide_output = std::move(provide_output);
-    return run_stages(engine_, *stages_for(options.output_names), std::move(arguments));
+                         const ProvideOutput& provide_output = {}) {
+    const auto run_with = [&](std::vector<StatePair> states) {
+      RunArguments arguments = checker_.arguments(feeds, options);
+      if (provide_output) arguments.provide_output = provide_output;
+      return run(std::move(arguments), std::move(states));
+    };
+    // Only the outputs' shapes tell the plugin where they are.
+    try {
+      return run_with({});
+    } catch (SharedBuffers& shared) {
+      return run_with(std::move(shared.states));
+    }
   }
+
+  std::vector<Value> run(RunArguments arguments, std::vector<StatePair> states);
 
   /// A run for all the outputs, in the sight of an observer.
   void watch(const ValueFeeds& feeds, const RunOptions& options, const Observer& observer);
@@ -33,7 +48,8 @@ class SessionState {
  private:
   static constexpr size_t kMostStageTables = 16;
 
-  std::shared_ptr<StageTable> stages_for(const std::vector<std::string>& output_names);
+  std::shared_ptr<StageTable> stages_for(const std::vector<std::string>& output_names,
+                                         std::vector<StatePair> states);
 
   /// The back end that stands for `device`, unless the session's own does.
   std::unique_ptr<backend::Backend> stand_in(std::string_view device) const;
@@ -47,7 +63,8 @@ class SessionState {
 
   std::shared_ptr<StageTable> all_outputs_;
   mutable Mutex mutex_;
-  LruCache<Slots, std::shared_ptr<StageTable>> stage_tables_{kMostStageTables};
+  LruCache<std::pair<Slots, std::vector<StatePair>>, std::shared_ptr<StageTable>> stage_tables_{
+      kMostStageTables};
 };
 
 }  // namespace onnxfuse::runtime

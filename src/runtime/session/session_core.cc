@@ -1,4 +1,4 @@
-#include "runtime/session/session_state.h"
+#include "runtime/session/session_core.h"
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
@@ -64,7 +64,20 @@ std::vector<Tensor> evaluate_constants(const ir::Program& program, int threads) 
 
 }  // namespace
 
-SessionState::SessionState(const model::Model& model, const Options& options)
+std::vector<Tensor> tensors_of(std::vector<Value> results) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(results.size());
+  for (Value& value : results) {
+    if (!std::holds_alternative<Tensor>(value)) {
+      fail<InputError>("result {} is a sequence or an empty optional; call run_values",
+                       tensors.size());
+    }
+    tensors.push_back(std::get<Tensor>(std::move(value)));
+  }
+  return tensors;
+}
+
+SessionCore::SessionCore(const model::Model& model, const Options& options)
     : options_(checked(options)),
       script_(model),
       backend_(make_backend(options_)),
@@ -76,50 +89,57 @@ SessionState::SessionState(const model::Model& model, const Options& options)
       checker_(script_, backend_->device(), backend_->device().is_cpu() && !engine_.uses_reference),
       all_outputs_(std::make_shared<StageTable>(script_, script_.output_slots)) {}
 
-std::shared_ptr<StageTable> SessionState::stages_for(const std::vector<std::string>& output_names) {
-  if (output_names.empty()) return all_outputs_;
-  const Slots slots = checker_.output_slots(output_names);
-  if (slots == script_.output_slots) return all_outputs_;
+std::shared_ptr<StageTable> SessionCore::stages_for(const std::vector<std::string>& output_names,
+                                                    std::vector<StatePair> states) {
+  if (output_names.empty() && states.empty()) return all_outputs_;
+  const std::pair key{checker_.output_slots(output_names), std::move(states)};
+  if (key.first == script_.output_slots && key.second.empty()) return all_outputs_;
   const std::scoped_lock lock(mutex_);
-  const std::shared_ptr<StageTable>* found = stage_tables_.find(slots);
-  return found != nullptr
-             ? *found
-             : stage_tables_.insert(slots, std::make_shared<StageTable>(script_, slots));
+  const std::shared_ptr<StageTable>* found = stage_tables_.find(key);
+  return found != nullptr ? *found
+                          : stage_tables_.insert(
+                                key, std::make_shared<StageTable>(script_, key.first, key.second));
 }
 
-std::unique_ptr<backend::Backend> SessionState::stand_in(std::string_view device) const {
+std::vector<Value> SessionCore::run(RunArguments arguments, std::vector<StatePair> states) {
+  const std::shared_ptr<StageTable> stages =
+      stages_for(arguments.options.output_names, std::move(states));
+  return run_stages(engine_, *stages, std::move(arguments));
+}
+
+std::unique_ptr<backend::Backend> SessionCore::stand_in(std::string_view device) const {
   if (device.starts_with("sm_")) return backend::cuda::make_describer(device, options_);
   const Device chosen = device.empty() ? backend_->device() : Device::parse(device);
   if (!chosen.is_cpu()) return backend::cuda::make_describer(chosen.index, options_);
   return backend_->device().is_cpu() ? nullptr : backend::cpu::make_backend(options_);
 }
 
-Explanation SessionState::explain(const ValueFeeds& feeds, std::string_view device) {
+Explanation SessionCore::explain(const ValueFeeds& feeds, std::string_view device) {
   const std::unique_ptr<backend::Backend> other = stand_in(device);
   const RunOptions options;
   return runtime::explain(engine_, other ? *other : *backend_, checker_.arguments(feeds, options));
 }
 
-std::vector<Listing> SessionState::explain_ir(const ValueFeeds& feeds, std::string_view device,
-                                              std::string_view after) {
+std::vector<Listing> SessionCore::explain_ir(const ValueFeeds& feeds, std::string_view device,
+                                             std::string_view after) {
   const std::unique_ptr<backend::Backend> other = stand_in(device);
   const RunOptions options;
   return runtime::explain_ir(engine_, other ? *other : *backend_,
                              checker_.arguments(feeds, options), after);
 }
 
-void SessionState::watch(const ValueFeeds& feeds, const RunOptions& options,
-                         const Observer& observer) {
+void SessionCore::watch(const ValueFeeds& feeds, const RunOptions& options,
+                        const Observer& observer) {
   RunArguments arguments = checker_.arguments(feeds, options);
   arguments.observer = &observer;
   run_stages(engine_, *all_outputs_, std::move(arguments));
 }
 
-void SessionState::synchronize() const {
+void SessionCore::synchronize() const {
   with_faults_named(script_, [&] { backend_->synchronize(); });
 }
 
-Stats SessionState::stats() const {
+Stats SessionCore::stats() const {
   const Counters& counters = engine_.counters;
   Stats stats{.runs = counters.runs,
               .traces = counters.traces,

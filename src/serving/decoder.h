@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "serving/cache.h"
+#include "serving/model_folder.h"
+
+namespace onnxfuse::serving {
+
+/// A language model in any of its exported forms, as a function from tokens and a cache to logits.
+class Decoder {
+ public:
+  Decoder(const ModelFolder& folder, const Options& options);
+
+  const runtime::SessionCore& session() const { return *step_; }
+  const runtime::SessionCore* encoder() const { return encoder_.get(); }
+  std::optional<int64_t> vocabulary() const { return vocabulary_; }
+  /// The most tokens that the model's own tables have positions for, if they tell.
+  std::optional<int64_t> positions() const;
+
+  /// Whether rows of different lengths can share a run.
+  bool can_batch() const { return can_batch_; }
+  /// Whether a cache that has begun can take several tokens at once.
+  bool takes_chunks() const { return takes_chunks_; }
+
+  /// An empty cache of one row. This runs the encoder, if there is one.
+  Cache start(const Feeds& encoder_inputs) const;
+
+  /// Adds as many `tokens` to each row. With `wants_logits`, gives the host those of each row's
+  /// last, as [rows, vocabulary].
+  std::optional<Tensor> advance(Cache& cache, std::span<const int64_t> tokens,
+                                bool wants_logits) const;
+
+ private:
+  void check_inputs(const runtime::SessionCore& session) const;
+  int64_t total_length(const Cache& cache, int64_t count) const;
+  Feeds feeds_for(const runtime::SessionCore& session, const Cache& cache,
+                  std::span<const int64_t> tokens) const;
+  std::vector<Tensor> run_first(Cache& cache, std::span<const int64_t> tokens,
+                                bool wants_logits) const;
+  Tensor empty_past(const runtime::StateLayout& layout) const;
+
+  std::unique_ptr<runtime::SessionCore> step_;
+  std::unique_ptr<runtime::SessionCore> first_;
+  std::unique_ptr<runtime::SessionCore> encoder_;
+  StatePairs pairs_;
+  StatePairs cross_pairs_;  // Of the keys and values of the encoder's result, which are made once.
+  std::optional<Cache> blank_;
+  std::optional<int64_t> vocabulary_;
+  std::optional<int64_t> head_size_;
+  bool has_own_first_step_;
+  bool can_batch_;
+  bool takes_chunks_;
+};
+
+}  // namespace onnxfuse::serving
