@@ -1,4 +1,4 @@
-"""Greedy decoding with SmolLM2-135M's architecture, at lengths that were never seen before.
+"""Greedy decoding with SmolLM2-135M's architecture, as PyTorch's exporter writes it.
 
 python -m benchmarks.decoding --device cuda --half
 python -m benchmarks.decoding --device cpu --tokens 64
@@ -11,11 +11,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import onnx
 import torch
 
 import onnxfuse
 from benchmarks import cpu_engines, zoo
-from examples.generate_text import empty_cache, export, generate
+from examples.generate_text import export
 
 PROMPT = list(range(100, 132))
 
@@ -27,6 +29,21 @@ def generate_in_torch(model: Any, prompt: list[int]) -> Iterator[int]:
         output = model(ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
         ids, cache = output.logits.argmax(-1), output.past_key_values
         yield int(ids.item())
+
+
+def generate_in_onnxruntime(path: Path, threads: int, prompt: list[int]) -> Iterator[int]:
+    run = cpu_engines.open_onnxruntime(str(path), threads)
+    cache = {}
+    for port in onnx.load(path, load_external_data=False).graph.input[2:]:
+        _, heads, _, size = (dim.dim_value for dim in port.type.tensor_type.shape.dim)
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
+        cache[port.name] = np.zeros((1, heads, 0, size), dtype)
+    ids = np.array([prompt])
+    for total in itertools.count(len(prompt)):
+        mask = np.ones((1, total), np.int64)
+        logits, *present = run({"input_ids": ids, "attention_mask": mask, **cache})
+        ids, cache = logits.argmax(-1), dict(zip(cache, present, strict=True))
+        yield ids.item()
 
 
 def main() -> None:
@@ -48,16 +65,15 @@ def main() -> None:
     if arguments.export_only:
         return
 
-    session = onnxfuse.Session(path, arguments.device, arguments.threads)
+    generator = onnxfuse.Generator(path, arguments.device, arguments.threads)
     torch.set_num_threads(arguments.threads)
     torch.backends.cuda.enable_cudnn_sdp(False)  # It would make a plan for each new length.
     streams = {
-        "onnxfuse": generate(lambda feeds: session.run(None, feeds), PROMPT, empty_cache(session)),
+        "onnxfuse": generator.generate(PROMPT, arguments.tokens + 2, stop=()),
         "PyTorch": generate_in_torch(model.to(arguments.device), PROMPT),
     }
     if arguments.device == "cpu":
-        peer = cpu_engines.open_onnxruntime(str(path), arguments.threads)
-        streams["ONNX Runtime"] = generate(peer, PROMPT, empty_cache(session))
+        streams["ONNX Runtime"] = generate_in_onnxruntime(path, arguments.threads, PROMPT)
     results = []
     for engine, stream in streams.items():
         start = time.perf_counter()
@@ -72,7 +88,7 @@ def main() -> None:
     # In float16, rounding may break a near tie, and from there on the texts differ.
     if agreed < (1 if arguments.half else len(results[0])):
         raise ValueError("the engines chose different tokens")
-    print({name: session.stats()[name] for name in ("traces", "bindings", "compilations")})
+    print({name: generator.stats()[name] for name in ("traces", "bindings", "compilations")})
 
 
 if __name__ == "__main__":

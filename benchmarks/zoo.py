@@ -315,6 +315,7 @@ MODELS: dict[str, Builder] = {
     "gpt2": gpt2,
     "llama": llama,
     "vit_base": vit_base,
+    "resnet18": _torchvision("resnet18"),
     "resnet50": _torchvision("resnet50"),
     "mobilenet_v3_large": _torchvision("mobilenet_v3_large"),
     "whisper_tiny": whisper_tiny,

@@ -1,4 +1,4 @@
-"""Generates text with SmolLM2, whose key-value cache stays on the device and grows at every step.
+"""Answers a question with SmolLM2, as PyTorch's own exporter writes it.
 
     python examples/generate_text.py "Why is the sky blue?" [--check]
 
@@ -6,13 +6,10 @@ The first run exports the model with PyTorch. Needs torch, transformers and onnx
 """
 
 import argparse
-import itertools
 import sys
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
 
@@ -20,11 +17,9 @@ import onnxfuse
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-Run = Callable[[dict[str, Any]], list[Any]]
-
 
 class Decoder(torch.nn.Module):
-    """Takes and gives the cache as plain tensors, and picks the likeliest next token."""
+    """Takes and gives the cache as plain tensors."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -39,10 +34,11 @@ class Decoder(torch.nn.Module):
         logits = self.model(
             ids, mask, past_key_values=cache, use_cache=True, logits_to_keep=1
         ).logits
-        return logits.argmax(-1), *(x for layer in cache.layers for x in (layer.keys, layer.values))
+        return logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
 
 
 def export(model: Any, path: Path) -> None:
+    """With the names by which a generator knows the inputs and outputs."""
     config = model.config
     count = 2 * config.num_hidden_layers
     shape = (2, config.num_key_value_heads, 7, config.head_dim)
@@ -51,8 +47,8 @@ def export(model: Any, path: Path) -> None:
         Decoder(model).eval(),
         (torch.ones(2, 5, dtype=torch.int64), torch.ones(2, 12, dtype=torch.int64), past),
         path,
-        input_names=["ids", "mask", *(f"past.{i}" for i in range(count))],
-        output_names=["token", *(f"present.{i}" for i in range(count))],
+        input_names=["input_ids", "attention_mask", *(f"past.{i}" for i in range(count))],
+        output_names=["logits", *(f"present.{i}" for i in range(count))],
         dynamic_shapes=(
             {0: "batch", 1: "new"},
             {0: "batch", 1: "total"},
@@ -60,26 +56,6 @@ def export(model: Any, path: Path) -> None:
         ),
         verbose=False,
     )
-
-
-def empty_cache(session: onnxfuse.Session) -> dict[str, Any]:
-    """On the session's device, so that the results stay there too."""
-    cache = {}
-    for port in session.get_inputs()[2:]:
-        _, heads, _, size = port.shape
-        empty = np.zeros((1, heads, 0, size), port.dtype)
-        cache[port.name] = (
-            empty if session.device == "cpu" else onnxfuse.Tensor(empty, session.device)
-        )
-    return cache
-
-
-def generate(run: Run, prompt: list[int], cache: dict[str, Any]) -> Iterator[int]:
-    ids = np.array([prompt])
-    for total in itertools.count(len(prompt)):
-        ids, *present = run({"ids": ids, "mask": np.ones((1, total), np.int64), **cache})
-        cache = dict(zip(cache, present, strict=True))
-        yield np.asarray(ids).item()
 
 
 def main() -> None:
@@ -103,15 +79,12 @@ def main() -> None:
     chat = [{"role": "user", "content": arguments.question}]
     prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
 
-    session = onnxfuse.Session(arguments.file, arguments.device)
-    stream = generate(lambda feeds: session.run(None, feeds), prompt, empty_cache(session))
+    generator = onnxfuse.Generator(arguments.file, arguments.device)
     tokens = []
-    for token in itertools.islice(stream, arguments.tokens):
+    for token in generator.generate(prompt, arguments.tokens, stop=[tokenizer.eos_token_id]):
         tokens.append(token)
-        if token == tokenizer.eos_token_id:
-            break
-        print(tokenizer.decode(token), end="", flush=True)
-    print(f"\n\n{len(tokens)} tokens on {session.device}, {session.stats()['traces']} traces")
+        print(tokenizer.decode(token, skip_special_tokens=True), end="", flush=True)
+    print(f"\n\n{len(tokens)} tokens on {generator.device}")
 
     if arguments.check:
         expected = model.generate(

@@ -6,7 +6,7 @@ import pytest
 import onnxfuse
 from support.models import assert_close, exact, graph, noise
 
-BYTE_ROWS = {"vnni_bytes", "simd_bytes", "vnni_byte_images", "simd_byte_images"}
+BYTE_ROWS = {"vnni_bytes", "simd_bytes", "vnni_byte_images", "simd_byte_images", "depthwise_bytes"}
 
 # The image, the filters and the attributes.
 CONVOLUTIONS = {
@@ -16,6 +16,7 @@ CONVOLUTIONS = {
     "one_tap": ((2, 33, 5, 4), (70, 33, 1, 1), {}),
     "one_padded_tap": ((1, 6, 3, 3), (12, 6, 1, 1), {"pads": [1, 0, 0, 1]}),
     "depthwise": ((1, 10, 6, 7), (10, 1, 3, 3), {"group": 10, "pads": [1, 1, 1, 1]}),
+    "wide_depthwise": ((2, 37, 9, 23), (37, 1, 5, 5), {"group": 37, "pads": [2, 2, 1, 0], "strides": [1, 2]}),
 }
 
 
@@ -49,9 +50,7 @@ def test_integer_convolution(device, name, left, right):
     feeds = {"x": x, "p": p}
     model = graph(f"y = ConvInteger{spelt(attributes)}(x, w, p, q)", feeds, w=w, q=q)
     assert_close(device.run(model, feeds)[0], expected.astype(np.int32))
-    assert runs_on_bytes(device.session(model), feeds) == (
-        device.name == "cpu" and name != "depthwise"
-    )
+    assert runs_on_bytes(device.session(model), feeds) == (device.name == "cpu")
 
 
 def test_extreme_bytes_in_a_convolution(device):
@@ -59,6 +58,39 @@ def test_extreme_bytes_in_a_convolution(device):
     w = np.tile(np.array([-128, 127], "int8").reshape(2, 1, 1, 1), (9, 130, 3, 3))
     (y,) = device.run(graph("y = ConvInteger(x, w)", feeds, w=w), feeds)
     assert_close(y, convolve(feeds["x"], w, {}).astype(np.int32))
+
+
+@pytest.mark.parametrize(("taps", "is_on_bytes"), [(512, True), (1031, False)])
+def test_extreme_bytes_in_a_long_depthwise_filter(taps, is_on_bytes):
+    feeds = {"x": np.full((1, 18, taps + 9), 255, "uint8")}
+    w = np.tile(np.array([-128, 127], "int8").reshape(2, 1, 1), (9, 1, taps))
+    session = onnxfuse.Session(graph("y = ConvInteger<group=18>(x, w)", feeds, w=w), "cpu")
+    expected = convolve(feeds["x"], w, {"group": 18}).astype(np.int32)
+    assert_close(session.run(None, feeds)[0], expected)
+    rows = {row for step in session.explain(feeds).steps for row in step.implementations}
+    assert ("depthwise_bytes" in rows) == is_on_bytes
+
+
+PICKS = {
+    "pool": "m = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1], strides=[2,2]>(d)",
+    "concatenation": "t = Transpose<perm=[0,1,3,2]>(d) m = Concat<axis=1>(d, t)",
+    "padding": "m = Pad(d, pads)",
+    "rectifier": "m = Relu(d)",
+}
+
+
+@pytest.mark.parametrize("stored", ["uint8", "int8"])
+@pytest.mark.parametrize(("scale", "keeps_bytes"), [(0.37, True), (0.5, False)])
+@pytest.mark.parametrize("name", PICKS)
+def test_what_only_picks_moves_the_codes(device, name, scale, keeps_bytes, stored):
+    feeds = {"x": noise((2, 5, 9, 9), stored)}
+    body = f"d = DequantizeLinear(x, s, p) {PICKS[name]} y = QuantizeLinear(m, second, p)"
+    constants = {"s": np.float32(0.37), "second": np.float32(scale), "p": np.array(11, stored)}
+    model = graph(body, feeds, pads=np.array([0, 0, 1, 2, 0, 0, 2, 1]), **constants)
+    (expected,) = onnxfuse.Session(model, "reference").run(None, feeds)
+    assert_close(device.run(model, feeds)[0], expected)
+    (listing,) = device.session(model).explain_ir(feeds, after="keep_bytes")
+    assert ("Round" not in listing.text) == keeps_bytes
 
 
 @pytest.mark.parametrize("stored", ["uint8", "int8"])
@@ -74,7 +106,7 @@ def test_dequantised_convolution(device, name, stored):
     expected = convolve((feeds["x"] - float(p)) * exact(s), w * by_filter(exact(t), w), attributes)
     assert_close(device.run(model, feeds)[0], expected, atol=1e-6 * abs(expected).max())
     # A single tap is a matmul, which then has padded floats for its rows.
-    is_on_bytes = device.name == "cpu" and name not in ("depthwise", "one_padded_tap")
+    is_on_bytes = device.name == "cpu" and name != "one_padded_tap"
     assert runs_on_bytes(device.session(model), feeds) == is_on_bytes
 
 

@@ -34,10 +34,10 @@ def nibbles():
     return body, {"x": x}, {"w": noise((70, 8, 16), "uint8"), "s": whole((70, 8))}
 
 
-def integer_convolution():
-    weights = {"w": noise((7, 18, 3, 2), "int8"), "p": np.uint8(7)}
+def integer_convolution(filters, groups):
+    weights = {"w": noise((filters, 18 // groups, 3, 2), "int8"), "p": np.uint8(7)}
     return (
-        "y = ConvInteger<pads=[1,0,2,1]>(x, w, p)",
+        f"y = ConvInteger<pads=[1,0,2,1], group={groups}>(x, w, p)",
         {"x": noise((2, 18, 9, 11), "uint8")},
         weights,
     )
@@ -91,9 +91,10 @@ CASES = {
     "quantized_rows": (quantized(19, 130), f"{FLOAT_PRODUCTS} quantized_weights"),
     "nibbles": (nibbles(), f"{FLOAT_PRODUCTS} quantized_weights bytes_by_nibbles"),
     "byte_images": (
-        integer_convolution(),
+        integer_convolution(7, 1),
         "vnni_byte_images simd_byte_images byte_images_as_floats",
     ),
+    "depthwise_bytes": (integer_convolution(18, 18), "depthwise_bytes byte_images_as_floats"),
     "bytes": (integers((13, 301), (301, 77)), BYTE_PRODUCTS),
     "batches_of_bytes": (integers((2, 5, 18), (2, 18, 7)), BYTE_PRODUCTS),
     "few_choices": (grouped(2), GROUPED_PRODUCTS),

@@ -24,6 +24,7 @@ constexpr std::array kPasses{
     Pass{"match_attention", match_attention},
     Pass{"inline_scores", inline_scores},
     Pass{"mark_cells", mark_cells},
+    Pass{"keep_bytes", keep_bytes},
     Pass{"match_byte_products", match_byte_products},
     Pass{"quantize_weights", quantize_weights},
     Pass{"lower_precision", lower_precision},

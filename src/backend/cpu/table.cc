@@ -29,6 +29,7 @@ Table make_table(ThreadPool& pool, PackedWeights& packed) {
       }),
       grouped_gemm_row(pool, packed),
 
+      depthwise_bytes_row(pool),
       byte_convolution_row(vnni_bytes(), pool, packed),
       byte_convolution_row(simd_bytes(), pool, packed),
       byte_images_as_floats_row(),

@@ -41,10 +41,20 @@ bool has_overlapping_windows(const Node& node) {
          });
 }
 
+// Bytes, less a zero point and times a scale.
+bool is_dequantization(const Node& node) {
+  const Node* x = &node;
+  for (const ir::Op op : {ir::Op::Mul, ir::Op::Sub}) {
+    if (x->is(op) && uniform_value(x->operand(1))) x = x->operands[0];
+  }
+  return x->is(ir::Op::Cast) && is_float(x->type) && size_of(x->operand(0).type) == 1 &&
+         x->operand(0).type != DType::Bool;
+}
+
 // Storing one of these would cost more than storing its operand, and save next to nothing.
 bool is_transparent(const Node& node) {
   const bool is_conversion = node.is(ir::Op::Promote) || node.is(ir::Op::Cast);
-  return node.is<ir::View, ir::Reshape, ir::Pad, ir::Iota>() ||
+  return node.is<ir::View, ir::Reshape, ir::Pad, ir::Iota>() || is_dequantization(node) ||
          (is_conversion && size_of(node.type) > size_of(node.operand(0).type));
 }
 

@@ -42,6 +42,10 @@ void inline_scores(ir::Program& program, Context& context);
 /// Separates the masks from the rest of the scores, and finds the cells that they hide or spare.
 void mark_cells(ir::Program& program, Context& context);
 
+/// Has pools, concatenations and views move the codes themselves, where they stand between a
+/// dequantisation and a quantisation that agree.
+void keep_bytes(ir::Program& program, Context& context);
+
 /// Makes a scaled product of bytes of each matmul or convolution of two dequantised operands, where
 /// a row of the table multiplies bytes.
 void match_byte_products(ir::Program& program, Context& context);

@@ -9,6 +9,10 @@ namespace onnxfuse::compiler {
 
 using ir::Node;
 
+// Folding goes by batches, so that a file's pages are never all resident beside what is made of
+// them.
+constexpr double kBatchBytes = 32 << 20;
+
 std::vector<WeightPtr> Constants::fold(ir::Program& program,
                                        const std::vector<const Node*>& nodes) {
   const std::scoped_lock lock(mutex_);
@@ -16,13 +20,21 @@ std::vector<WeightPtr> Constants::fold(ir::Program& program,
       map_to_vector(nodes, [&](const Node* node) { return weights_[node->digest].lock(); });
   std::vector<int> missing = integers(0, length(nodes));
   std::erase_if(missing, [&](int i) { return found[i] != nullptr; });
-  if (missing.empty()) return found;
 
-  const auto outputs = std::exchange(program.outputs, ir::permuted(nodes, missing));
-  const std::vector<Tensor> results = evaluate_(program);
+  const std::vector<const Node*> outputs = program.outputs;
+  for (auto next = missing.begin(); next != missing.end();) {
+    std::vector<int> batch;
+    for (double bytes = 0; next != missing.end() && bytes < kBatchBytes; batch.push_back(*next++))
+      bytes += ir::estimate(nodes[*next]->shape) * static_cast<double>(size_of(nodes[*next]->type));
+    program.outputs = ir::permuted(nodes, batch);
+    const std::vector<Tensor> results = evaluate_(program);
+    for (auto result = results.begin(); const int i : batch)
+      weights_[nodes[i]->digest] = found[i] = std::make_shared<Weight>(*result++);
+    for (const Node* node : program.live_nodes()) {
+      if (const auto* source = node->as<ir::Constant>()) source->weight->evict_pages();
+    }
+  }
   program.outputs = outputs;
-  for (auto result = results.begin(); const int i : missing)
-    weights_[nodes[i]->digest] = found[i] = std::make_shared<Weight>(*result++);
   return found;
 }
 

@@ -1,5 +1,6 @@
 // A convolution with one filter for each channel, in which there is no product of matrices.
 
+#include <cstring>
 #include "backend/cpu/conv/depthwise_filters.h"
 #include "backend/cpu/conv/indirection.h"
 #include "backend/cpu/conv/rows.h"
@@ -31,11 +32,17 @@ class DepthwiseLaunch : public Launch {
         line_(binder.sizes()(call.outputs[0].shape.end()[-2])),
         pool_(pool) {
     const auto& conv = std::get<ir::Conv>(call.primitive);
-    routines_ = Filters::choose(
-        channels_, conv.dilations.back() == 1 ? filters_.shape.end()[-2] : 0, conv.strides.back());
+    if (call.inputs.size() > 2) fill_ = binder.array(call.inputs[2]).place;
+    routines_ = Filters::choose(image_.type, channels_,
+                                conv.dilations.back() == 1 ? filters_.shape.end()[-2] : 0,
+                                conv.strides.back());
   }
 
+  int64_t scratch_bytes() const override { return fill_ ? indirection_.padding_bytes() : 0; }
+
   void run(const Frame& frame) const override {
+    std::byte* const padding = fill_ ? frame.scratch.pointer : nullptr;
+    if (fill_) std::memset(padding, *frame[*fill_].as<uint8_t>(), scratch_bytes());
     const int64_t out_bytes = round_up(block_rows_ * channels_ * 4, kVectorBytes) + kVectorBytes;
     const auto cycles =
         static_cast<double>(block_rows_ * channels_ * (indirection_.taps() + 4)) / 8;
@@ -48,7 +55,7 @@ class DepthwiseLaunch : public Launch {
           for (int64_t first = begin * block_rows_; first < end * block_rows_;
                first += block_rows_) {
             const int64_t rows = std::min(block_rows_, indirection_.pixels() - first);
-            indirection_.find(frame[image_.place].pointer, 0, first, rows, pointers);
+            indirection_.find(frame[image_.place].pointer, 0, first, rows, pointers, padding);
             filter({pointers, indirection_.taps(), rows, frame[filters_.place].as<float>(),
                     channels_, reinterpret_cast<float*>(out)},
                    first);
@@ -79,6 +86,7 @@ class DepthwiseLaunch : public Launch {
 
   Array image_;
   Array filters_;
+  std::optional<Place> fill_;
   Indirection indirection_;
   int64_t channels_;
   int64_t block_rows_;
@@ -89,15 +97,44 @@ class DepthwiseLaunch : public Launch {
   ThreadPool& pool_;
 };
 
+// The filters become floats, and lie with their channels last, as the image does.
+ir::Value with_filters_by_channel(ir::Value call) {
+  const int last = call.rank() - 1;
+  ir::Values operands = call.operands();
+  operands[1] = move_axis(compact(cast(move_axis(operands[1], 0, last), DType::Float32)), last, 0);
+  return call.with_operands(operands);
+}
+
+bool depthwise_reads_in_place(int operand, const Region& region) {
+  return operand == 1 || region.is_dense();
+}
+
+auto depthwise_binder(ThreadPool& pool) {
+  return [&pool](const Call& call, const Binder& binder) {
+    return std::make_shared<DepthwiseLaunch>(call, binder, pool);
+  };
+}
+
 }  // namespace
 
-TableRow depthwise_row(ThreadPool& pool) {
-  // The filters lie with their channels last, as the image does.
-  const auto lower = [](ir::Value call) {
-    const int last = call.rank() - 1;
-    const ir::Value filters = compact(widen(move_axis(call.operand(1), 0, last)));
-    return with_wide_rows(call.with_operands({call.operand(0), move_axis(filters, last, 0)}));
+TableRow depthwise_bytes_row(ThreadPool& pool) {
+  // A float holds the sum of this many products of bytes.
+  constexpr int64_t kMostExactTaps = 512;
+  const auto accepts = [](ir::Value call) {
+    return !is_float(call.type()) && is_depthwise(call) &&
+           call.operand(1).size() <= call.size(-1) * kMostExactTaps;
   };
+  return {{.name = "depthwise_bytes",
+           .kind = Implementation::Kind::Convolution,
+           .summary = "bytes, with one filter for each channel",
+           .accepts = accepts,
+           .lower = with_filters_by_channel,
+           .reads_in_place = depthwise_reads_in_place,
+           .multiplies_bytes = true},
+          depthwise_binder(pool)};
+}
+
+TableRow depthwise_row(ThreadPool& pool) {
   return {{.name = "depthwise",
            .kind = Implementation::Kind::Convolution,
            .summary = "one filter for each channel",
@@ -105,12 +142,9 @@ TableRow depthwise_row(ThreadPool& pool) {
                [](ir::Value call) {
                  return is_depthwise(call) && compute_type(call.type()) == DType::Float32;
                },
-           .lower = lower,
-           .reads_in_place =
-               [](int operand, const Region& region) { return operand == 1 || region.is_dense(); }},
-          [&](const Call& call, const Binder& binder) {
-            return std::make_shared<DepthwiseLaunch>(call, binder, pool);
-          }};
+           .lower = [](ir::Value call) { return with_wide_rows(with_filters_by_channel(call)); },
+           .reads_in_place = depthwise_reads_in_place},
+          depthwise_binder(pool)};
 }
 
 }  // namespace onnxfuse::backend::cpu

@@ -10,9 +10,21 @@ HWY_BEFORE_NAMESPACE();
 namespace onnxfuse::backend::cpu::HWY_NAMESPACE {
 namespace {
 
+template <typename D>
+HWY_INLINE hn::Vec<D> read_channels(D d, const float* from) {
+  return hn::LoadU(d, from);
+}
+
+// Products of bytes, and the sums of a window's, are exact in floats.
+template <typename D>
+HWY_INLINE hn::Vec<D> read_channels(D d, const uint8_t* from) {
+  return hn::ConvertTo(
+      d, hn::PromoteTo(hn::RebindToSigned<D>(), hn::LoadU(hn::Rebind<uint8_t, D>(), from)));
+}
+
 // Several pixels share each load of a filter, and hide the latency of each other's additions. If
 // they lie `kStride` apart in one line, under a window `kWidth` wide, they share the image's too.
-template <typename D, int kPixels, int kWidth = 1, int kStride = 1>
+template <typename T, typename D, int kPixels, int kWidth = 1, int kStride = 1>
 void filter_pixels(const Filtering& work, int64_t first) {
   const D d;
   const auto [taps, tap_count, rows, filters, channels, out] = work;
@@ -30,8 +42,8 @@ void filter_pixels(const Filtering& work, int64_t first) {
       for (int at = 0; at < (kPixels - 1) * kStride + kWidth; ++at) {
         const int last = std::min(at / kStride, kPixels - 1);
         const std::byte* pixel = taps[(tap + at - last * kStride) * rows + first + last];
-        const float* from = reinterpret_cast<const float*>(pixel) + channel;
-        const auto x = hn::LoadU(d, from);
+        const T* from = reinterpret_cast<const T*>(pixel) + channel;
+        const auto x = read_channels(d, from);
         if (kWidth > 1 && at < kPixels * kStride)
           __builtin_prefetch(from + 2 * kPixels * kStride * channels, 0, 2);
 #pragma GCC unroll 8
@@ -42,30 +54,39 @@ void filter_pixels(const Filtering& work, int64_t first) {
       }
     }
 #pragma GCC unroll 8
-    for (int i = 0; i < kPixels; ++i)
+    for (int i = 0; i < kPixels; ++i) {
+      if constexpr (std::is_integral_v<T>) totals[i] = hn::BitCast(d, hn::NearestInt(totals[i]));
       hn::StoreU(totals[i], d, out + (first + i) * channels + channel);
+    }
   }
 }
 
-template <typename D>
+template <typename T, typename D>
 Filters filters_for(int64_t width, int64_t stride) {
-  Filters found{filter_pixels<D, 1>, filter_pixels<D, kTogether>, filter_pixels<D, kTogether>};
+  Filters found{filter_pixels<T, D, 1>, filter_pixels<T, D, kTogether>,
+                filter_pixels<T, D, kTogether>};
   if constexpr (std::is_same_v<D, Tag<float>>) {
-    if (width == 3 && stride == 1) found.neighbours = filter_pixels<D, kTogether, 3, 1>;
-    if (width == 3 && stride == 2) found.neighbours = filter_pixels<D, kTogether, 3, 2>;
-    if (width == 5 && stride == 1) found.neighbours = filter_pixels<D, kTogether, 5, 1>;
-    if (width == 5 && stride == 2) found.neighbours = filter_pixels<D, kTogether, 5, 2>;
-    if (width == 7 && stride == 1) found.neighbours = filter_pixels<D, kTogether, 7, 1>;
+    if (width == 3 && stride == 1) found.neighbours = filter_pixels<T, D, kTogether, 3, 1>;
+    if (width == 3 && stride == 2) found.neighbours = filter_pixels<T, D, kTogether, 3, 2>;
+    if (width == 5 && stride == 1) found.neighbours = filter_pixels<T, D, kTogether, 5, 1>;
+    if (width == 5 && stride == 2) found.neighbours = filter_pixels<T, D, kTogether, 5, 2>;
+    if (width == 7 && stride == 1) found.neighbours = filter_pixels<T, D, kTogether, 7, 1>;
   }
   return found;
 }
 
+template <typename T>
+Filters filters_of_type(int64_t channels, int64_t width, int64_t stride) {
+  if (channels >= kLanes<float>) return filters_for<T, Tag<float>>(width, stride);
+  return channels >= 4 ? filters_for<T, hn::CappedTag<float, 4>>(width, stride)
+                       : filters_for<T, hn::CappedTag<float, 1>>(width, stride);
+}
+
 }  // namespace
 
-Filters find_filters(int64_t channels, int64_t width, int64_t stride) {
-  if (channels >= kLanes<float>) return filters_for<Tag<float>>(width, stride);
-  return channels >= 4 ? filters_for<hn::CappedTag<float, 4>>(width, stride)
-                       : filters_for<hn::CappedTag<float, 1>>(width, stride);
+Filters find_filters(DType image, int64_t channels, int64_t width, int64_t stride) {
+  return (image == DType::UInt8 ? filters_of_type<uint8_t> : filters_of_type<float>)(channels,
+                                                                                     width, stride);
 }
 
 }  // namespace onnxfuse::backend::cpu::HWY_NAMESPACE
@@ -76,8 +97,8 @@ namespace onnxfuse::backend::cpu {
 
 HWY_EXPORT(find_filters);
 
-Filters Filters::choose(int64_t channels, int64_t width, int64_t stride) {
-  return HWY_DYNAMIC_DISPATCH(find_filters)(channels, width, stride);
+Filters Filters::choose(DType image, int64_t channels, int64_t width, int64_t stride) {
+  return HWY_DYNAMIC_DISPATCH(find_filters)(image, channels, width, stride);
 }
 
 }  // namespace onnxfuse::backend::cpu

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include "onnxfuse/dtype.h"
 
 namespace onnxfuse::backend::cpu {
 
@@ -16,7 +17,7 @@ struct Filtering {
   int64_t rows;
   const float* filters;
   int64_t channels;
-  float* out;
+  float* out;  // For an image of bytes, these are int32.
 };
 
 /// Each computes some of a block's pixels from `first` on, and all give the same bits.
@@ -24,7 +25,7 @@ struct Filters {
   using Routine = void (*)(const Filtering&, int64_t first);
 
   /// `width` and `stride` are those of the last spatial axis; a dilated window has no width.
-  static Filters choose(int64_t channels, int64_t width, int64_t stride);
+  static Filters choose(DType image, int64_t channels, int64_t width, int64_t stride);
 
   Routine one;
   Routine several;     // `kTogether` of them.

@@ -7,6 +7,7 @@
 namespace onnxfuse::backend::cpu {
 
 TableRow byte_convolution_row(const ByteKernel& kernel, ThreadPool& pool, PackedWeights& packed);
+TableRow depthwise_bytes_row(ThreadPool& pool);
 TableRow depthwise_row(ThreadPool& pool);
 TableRow implicit_gemm_row(ThreadPool& pool, PackedWeights& packed);
 

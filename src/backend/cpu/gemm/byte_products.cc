@@ -1,6 +1,7 @@
 #include "backend/cpu/gemm/byte_products.h"
 
 #include "backend/cpu/gemm/rows.h"
+#include "ir/bit_fields.h"
 #include "ir/math.h"
 #include "ir/views.h"
 
@@ -14,12 +15,9 @@ Value ByteKernel::padded(Value bytes, int axis) const {
 }
 
 Value ByteKernel::as_words(Value bytes, int axis) const {
-  const ir::Dim count = size_of(word);
-  const Value fields = split_axis(cast(padded(bytes, axis), DType::Int32) & 0xFF, axis,
-                                  {divide_up(bytes.size(axis), count), count});
-  const Value shifts = cast(bytes.builder().iota(count) * 8, DType::Int32);
-  const Value words = sum(fields << along_axis(shifts, axis + 1, fields.rank()), {axis + 1});
-  return cast(squeeze(words, {axis + 1}), word);
+  return cast(join_fields(cast(padded(bytes, axis), DType::Int32) & 0xFF, axis, 8,
+                          static_cast<int>(size_of(word))),
+              word);
 }
 
 ByteKernel vnni_bytes() {

@@ -32,7 +32,7 @@ Gemm::Gemm(const Call& call, const Binder& binder, GemmKernel kernel, Problem pr
       problem_(std::move(problem)),
       panels_(kernel.panels_for(problem_.right)),
       pool_(pool),
-      width_(kernel.tile_columns()),
+      width_(std::max<int64_t>(panels_.stride(0), 1)),
       routine_epilogue_(EpilogueRoutine::of(*call.epilogue, binder)) {
   if (shares_right) packed_ = packed.find_or_pack(call.inputs[1], binder, panels_, pool);
 
@@ -42,8 +42,10 @@ Gemm::Gemm(const Call& call, const Binder& binder, GemmKernel kernel, Problem pr
   const int64_t tiles = ceil_div(problem_.rows, kernel.tile_rows());
   const int64_t fitting =
       kMostPreparedBytes / (kernel.prepared_bytes(panels_) * kernel.tile_rows() + 1);
+  const int64_t shallow_tiles =
+      std::min(kShallowBlockTiles * kernel.tile_columns() / width_, kMostBlockTiles);
   const int64_t most =
-      std::clamp(fitting, kLeastBlockTiles, is_shallow ? kShallowBlockTiles : kMostBlockTiles);
+      std::clamp(fitting, kLeastBlockTiles, is_shallow ? shallow_tiles : kMostBlockTiles);
   const int64_t blocks =
       std::max(ceil_div(tiles, most),
                std::min(ceil_div(2 * pool.threads(), strips), ceil_div(tiles, kLeastBlockTiles)));
@@ -65,12 +67,21 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
   const double cycles = static_cast<double>((block_rows_ + 8) * (problem_.right.terms() + 8)) * 2;
 
   const int64_t tasks = problem_.batches * groups * blocks * panels_.count();
+  const auto rows_of = [&](const Block& block, std::byte* memory) {
+    auto* const pointers = reinterpret_cast<const std::byte**>(memory + prepared_bytes);
+    find_rows(block, pointers);
+    return kernel_.prepare(pointers, block.rows, problem_.segments, panels_, memory);
+  };
+  // If there is only one block, every task would prepare the same rows.
+  std::optional<Rows> shared;
+  if (tasks == panels_.count() && prepared_bytes > 0)
+    shared = rows_of({0, 0, 0, problem_.rows},
+                     thread_scratch(ScratchUse::SharedRows, prepared_bytes + pointer_bytes));
+
   pool_.run_ranges(tasks, cycles, [&](int64_t begin, int64_t end) {
     std::byte* const out = thread_scratch(ScratchUse::Products,
                                           out_bytes + panel_bytes + prepared_bytes + pointer_bytes);
     std::byte* const own_panel = out + out_bytes;
-    std::byte* const prepared = own_panel + panel_bytes;
-    auto* const pointers = reinterpret_cast<const std::byte**>(prepared + prepared_bytes);
     Rows rows{};
     std::optional<TileRunner> epilogue;
     if (epilogue_) epilogue.emplace(*epilogue_, frame);
@@ -79,10 +90,8 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
       const int64_t first_row = strip % blocks * block_rows_;
       const Block block{strip / blocks / groups, strip / blocks % groups, first_row,
                         std::min(block_rows_, problem_.rows - first_row)};
-      if (task == begin || panel == 0) {
-        find_rows(block, pointers);
-        rows = kernel_.prepare(pointers, block.rows, problem_.segments, panels_, prepared);
-      }
+      if (task == begin || panel == 0)
+        rows = shared ? *shared : rows_of(block, own_panel + panel_bytes);
       if (!packed_) panels_.pack(find_right(block.batch), block.group, panel, own_panel);
       const int64_t row = block.batch * problem_.rows + first_row;
       const int64_t column = block.group * problem_.right.columns + panels_.first_column(panel);

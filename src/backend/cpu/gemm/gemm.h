@@ -50,7 +50,7 @@ class Gemm {
   Panels panels_;
   std::optional<Tensor> packed_;
   ThreadPool& pool_;
-  int64_t width_;  // Of a full panel.
+  int64_t width_;  // Of the widest panel.
   std::optional<EpilogueRoutine> routine_epilogue_;
   int64_t block_rows_;
   std::optional<TileProgram> epilogue_;  // If there is no routine for it.

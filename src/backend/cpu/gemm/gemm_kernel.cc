@@ -26,14 +26,14 @@ Rows GemmKernel::prepare(const std::byte** pointers, int64_t count, int64_t segm
                          const Panels& panels, std::byte* memory) const {
   if (microkernels_.widen == nullptr && !nibbles_) return {pointers, count, segments};
   const int64_t row_bytes = prepared_bytes(panels);
-  const int64_t bytes = panels.layout().depth() / segments * 2;
+  if (!nibbles_)
+    microkernels_.widen({pointers, count, segments}, panels.layout().depth() / segments * 2,
+                        memory);
   for (int64_t row = 0; row < count; ++row, memory += row_bytes) {
     if (nibbles_) {
       nibbles_->quantize(reinterpret_cast<const float*>(pointers[row]), panels.layout().terms(),
                          reinterpret_cast<RowBytes*>(memory));
     }
-    for (int64_t segment = 0; !nibbles_ && segment < segments; ++segment)
-      microkernels_.widen(pointers[segment * count + row], bytes, memory + segment * bytes * 2);
     pointers[row] = memory;
   }
   return {pointers, count, 1};

@@ -7,13 +7,6 @@
 
 namespace onnxfuse::backend::cpu {
 
-/// For each segment of the depth in turn, a pointer for each of `count` rows.
-struct Rows {
-  const std::byte* const* pointers;
-  int64_t count;
-  int64_t segments;
-};
-
 /// Is given the products of `count` rows as soon as they are complete. They do not last.
 using RowsDone = std::function<void(const std::byte* products, int64_t first, int64_t count)>;
 

@@ -50,17 +50,29 @@ struct WidenedBytes {
   }
 };
 
-void widen_bytes(const std::byte* from, int64_t count, std::byte* to) {
-  const auto* bytes = reinterpret_cast<const uint8_t*>(from);
+// With the longest vectors that a segment fills. Its last overlaps the one before it.
+template <int64_t kCount = kLanes<int16_t>>
+void widen_bytes(Rows rows, int64_t bytes, std::byte* to) {
+  if constexpr (kCount > 4) {
+    if (bytes < kCount) return widen_bytes<kCount / 2>(rows, bytes, to);
+  }
+  const hn::CappedTag<int16_t, kCount> d;
   auto* wide = reinterpret_cast<int16_t*>(to);
-  constexpr int64_t kCount = kLanes<int16_t>;
-  const auto widen_at = [&](int64_t i) HWY_ATTR {
-    const auto narrow = hn::LoadU(hn::Rebind<uint8_t, Tag<int16_t>>(), bytes + i);
-    hn::StoreU(hn::PromoteTo(Tag<int16_t>(), narrow), Tag<int16_t>(), wide + i);
-  };
-  if (count < kCount) return static_cast<void>(std::copy_n(bytes, count, wide));
-  for (int64_t i = 0; i + kCount < count; i += kCount) widen_at(i);
-  widen_at(count - kCount);
+  for (int64_t row = 0; row < rows.count; ++row) {
+    for (int64_t segment = 0; segment < rows.segments; ++segment, wide += bytes) {
+      const auto* from =
+          reinterpret_cast<const uint8_t*>(rows.pointers[segment * rows.count + row]);
+      if (kCount == 4 && bytes < kCount) {
+        std::copy_n(from, bytes, wide);
+        continue;
+      }
+      for (int64_t next = 0; next < bytes; next += kCount) {
+        const int64_t i = std::min(next, bytes - kCount);
+        hn::StoreU(hn::PromoteTo(d, hn::LoadU(hn::Rebind<uint8_t, decltype(d)>(), from + i)), d,
+                   wide + i);
+      }
+    }
+  }
 }
 
 }  // namespace
@@ -68,7 +80,7 @@ void widen_bytes(const std::byte* from, int64_t count, std::byte* to) {
 Microkernels find_microkernels(DType type) {
   if (type == DType::Int16) {
     Microkernels kernels = make_microkernels<WidenedBytes>();
-    kernels.widen = widen_bytes;
+    kernels.widen = widen_bytes<>;
     return kernels;
   }
   if (type == DType::Float16) return make_microkernels<Floats<Float16>>();

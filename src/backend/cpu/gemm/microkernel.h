@@ -16,6 +16,13 @@ inline constexpr int64_t kMicroRows = 6;
 
 inline constexpr int64_t kCacheLine = 64;
 
+/// For each segment of the depth in turn, a pointer for each of `count` rows.
+struct Rows {
+  const std::byte* const* pointers;
+  int64_t count;
+  int64_t segments;
+};
+
 /// A few rows times a panel. The rows are in the compute type of the panel, and may come in
 /// segments, as the taps of a convolution do.
 struct MicroProduct {
@@ -44,8 +51,8 @@ struct Microkernels {
   int64_t lanes;  // The columns of a vector.
   const Microkernel* table;
 
-  /// For kernels that take rows of bytes as 16-bit numbers.
-  void (*widen)(const std::byte* from, int64_t count, std::byte* to) = nullptr;
+  /// For kernels that take rows of bytes as 16-bit numbers: writes each row's segments in turn.
+  void (*widen)(Rows rows, int64_t segment_bytes, std::byte* to) = nullptr;
 
   Microkernel find(int64_t tile_rows, int64_t tile_columns) const {
     return table[(tile_rows - 1) * vectors + ceil_div(tile_columns, lanes) - 1];

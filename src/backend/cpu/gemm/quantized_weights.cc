@@ -1,7 +1,9 @@
 // Finds the dequantisation behind a product's weights, and packs its codes as they are.
 #include <cmath>
 #include "backend/cpu/gemm/rows.h"
+#include "compiler/plan/regions.h"
 #include "core/util.h"
+#include "ir/bit_fields.h"
 #include "ir/math.h"
 #include "ir/views.h"
 
@@ -18,6 +20,7 @@ constexpr double kLeastElements = 4096;
 
 /// `(codes - zero) * scale`, each with the weights' leading axes and then the axes of their depth.
 struct Quantized {
+  Value rows;   // That they are multiplied by.
   Value codes;  // Int32, from 0.
   Value zero;
   Value scale;
@@ -45,7 +48,20 @@ Value weights_of(Value call) {
   return call.node().is<ir::MatMul>() ? transpose(call.operand(1), {1, 0}) : call.operand(1);
 }
 
-std::optional<Quantized> as_quantized(Value weights) {
+// A model may take the first field of every byte, then the second, and so on, with its rows
+// reordered to match. These are the rows as they were, which suit the bytes as they are.
+std::optional<Value> before_sorting_by_field(Value rows, Dim fields) {
+  Value x = rows;
+  while (x.node().is<ir::Reshape, ir::Copy>() || compiler::keeps_order(x.node())) x = x.operand(0);
+  const int last = x.rank() - 1;
+  if (last < 1 || as_transpose(x.node()) != concatenated(integers(0, last - 1), {last, last - 1}) ||
+      !known_equal(x.size(-2), fields) || !known_equal(fields * x.size(-1), rows.size(-1)))
+    return std::nullopt;
+  return reshape(x.operand(0), rows.shape());
+}
+
+std::optional<Quantized> as_quantized(Value call) {
+  const Value weights = weights_of(call);
   const std::optional<std::vector<int>> order = as_transpose(weights.node());
   Value x = order || weights.node().is<ir::Reshape>() ? weights.operand(0) : weights;
   if (x.node().is(Op::Promote)) x = x.operand(0);
@@ -59,11 +75,19 @@ std::optional<Quantized> as_quantized(Value weights) {
   };
   if (bits == 0 || (!order && !known_equal(leads(x), leads(weights)))) return std::nullopt;
 
-  const auto arranged = [&](Value part) { return order ? transpose(part, *order) : part; };
+  const std::optional<Value> unsorted =
+      order || x.rank() <= leading ? std::nullopt
+                                   : before_sorting_by_field(call.operand(0), x.size(leading));
+  const auto arranged = [&](Value part) {
+    return order      ? transpose(part, *order)
+           : unsorted ? move_axis(part, leading, part.rank() - 1)
+                      : part;
+  };
   const Value codes = converted.operand(0);
   const Value zero = has_zero ? x.operand(0).operand(1) : full_like(x, 0);
   const int lift = codes.type() == DType::Int8 ? 128 : 0;
-  Quantized found{arranged(cast(codes, DType::Int32) + lift),
+  Quantized found{unsorted.value_or(call.operand(0)),
+                  arranged(cast(codes, DType::Int32) + lift),
                   arranged(zero + lift),
                   arranged(x.operand(1)),
                   bits,
@@ -82,7 +106,7 @@ bool has_quantized_weights(Value call) {
   if ((call.node().is<ir::MatMul>() && call.rank() != 2) || call.type() == DType::Float64 ||
       !call.operand(1).node().is_constant)
     return false;
-  const std::optional<Quantized> weights = as_quantized(weights_of(call));
+  const std::optional<Quantized> weights = as_quantized(call);
   return weights && weights->block % (32 / weights->bits) == 0;
 }
 
@@ -102,12 +126,10 @@ Value packed_words(const Quantized& weights, Dim depth) {
     const Value each = crop(parameter, Dims(shape.size()), weights.outer);
     return bitcast(reshape(each, concatenated(blocks, {1})), DType::Int32);
   };
-  const int fields = 32 / weights.bits;
   const int last = length(blocks);
-  const Value codes = reshape(transpose(weights.codes, weights.order),
-                              concatenated(blocks, {weights.block / fields, fields}));
-  const Value shifts = cast(codes.builder().iota(fields) * weights.bits, DType::Int32);
-  const Value words = squeeze(sum(codes << shifts, {last + 1}), {last + 1});
+  const Value codes =
+      reshape(transpose(weights.codes, weights.order), concatenated(blocks, {weights.block}));
+  const Value words = ir::join_fields(codes, last, weights.bits, 32 / weights.bits);
   ir::Values parts{header(weights.scale), header(weights.zero), words};
   if (coding_of(weights).header_words() == 1) parts.erase(parts.begin() + 1);
   return merge_axes(ir::concat(parts, last), last - 1, last + 1);
@@ -115,10 +137,9 @@ Value packed_words(const Quantized& weights, Dim depth) {
 
 template <typename Product>
 Value with_packed_weights(Value call) {
-  const Quantized weights = *as_quantized(weights_of(call));
+  const Quantized weights = *as_quantized(call);
   ir::Values operands = call.operands();
-  // One copy will do to bring the rows into the order of the blocks.
-  const Value rows = operands[0].node().is<ir::Copy>() ? operands[0].operand(0) : operands[0];
+  const Value rows = weights.rows;
   const Value split =
       split_axis(rows, weights.leading,
                  ir::sizes_of(weights.codes.shape(), weights.leading, weights.codes.rank()));
@@ -141,7 +162,7 @@ TableRow bytes_by_nibbles_row(ThreadPool& pool, PackedWeights& packed) {
     if (call.node().as<ir::MatMul>()->accuracy != ir::MatMul::Accuracy::Rough ||
         !has_quantized_weights(call))
       return false;
-    const Quantized weights = *as_quantized(weights_of(call));
+    const Quantized weights = *as_quantized(call);
     return weights.bits == 4 && weights.block % RowBytes::kCount == 0;
   };
   const std::optional<NibbleKernel> nibbles = find_nibble_kernel();

@@ -179,6 +179,19 @@ class LoopFuser {
   std::vector<SlotUse> uses_;
 };
 
+bool is_one_loop(const TileProgram& program) {
+  if (program.fusions.size() != 1 || !program.sweeps.empty() || !program.fusions[0].span.columns)
+    return false;
+  const auto is_in_register = [&](int slot) {
+    return program.slots[slot].home == Slot::Home::Register && program.slots[slot].span.rows;
+  };
+  return std::ranges::none_of(program.fusions[0].strips, is_in_register) &&
+         std::ranges::all_of(program.kept[0], [&](const TileOp& op) {
+           return op.kind == TileOp::Kind::Fused || op.kind == TileOp::Kind::Locate ||
+                  (op.out != kNone && !op.is_store && !program.slots[op.out].span.rows);
+         });
+}
+
 }  // namespace
 
 void fuse_loops(TileProgram& program) {
@@ -187,6 +200,7 @@ void fuse_loops(TileProgram& program) {
   LoopFuser fuser(program);
   for (Section& section : program.kept) fuser.fuse(section);
   for (Section& section : program.sweeps) fuser.fuse(section);
+  program.is_one_loop = is_one_loop(program);
 }
 
 }  // namespace onnxfuse::backend::cpu

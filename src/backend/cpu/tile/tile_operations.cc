@@ -108,9 +108,7 @@ void TileRunner::run_loop(const Fusion& fusion) {
   LoopTile tile;
   tile.rows = fusion.is_flat ? 1 : rows;
   tile.columns = fusion.is_flat ? rows * columns : columns;
-  const int64_t lanes = fusion.code->lanes;
-  if (rows == 0 || tile.columns < lanes || (fusion.is_in_place && tile.columns % lanes != 0))
-    return run(fusion.members);
+  if (rows == 0 || !fusion.takes(tile.columns)) return run(fusion.members);
   for (size_t i = 0; i < fusion.strips.size(); ++i) {
     const Strip strip = strip_of(fusion.strips[i], fusion.span);
     tile.strips[i] = {strip.data, strip.row_bytes};

@@ -98,7 +98,11 @@ struct Fusion {
   Span span;
   bool is_flat = false;
   bool is_in_place =
-      false;        // Whether it overwrites what it reads, so that vectors must not overlap.
+      false;  // Whether it overwrites what it reads, so that vectors must not overlap.
+  bool takes(int64_t columns) const {
+    return columns >= code->lanes && (!is_in_place || columns % code->lanes == 0);
+  }
+
   Section members;  // For the tiles that the loop cannot take.
 };
 
@@ -137,6 +141,8 @@ struct TileProgram {
   std::vector<Section> sweeps;
   std::vector<Fusion> fusions;
   std::vector<Total> totals;
+  /// Whether all the work on a tile is one fused loop, from memory to memory.
+  bool is_one_loop = false;
   int64_t register_bytes = 0;
   double element_cycles = 0;  // A rough cost of one position of the space.
 };

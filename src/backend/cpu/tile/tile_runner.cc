@@ -101,8 +101,10 @@ void TileRunner::run_block(std::byte* accumulator, int64_t row, int64_t rows, in
     const Walk& walk = program_.walks[i];
     if (walk.place.buffer == Access::kAccumulator) bases_[i] = accumulator - offset_of(walk);
   }
+  // One loop needs no register, so it can take all the rows at once.
+  const bool is_one_loop = program_.is_one_loop && program_.fusions[0].takes(columns);
   for (; first < row + rows; first += rows_) {
-    rows_ = std::min(program_.tiling.rows, row + rows - first);
+    rows_ = std::min(is_one_loop ? rows : program_.tiling.rows, row + rows - first);
     run(program_.kept[0]);
   }
 }

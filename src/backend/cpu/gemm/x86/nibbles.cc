@@ -24,6 +24,9 @@ constexpr int64_t kStretch = RowBytes::kCount;
 constexpr int kStretchWords = kStretch / 8;
 constexpr int kTileRows = HWY_TARGET == HWY_AVX2 ? 4 : 6;
 constexpr int kTileVectors = 2;
+// So few rows are bound by memory, and take a panel's whole width so as to read it in order.
+constexpr int kStreamingRows = 3;
+constexpr int kPanelVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
 
 struct WithVnni {
   static HWY_INLINE Words add(Words codes, Words bytes, Words total) {
@@ -86,7 +89,7 @@ HWY_INLINE void add_stretch(const std::array<const RowBytes*, kRows>& rows, cons
 #pragma GCC unroll 8
   for (int half = 0; half < 2 * kStretchWords; ++half) {
     std::array<Words, kVectors> nibbles;
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) {
       const int32_t* from = codes + half / 2 * panel.stride + j * kLanes<int32_t>;
       if (half % 2 == 0 && j * kLanes<int32_t> % 16 == 0) fetch_ahead_of(from);
@@ -97,13 +100,14 @@ HWY_INLINE void add_stretch(const std::array<const RowBytes*, kRows>& rows, cons
     for (int i = 0; i < kRows; ++i) {
       int32_t bytes = 0;
       std::memcpy(&bytes, rows[i]->codes.data() + 4 * half, sizeof bytes);
-#pragma GCC unroll 2
+#pragma GCC unroll 4
       for (int j = 0; j < kVectors; ++j)
         dots[i][j] = Dots::add(nibbles[j], hn::Set(d, bytes), dots[i][j]);
     }
   }
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (int j = 0; j < kVectors; ++j) {
+    if (j * kLanes<int32_t> % 16 == 0) fetch_ahead_of(header + j * kLanes<float>);
     const Reals zero = zero_at(panel, header + j * kLanes<float>);
     const Reals scale = scale_at(header + j * kLanes<float>);
 #pragma GCC unroll 6
@@ -129,7 +133,6 @@ void multiply_tile(const std::byte* const* pointers, CodedPanel panel, float* ou
   for (int64_t first = 0; first < panel.terms; first += panel.coding.block) {
     const int32_t* header =
         std::exchange(codes, codes + panel.coding.header_words() * panel.stride);
-    fetch_ahead_of(header);
     for (int64_t done = 0; done < panel.coding.block; done += kStretch) {
       add_stretch<Dots, kRows, kVectors>(rows, panel, header, codes, totals);
       codes += kStretchWords * panel.stride;
@@ -150,6 +153,11 @@ void multiply_rows(const std::byte* const* rows, int64_t count, const CodedPanel
   static constexpr auto kTiles = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     return std::array{multiply_tile<Dots, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
   }(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+  static constexpr std::array<decltype(&multiply_tile<Dots, 1, 1>), kStreamingRows> kWholePanels{
+      multiply_tile<Dots, 1, kPanelVectors>, multiply_tile<Dots, 2, kPanelVectors>,
+      multiply_tile<Dots, 3, kPanelVectors>};
+  if (count <= kStreamingRows && panel.stride == kPanelVectors * kLanes<float>)
+    return kWholePanels[count - 1](rows, panel, out, out_stride);
   for (int64_t column = 0; column < panel.stride; column += kTileVectors * kLanes<float>) {
     const int64_t vectors =
         std::min<int64_t>((panel.stride - column) / kLanes<float>, kTileVectors);
