@@ -55,7 +55,7 @@ def seconds_for(streams: list[Iterator[int]], count: int) -> float:
 def measure(
     engines: dict[str, Start], prompt: list[int]
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """The least time to the first token, and the median for each that follows. Engines take turns."""
+    """The least time to the first token, and the median for each later one. Engines take turns."""
     firsts, streams = {engine: float("inf") for engine in engines}, {}
     for _, (engine, start) in itertools.product(
         range(3 if len(prompt) < 1000 else 1), engines.items()
@@ -113,9 +113,8 @@ def main() -> None:
             times.update(zip(rows, measure(engines, prompt), strict=True))
             if arguments.callers:
                 step = step_for_callers(engines["onnxfuse"], prompt, arguments.callers)
-                print(
-                    f"{name}, a step for {arguments.callers} callers after {context}: {step * 1e3:.3g} ms"
-                )
+                case = f"{name}, a step for {arguments.callers} callers after {context}"
+                print(f"{case}: {step * 1e3:.3g} ms")
     report.print_times(times, "ms")
     report.print_ratios(times)
 
