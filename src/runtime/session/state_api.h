@@ -7,7 +7,7 @@
 
 namespace onnxfuse {
 
-class State::Impl {
+class [[gnu::visibility("hidden")]] State::Impl {
  public:
   Impl(std::shared_ptr<runtime::SessionCore> core, StatePairs given,
        std::optional<int64_t> capacity);
