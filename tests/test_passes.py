@@ -309,6 +309,32 @@ def test_a_transposed_output_is_stored_in_its_order():
     assert_rewrites("insert_copies", model, feeds, before, after)
 
 
+def test_a_maximum_between_equal_quantisations_is_taken_of_the_codes():
+    feeds = {"x": np.zeros((1, 2), np.uint8)}
+    body = "d = DequantizeLinear(x, s, z) m = ReduceMax(d, last) y = QuantizeLinear(m, s, z)"
+    model = graph(body, feeds, s=np.float32(0.5), z=np.uint8(3), last=i64(1))
+    before = """
+        %0 = input 0 : uint8[1,2]
+        %1 = Cast %0 : float32[1,2]
+        %2 = literal {3, 3} : float32[1,2]
+        %3 = Sub %1, %2 : float32[1,2]
+        %4 = literal {0.5, 0.5} : float32[1,2]
+        %5 = Mul %3, %4 : float32[1,2]
+        %6 = reduce Max %5 axes=[1] : float32[1,1]
+        %7 = literal {0.5} : float32[1,1]
+        %8 = Div %6, %7 : float32[1,1]
+        %9 = Round %8 : float32[1,1]
+        %10 = literal {3} : float32[1,1]
+        %11 = Add %9, %10 : float32[1,1]
+        %12 = Cast %11 : uint8[1,1]
+        return %12"""
+    after = """
+        %0 = input 0 : uint8[1,2]
+        %1 = reduce Max %0 axes=[1] : uint8[1,1]
+        return %1"""
+    assert_rewrites("keep_bytes", model, feeds, before, after)
+
+
 def test_a_reduction_fuses_with_its_consumer():
     feeds = {"x": noise((6, 4))}
     model = graph("m = ReduceMax(x, last) y = Sub(x, m)", feeds, dynamic=True, last=i64(1))
