@@ -232,7 +232,8 @@ def test_what_is_not_a_decoder(tmp_path):
 
 def test_the_layouts_of_the_hub_and_of_genai(tmp_path):
     write(tmp_path / "hub/onnx", "grouped")
-    settings = "\ufeff" + json.dumps({"eos_token_id": 4, "name": "café"}, indent=1)
+    values = {"eos_token_id": 4, "name": "café", "time_step_limit": [-np.inf, np.inf, np.nan]}
+    settings = "\ufeff" + json.dumps(values, indent=1)
     (tmp_path / "hub/config.json").write_text(settings, encoding="utf-8", newline="\r\n")
     for path in ("hub", "hub/onnx", "hub/onnx/model.onnx"):
         assert onnxfuse.Generator(tmp_path / path, "cpu").end_tokens == [4]

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <regex>
 
 #include "core/fail.h"
 
@@ -10,6 +11,14 @@ namespace onnxfuse::serving {
 namespace {
 
 namespace fs = std::filesystem;
+
+// Python writes numbers that JSON lacks, as in Mamba's limits. None is a setting that we read.
+nlohmann::json read_json(const fs::path& path) {
+  static const std::regex kNotFinite(R"(-?\b(Infinity|NaN)\b)");
+  std::ifstream file(path);
+  const std::string text(std::istreambuf_iterator<char>(file), {});
+  return nlohmann::json::parse(std::regex_replace(text, kNotFinite, "null"));
+}
 
 /// The JSON files beside a model. A setting is taken from the first that has it.
 class Configuration {
@@ -19,7 +28,7 @@ class Configuration {
       const fs::path path = folder / name;
       if (!fs::exists(path)) continue;
       try {
-        files_.emplace_back(path, nlohmann::json::parse(std::ifstream(path)));
+        files_.emplace_back(path, read_json(path));
       } catch (const std::exception& error) {
         fail<ModelError>("{} cannot be read as JSON in UTF-8: {}", quote(path.string()),
                          printable(error.what()));
