@@ -23,10 +23,6 @@ def whole_numbers(*shape, seed=0):
     return np.round(noise(shape, seed=seed) * 9)
 
 
-def on_host(value):
-    return np.asarray(value)
-
-
 @pytest.mark.parametrize("batch", [1, 3])
 def test_a_concatenation_is_extended_in_place_through_several_buffers(device, batch):
     session, state = appending(device)
@@ -35,7 +31,7 @@ def test_a_concatenation_is_extended_in_place_through_several_buffers(device, ba
         (y,) = state.run(None, {"x": x})
         assert_close(y, np.concatenate(pieces[:step], 2).sum(2), 0)
     assert state.length == 709
-    assert_close(on_host(state.get("past")), np.concatenate(pieces, 2), 0)
+    assert_close(np.asarray(state.get("past")), np.concatenate(pieces, 2), 0)
     assert state.in_place_updates >= 6
     assert session.stats()["traces"] <= 3
 
@@ -47,7 +43,7 @@ def test_truncating_resetting_and_setting(device):
     before = state.get("past")
     state.truncate(2)
     assert_close(state.run(None, {"x": -x})[0], x[:, :, :2].sum(2) - x.sum(2), 0)
-    assert_close(on_host(before), x, 0)
+    assert_close(np.asarray(before), x, 0)
 
     state.reset()
     assert state.length == 0
@@ -175,7 +171,7 @@ def test_a_cache_of_fixed_size_is_overwritten_unless_it_is_still_needed(device, 
     state = onnxfuse.State(session, {"cache": "next"})
     state.set("cache", feeds.pop("cache"))
     assert_close(state.run(None, feeds)[0], expected[1], 0)
-    assert_close(on_host(state.get("cache")), expected[0], 0)
+    assert_close(np.asarray(state.get("cache")), expected[0], 0)
     assert state.in_place_updates == (reads == "next")
 
 
@@ -185,8 +181,8 @@ def test_one_buffer_as_past_and_present(device, reads):
     if session.device != "cpu":
         feeds["cache"] = onnxfuse.Tensor(feeds["cache"])
     _, y = session.run(None, feeds, outputs={"next": feeds["cache"]})
-    assert_close(on_host(feeds["cache"]), expected[0], 0)
-    assert_close(on_host(y), expected[1], 0)
+    assert_close(np.asarray(feeds["cache"]), expected[0], 0)
+    assert_close(np.asarray(y), expected[1], 0)
     with pytest.raises(onnxfuse.InputError, match='overlaps input "cache"'):
         session.run(None, feeds, outputs={"y": feeds["cache"]})
 

@@ -27,13 +27,18 @@ void construct_session(Session* self, nb::handle model, std::string device, int 
   }
 }
 
+ValueFeeds feeds_of(const Session& session, const nb::dict& arrays,
+                    std::optional<Stream> stream = {}) {
+  return to_feeds(session.inputs(), session.device(), arrays, consuming_stream(session, stream));
+}
+
 nb::list run(const Session& session, nb::handle output_names, nb::handle input_feed,
              nb::handle /*run_options*/, nb::handle stream, nb::handle outputs) {
   RunOptions options{.output_names = to_output_names(output_names), .poll = check_signals};
   if (!stream.is_none()) options.stream = to_stream(stream);
   const std::optional<Stream> consumer = consuming_stream(session, options.stream);
   const nb::dict arrays = by_name(input_feed, "input_feed");
-  const ValueFeeds feeds = to_feeds(session.inputs(), session.device(), arrays, consumer);
+  const ValueFeeds feeds = feeds_of(session, arrays, options.stream);
   const nb::dict given = outputs.is_none() ? nb::dict() : by_name(outputs, "outputs");
   for (const auto [key, object] : given) {
     const std::string name = to_name(key);
@@ -57,8 +62,7 @@ nb::list run(const Session& session, nb::handle output_names, nb::handle input_f
 Explanation explain(const Session& session, nb::handle input_feed,
                     const std::optional<std::string>& device) {
   const nb::dict arrays = by_name(input_feed, "input_feed");
-  const ValueFeeds feeds =
-      to_feeds(session.inputs(), session.device(), arrays, consuming_stream(session, std::nullopt));
+  const ValueFeeds feeds = feeds_of(session, arrays);
   const nb::gil_scoped_release unlocked;
   return session.explain(feeds, device.value_or(""));
 }
@@ -67,16 +71,14 @@ std::vector<Listing> explain_ir(const Session& session, nb::handle input_feed,
                                 const std::optional<std::string>& device,
                                 const std::optional<std::string>& after) {
   const nb::dict arrays = by_name(input_feed, "input_feed");
-  const ValueFeeds feeds =
-      to_feeds(session.inputs(), session.device(), arrays, consuming_stream(session, std::nullopt));
+  const ValueFeeds feeds = feeds_of(session, arrays);
   const nb::gil_scoped_release unlocked;
   return session.explain_ir(feeds, device.value_or(""), after.value_or(""));
 }
 
 Profile profile(const Session& session, nb::handle input_feed) {
   const nb::dict arrays = by_name(input_feed, "input_feed");
-  const ValueFeeds feeds =
-      to_feeds(session.inputs(), session.device(), arrays, consuming_stream(session, std::nullopt));
+  const ValueFeeds feeds = feeds_of(session, arrays);
   const nb::gil_scoped_release unlocked;
   return session.profile(feeds, check_signals);
 }

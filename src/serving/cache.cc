@@ -14,19 +14,19 @@ Cache Cache::of(std::span<const Part> parts) {
   const bool at_end = joined.alignment == Alignment::End;
 
   for (int index = 0; index < length(joined.states.layouts()); ++index) {
-    const int axis = joined.states.layouts()[index].growing_axis;
-    const int rows = joined.states.layouts()[index].batch_axis.value_or(0);
-    const bool grows = axis != runtime::StatePair::kFixed;
+    const runtime::StateLayout& layout = joined.states.layouts()[index];
+    const int axis = layout.growing_axis;
+    const int rows = layout.batch_axis.value_or(0);
     const Tensor like = *joined.states.view(index);
     Shape shape = like.shape();
     shape[rows] = length(parts);
-    if (grows) shape[axis] = joined.states.room_for(longest);
+    if (layout.grows()) shape[axis] = joined.states.room_for(longest);
     const Tensor memory = host_zeros(like.dtype(), shape);
 
     for (int64_t target = 0; const auto& [cache, row, count] : parts) {
       Tensor from = Storage::slice(*cache->states.view(index), rows, row, 1);
       Tensor to = Storage::slice(memory, rows, target++, 1);
-      if (grows) {
+      if (layout.grows()) {
         from = Storage::slice(from, axis, at_end ? from.shape()[axis] - cache->lengths[row] : 0,
                               count);
         to = Storage::slice(to, axis, at_end ? longest - count : 0, count);

@@ -42,6 +42,15 @@ const runtime::Operate* find_ragged_attention(const runtime::Script& script) {
   return nullptr;
 }
 
+std::optional<int64_t> rotary_positions(const runtime::Script& script,
+                                        const runtime::Operate& attention) {
+  constexpr size_t kCosines = 7;
+  if (attention.inputs.size() <= kCosines || attention.inputs[kCosines] == runtime::kNoSlot)
+    return std::nullopt;
+  const WeightPtr& table = script.slots[attention.inputs[kCosines]].weight;
+  return table && table->shape().size() == 2 ? std::optional(table->shape()[0]) : std::nullopt;
+}
+
 // The first decoder gives these, whether or not the one that continues does.
 StatePairs find_cross_pairs(const runtime::Script& script) {
   constexpr std::string_view kPast = "past_key_values";
@@ -65,10 +74,11 @@ Decoder::Decoder(const ModelFolder& folder, const Options& options)
     fail<ModelError>("{} is not a decoder that can generate: {}", quote(folder.decoder.string()),
                      why);
   };
-  const auto takes = [&](StepInput role) {
-    return std::ranges::count(script.inputs, role,
-                              [](const ValueInfo& input) { return role_of(input.name); }) > 0;
+  const auto input_for = [&](StepInput role) {
+    return std::ranges::find(script.inputs, role,
+                             [](const ValueInfo& input) { return role_of(input.name); });
   };
+  const auto takes = [&](StepInput role) { return input_for(role) != script.inputs.end(); };
   std::erase_if(pairs_, [&](const auto& pair) { return cross_pairs_.contains(pair.first); });
   const ValueInfo* logits = find_named(script.outputs, kLogits);
   if (!takes(StepInput::Tokens)) refuse("it has no input \"input_ids\"");
@@ -79,8 +89,7 @@ Decoder::Decoder(const ModelFolder& folder, const Options& options)
         "with its past");
   vocabulary_ = fixed_size(*logits, -1) ? fixed_size(*logits, -1) : folder.vocabulary;
 
-  const ValueInfo& tokens = *std::ranges::find(
-      script.inputs, StepInput::Tokens, [](const ValueInfo& input) { return role_of(input.name); });
+  const ValueInfo& tokens = *input_for(StepInput::Tokens);
   const bool has_encoder =
       !cross_pairs_.empty() || find_named(script.inputs, kEncoderStates) != nullptr;
   // A decoder that was traced on one token after a past may be wrong for more.
@@ -95,7 +104,9 @@ Decoder::Decoder(const ModelFolder& folder, const Options& options)
   check_inputs(*step_);
   if (first_) check_inputs(*first_);
 
-  const bool is_ragged = find_ragged_attention(script) != nullptr;
+  const runtime::Operate* ragged_attention = find_ragged_attention(script);
+  const bool is_ragged = ragged_attention != nullptr;
+  if (is_ragged) positions_ = rotary_positions(script, *ragged_attention);
   blank_ = {{*step_, pairs_, {}}, is_ragged ? Cache::Alignment::Start : Cache::Alignment::End, {0}};
   can_batch_ = !has_encoder && !fixed_size(tokens, 0) && takes(StepInput::Mask) &&
                (is_ragged || takes(StepInput::Positions)) &&
@@ -114,16 +125,6 @@ void Decoder::check_inputs(const SessionCore& session) const {
           "the decoder has an input {} that a generator cannot make; run it with a State instead",
           quote(input.name));
   }
-}
-
-std::optional<int64_t> Decoder::positions() const {
-  constexpr size_t kCosines = 7;
-  const runtime::Operate* attention = find_ragged_attention(step_->script());
-  if (attention == nullptr || attention->inputs.size() <= kCosines ||
-      attention->inputs[kCosines] == runtime::kNoSlot)
-    return std::nullopt;
-  const WeightPtr& table = step_->script().slots[attention->inputs[kCosines]].weight;
-  return table && table->shape().size() == 2 ? std::optional(table->shape()[0]) : std::nullopt;
 }
 
 Tensor Decoder::empty_past(const runtime::StateLayout& layout) const {

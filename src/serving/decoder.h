@@ -19,7 +19,7 @@ class Decoder {
   const runtime::SessionCore* encoder() const { return encoder_.get(); }
   std::optional<int64_t> vocabulary() const { return vocabulary_; }
   /// The most tokens that the model's own tables have positions for, if they tell.
-  std::optional<int64_t> positions() const;
+  std::optional<int64_t> positions() const { return positions_; }
 
   /// Whether rows of different lengths can share a run.
   bool can_batch() const { return can_batch_; }
@@ -50,6 +50,7 @@ class Decoder {
   StatePairs cross_pairs_;  // Of the keys and values of the encoder's result, which are made once.
   std::optional<Cache> blank_;
   std::optional<int64_t> vocabulary_;
+  std::optional<int64_t> positions_;
   std::optional<int64_t> head_size_;
   bool has_own_first_step_;
   bool can_batch_;

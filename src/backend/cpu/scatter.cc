@@ -60,11 +60,12 @@ class ScatterLaunch : public Launch {
     const int64_t row_bytes = width * static_cast<int64_t>(size_of(data_.type));
     std::byte* const result = frame[result_.place].pointer;
     const double cycles = static_cast<double>(row_bytes) / 8;
-    pool_.run_ranges(
-        how_.is_in_place ? 0 : data_.shape[0], cycles, [&](int64_t begin, int64_t end) {
-          std::memcpy(result + begin * row_bytes, frame[data_.place].pointer + begin * row_bytes,
-                      (end - begin) * row_bytes);
-        });
+    if (!how_.is_in_place) {
+      pool_.run_ranges(data_.shape[0], cycles, [&](int64_t begin, int64_t end) {
+        std::memcpy(result + begin * row_bytes, frame[data_.place].pointer + begin * row_bytes,
+                    (end - begin) * row_bytes);
+      });
+    }
     // Updates that may meet are kept in order by being one task.
     pool_.run_ranges(
         rows_.size(), how_.rows_are_unique ? cycles + 4 : 0, [&](int64_t begin, int64_t end) {

@@ -17,6 +17,8 @@ StatePairs pairs_by_name(const Script& script);
 struct StateLayout {
   StateLayout(const SessionCore& session, const StatePairs& pairs, const std::string& name);
 
+  bool grows() const { return growing_axis != StatePair::kFixed; }
+
   /// Zeros of no length. `batch` and `named` give the sizes that the model leaves open.
   Tensor first_value(int64_t batch, const std::map<std::string, int64_t>& named) const;
 

@@ -15,8 +15,6 @@ constexpr int64_t kLeastRoom = 256;
 // Above the labels of a model's named axes, and below those of a trace's sizes.
 constexpr int64_t kCapacityLabel = 1 << 23;
 
-bool grows(const StateLayout& layout) { return layout.growing_axis != StatePair::kFixed; }
-
 }  // namespace
 
 StateSet::StateSet(SessionCore& session, const StatePairs& pairs, std::optional<int64_t> capacity)
@@ -42,7 +40,7 @@ int StateSet::index_of(const std::string& input) const {
 
 int64_t StateSet::length() const { return std::ranges::max(buffers_, {}, &Buffer::filled).filled; }
 
-bool StateSet::can_truncate() const { return std::ranges::all_of(layouts(), grows); }
+bool StateSet::can_truncate() const { return std::ranges::all_of(layouts(), &StateLayout::grows); }
 
 void StateSet::truncate(int64_t kept) {
   if (kept < 0 || kept > length())
@@ -51,7 +49,7 @@ void StateSet::truncate(int64_t kept) {
   if (kept < length() && !can_truncate()) {
     fail<InputError>(
         "cannot truncate to {}, for the state {} has no axis of positions; reset it instead", kept,
-        quote(std::ranges::find_if_not(layouts(), grows)->input->name));
+        quote(std::ranges::find_if_not(layouts(), &StateLayout::grows)->input->name));
   }
   for (Buffer& buffer : buffers_) buffer.filled = std::min(buffer.filled, kept);
 }
@@ -60,7 +58,7 @@ void StateSet::reset() { std::ranges::fill(buffers_, Buffer{}); }
 
 std::optional<Tensor> StateSet::view(int index) const {
   const auto& [memory, filled, misses] = buffers_[index];
-  if (!memory || !grows(layouts()[index])) return memory;
+  if (!memory || !layouts()[index].grows()) return memory;
   return Storage::slice(*memory, layouts()[index].growing_axis, 0, filled);
 }
 
@@ -68,7 +66,7 @@ void StateSet::adopt(int index, const Tensor& memory, std::optional<int64_t> fil
   const StateLayout& layout = layouts()[index];
   buffers_[index].memory = memory.to(session_->backend().device());
   buffers_[index].filled =
-      grows(layout) ? filled.value_or(memory.shape().at(layout.growing_axis)) : 0;
+      layout.grows() ? filled.value_or(memory.shape().at(layout.growing_axis)) : 0;
 }
 
 int64_t StateSet::room_for(int64_t length) const {
@@ -101,7 +99,7 @@ void StateSet::reserve(int index, int64_t length) {
   const int axis = layouts()[index].growing_axis;
   const auto& [memory, filled, misses] = buffers_[index];
   Shape shape = memory->shape();
-  if (!grows(layouts()[index]) || misses >= kMostMisses || shape[axis] >= length) return;
+  if (!layouts()[index].grows() || misses >= kMostMisses || shape[axis] >= length) return;
   shape[axis] = room_for(length);
   const Tensor larger = host_zeros(memory->dtype(), shape);
   const Tensor old = memory->to(Device::cpu());
@@ -113,7 +111,7 @@ RunArguments StateSet::arguments(const Feeds& feeds, const RunOptions& options) 
   RunArguments arguments = session_->checker().arguments(feeds, options);
   const int first_output = static_cast<int>(options.output_names.size() - buffers_.size());
   for (int i = 0; i < std::ssize(buffers_); ++i) {
-    if (!grows(layouts()[i])) continue;
+    if (!layouts()[i].grows()) continue;
     std::shared_ptr<const Hint>& declared = arguments.store.at(layouts()[i].slot).hint;
     Hint whole = *declared;
     const int64_t label = std::exchange(whole.sizes[layouts()[i].growing_axis], kCapacityLabel);
@@ -132,7 +130,7 @@ void StateSet::commit(std::span<const Value> presents) {
     if (present == nullptr || present->rank() != buffers_[i].memory->rank())
       fail<InputError>("output {} does not have the rank of input {}", quote(layout.output),
                        quote(layout.input->name));
-    if (grows(layout) && capacity_ && present->shape()[layout.growing_axis] > *capacity_) {
+    if (layout.grows() && capacity_ && present->shape()[layout.growing_axis] > *capacity_) {
       fail<InputError>(
           "the state is full: {} would have {} positions, past the capacity of {}; truncate or "
           "reset it",
@@ -143,13 +141,13 @@ void StateSet::commit(std::span<const Value> presents) {
     const auto& present = std::get<Tensor>(presents[i]);
     auto& [memory, filled, misses] = buffers_[i];
     const int axis = layouts()[i].growing_axis;
-    if (grows(layouts()[i])) filled = present.shape()[axis];
+    if (layouts()[i].grows()) filled = present.shape()[axis];
     if (present.data() == memory->data()) {
       misses = 0;
       ++in_place_updates_;
       continue;
     }
-    if (grows(layouts()[i]) && filled <= memory->shape()[axis]) ++misses;
+    if (layouts()[i].grows() && filled <= memory->shape()[axis]) ++misses;
     memory = present;
   }
 }

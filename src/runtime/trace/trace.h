@@ -38,8 +38,8 @@ struct Trace {
   Signature signature;
   ir::Program program;
   std::vector<int> operands;  // Of the signature, for each input of the program.
-  std::vector<int>
-      overwritten;  // Likewise, for each of its first outputs, which take their memory.
+  /// Likewise, for each of its first outputs, which take their memory.
+  std::vector<int> overwritten;
   std::vector<Export> exports;
 
   int next = 0;  // The statement at which the next stage begins.

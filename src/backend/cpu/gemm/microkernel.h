@@ -14,8 +14,6 @@ namespace onnxfuse::backend::cpu {
 /// registers and a panel two vectors, or 32 and four.
 inline constexpr int64_t kMicroRows = 6;
 
-inline constexpr int64_t kCacheLine = 64;
-
 /// For each segment of the depth in turn, a pointer for each of `count` rows.
 struct Rows {
   const std::byte* const* pointers;

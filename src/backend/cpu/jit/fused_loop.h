@@ -56,6 +56,7 @@ struct FusedLoop {
 
 /// A loop's arguments, which it overwrites as it goes.
 struct LoopTile {
+  /// A `Strip` without defaults, so that making a tile writes only those that are used.
   struct Rows {
     std::byte* data;
     int64_t row_bytes;

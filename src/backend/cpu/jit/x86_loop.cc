@@ -16,7 +16,6 @@ using Step = FusedLoop::Step;
 // Far enough to cover the latency of memory, and near enough to stay in the L1 cache.
 constexpr int kPrefetchedElements = 512;
 constexpr int kPrefetchedRows = 8;
-constexpr int kLineBytes = 64;
 // For all the copies of one step, with its share of the code around them.
 constexpr size_t kMostStepBytes = 640;
 
@@ -122,7 +121,7 @@ class LoopAssembler : public LaneAssembler {
     for (const Step& step : steps_) {
       if (step.prefetch != which) continue;
       const Xbyak::RegExp start = start_of(step);
-      for (size_t bytes = 0; bytes < size_of(step.type) * copies_ * lanes_; bytes += kLineBytes)
+      for (size_t bytes = 0; bytes < size_of(step.type) * copies_ * lanes_; bytes += kCacheLine)
         prefetcht0(ptr[start + bytes]);
     }
   }

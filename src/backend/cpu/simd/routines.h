@@ -13,6 +13,8 @@ namespace onnxfuse::backend::cpu {
 /// No vector is longer. Registers end with this much slack, which routines may read and write.
 inline constexpr int64_t kVectorBytes = 64;
 
+inline constexpr int64_t kCacheLine = 64;
+
 /// Rows of contiguous elements.
 struct Strip {
   std::byte* data = nullptr;

@@ -97,13 +97,13 @@ struct Fusion {
   std::vector<int> strips;  // The slots that it reads and writes.
   Span span;
   bool is_flat = false;
-  bool is_in_place =
-      false;  // Whether it overwrites what it reads, so that vectors must not overlap.
+  /// Whether it overwrites what it reads, so that vectors must not overlap.
+  bool is_in_place = false;
+  Section members;  // For the tiles that the loop cannot take.
+
   bool takes(int64_t columns) const {
     return columns >= code->lanes && (!is_in_place || columns % code->lanes == 0);
   }
-
-  Section members;  // For the tiles that the loop cannot take.
 };
 
 /// A reduction that spans several tiles.
