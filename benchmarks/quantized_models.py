@@ -1,6 +1,8 @@
-"""The zoo's models as ONNX Runtime's quantiser writes them, on the CPU beside ONNX Runtime.
+"""The zoo's models as ONNX Runtime's quantiser writes them.
 
-python -m benchmarks.quantized_models [resnet50 ...] [--batches 1 8]
+python -m benchmarks.quantized_models [resnet50 ...] [--batches 1 8] [--device cuda]
+
+On the CPU they run beside ONNX Runtime, and on a GPU beside their own float16 exports.
 """
 
 import argparse
@@ -10,9 +12,12 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+import torch
 from onnxruntime import quantization
 
+import onnxfuse
 from benchmarks import cpu_engines, report, zoo
+from benchmarks.gpu_timing import seconds_with_wait
 
 STATIC = ("QDQ", "QOperator")
 FORMS = {
@@ -57,12 +62,45 @@ def check(path: str, feeds: cpu_engines.Feeds, ours: Any, floats: Any) -> None:
         raise ValueError(f"the engines disagree on {path}")
 
 
+def in_half(name: str, folder: Path) -> str:
+    path = folder / f"{name}-half.onnx"
+    if not path.exists():
+        zoo.export(name, path, dynamo=True, half=True)
+    return str(path)
+
+
+def seconds_on_gpu(session: onnxfuse.Session, feeds: cpu_engines.Feeds) -> float:
+    tensors = {
+        port.name: torch.from_numpy(feeds[port.name].astype(port.dtype)).cuda()
+        for port in session.get_inputs()
+    }
+    return seconds_with_wait(
+        partial(session.run, None, tensors, stream=torch.cuda.current_stream())
+    )
+
+
+def measure(
+    name: str, path: str, workload: zoo.Workload, batch: int, arguments: argparse.Namespace
+) -> dict[str, float]:
+    feeds = feeds_of(workload, batch)
+    floats = workload.module(*workload.inputs(batch, 128).values())[0].numpy()
+    ours = onnxfuse.Session(path, arguments.device, arguments.threads)
+    check(path, feeds, ours.run(None, feeds)[0], floats)
+    if arguments.device == "cuda":
+        halves = onnxfuse.Session(in_half(name, arguments.output), "cuda")
+        return {"onnxfuse": seconds_on_gpu(ours, feeds), "float16": seconds_on_gpu(halves, feeds)}
+    theirs = cpu_engines.ENGINES["ONNX Runtime"](path, arguments.threads)
+    calls = {"onnxfuse": partial(ours.run, None, feeds), "ONNX Runtime": partial(theirs, feeds)}
+    return cpu_engines.seconds_in_turns(calls, 1.5)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("models", nargs="*", default=list(FORMS))
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 8])
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--output", type=Path, default=Path("build/benchmarks"))
     arguments = parser.parse_args()
@@ -71,16 +109,9 @@ def main() -> None:
         workload = zoo.MODELS[name]()
         for form in FORMS[name]:
             path = quantized(name, form, workload, arguments.output)
-            engines = {
-                engine: cpu_engines.ENGINES[engine](path, arguments.threads)
-                for engine in ("onnxfuse", "ONNX Runtime")
-            }
             for batch in arguments.batches:
-                feeds = feeds_of(workload, batch)
-                floats = workload.module(*workload.inputs(batch, 128).values())[0].numpy()
-                check(path, feeds, engines["onnxfuse"](feeds)[0], floats)
-                calls = {engine: partial(run, feeds) for engine, run in engines.items()}
-                times[f"{name}, {form}, batch {batch}"] = cpu_engines.seconds_in_turns(calls, 1.5)
+                case = f"{name}, {form}, batch {batch}"
+                times[case] = measure(name, path, workload, batch, arguments)
     report.print_times(times, "ms")
     report.print_ratios(times)
 

@@ -15,7 +15,7 @@ ORDER = """
     backend/cpu/simd backend/cpu/jit backend/cpu/tile backend/cpu/gemm backend/cpu/conv
     backend/cpu/attention backend/cpu
     backend/cuda/driver backend/cuda/runtime backend/cuda/codegen backend/cuda/gemm
-    backend/cuda/conv backend/cuda/attention backend/cuda
+    backend/cuda/conv backend/cuda/libraries backend/cuda/attention backend/cuda
     runtime/script runtime/trace runtime/session
     serving ort
 """.split()  # noqa: SIM905 - the lines are the groups

@@ -1,4 +1,4 @@
-"""Prints the coefficients of the float32 polynomials in the CPU's math routines.
+"""Prints the coefficients of the float32 polynomials in the math routines.
 
 Each is a near-minimax fit: least squares at Chebyshev nodes, reweighted towards the worst errors.
 """
@@ -41,6 +41,14 @@ def main() -> None:
     fit("tanh", lambda s: (np.tanh(root(s)) / root(s) - 1) / s, lambda s: s, 0, 0.625**2, 4)
     fit("erf, small", lambda s: erf(root(s)) / root(s) - 1, np.ones_like, 0, 1, 6)
     fit("erf, large", lambda x: np.log(erfc(x)), erfc, 1, 4, 6)
+    fit(
+        "erf, for halves on a GPU",
+        lambda x: np.log2(erfc(x)) / x,
+        lambda x: math.log(2) * x * erfc(x) / np.minimum(erf(x), np.maximum(erfc(x), 1e-4)),
+        0,
+        4,
+        5,
+    )
 
 
 if __name__ == "__main__":

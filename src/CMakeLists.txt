@@ -32,7 +32,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
 endif()
 
 if(CUDA_INCLUDE_DIRS)
-  onnxfuse_layer(backend/cuda PARTS driver runtime codegen gemm conv attention
+  onnxfuse_layer(backend/cuda PARTS driver runtime codegen gemm conv libraries attention
     USES onnxfuse_backend)
   onnxfuse_embed(onnxfuse_backend_cuda backend/cuda/*.cuh backend/cuda/device_code.h
     onnxfuse::backend::cuda::device_code)

@@ -268,3 +268,22 @@ def serve_many_requests(folder):
 
 def test_memory_is_level(tmp_path):
     serve_many_requests(folder=str(write(tmp_path, "grouped")))
+
+
+def test_a_draw_is_the_same_beside_requests_of_other_kinds(open_form):
+    generator = open_form("grouped", kept_caches=0)
+    kinds = [{}, {"temperature": 3}, {"temperature": 3, "top_k": 4}, {"temperature": 2, "top_p": 0.9}]
+    alone = [list(generator.generate([1, 2], 30, seed=5, **kind)) for kind in kinds]
+    streams = [generator.generate([1, 2], 30, seed=5, **kind) for kind in kinds]
+    assert [list(stream) for stream in streams] == alone
+    assert generator.stats()["largest_batch"] == 4
+    assert list(generator.generate([1, 2], 30, temperature=9, top_k=1)) == alone[0]
+
+
+def test_on_a_gpu_a_step_is_a_graph_that_is_queued_ahead(cuda, tmp_path):
+    generator = onnxfuse.Generator(write(tmp_path, "grouped"), "cuda")
+    stream = generator.generate([1, 2, 3], 200)
+    answer = [next(stream) for _ in range(50)]
+    assert generator.stats()["in_place_updates"] == (1 + 50 + 1) * 4
+    assert_greedy("grouped", [1, 2, 3], answer + list(stream))
+    assert generator.stats()["graph_replays"] >= 198

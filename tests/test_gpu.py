@@ -1,8 +1,10 @@
 """What needs a real GPU: other libraries' tensors and streams, graphs, and the kernel cache."""
 
+import contextlib
 import os
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -151,7 +153,7 @@ def test_kernels_come_from_the_disk_cache_unless_it_is_damaged(cuda, tmp_path, m
     monkeypatch.setenv("ONNXFUSE_CACHE_DIR", str(tmp_path))
 
     def compilations_and_hits():
-        session = cuda.session(NEGATE)
+        session = cuda.session(graph("y = Neg(x)", X))
         assert_close(session.run(None, X)[0], -X["x"], ulps=0)
         return session.stats()["compilations"], session.stats()["disk_cache_hits"]
 
@@ -173,3 +175,40 @@ def test_auto_warns_of_a_gpu_that_it_cannot_use(cuda, tmp_path):
     )
     assert result.stdout == "cpu\n"
     assert "NVRTC (libnvrtc.so.13) was not found; install it" in result.stderr
+
+
+def test_the_kernels_of_other_sizes_are_compiled_ahead_of_need(cuda, tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNXFUSE_CACHE_DIR", str(tmp_path))
+    w = noise((256, 512), "float16")
+    model = parse("g (float16[n,256] x) => (y) { p = MatMul(x, w) y = Softmax(p) }", 23, {"w": w})
+    session = cuda.session(model)
+    feeds = [{"x": noise((rows, 256), "float16")} for rows in (100, 3, 12, 700, 16000)]
+    session.run(None, feeds[0])
+    compiled = session.stats()["compilations"]
+    sources = {text for each in feeds for s in session.explain(each).steps for text in s.sources}
+    assert len(sources) > compiled
+
+    # The threads of the background are the ones that have lowered their priority.
+    def is_busy():
+        threads = [int(thread) for thread in os.listdir("/proc/self/task")]
+        with contextlib.suppress(ProcessLookupError):
+            return any(os.getpriority(os.PRIO_PROCESS, each) > os.nice(0) for each in threads)
+        return True
+
+    while is_busy():
+        time.sleep(0.05)
+    for each in feeds:
+        session.run(None, each)
+    assert session.stats()["compilations"] == compiled
+
+
+def test_a_process_may_end_while_it_compiles_ahead(cuda, tmp_path):
+    like = {"a": noise((70, 64), "float16"), "b": noise((64, 72), "float16")}
+    (tmp_path / "m.onnx").write_bytes(graph("y = MatMul(a, b)", like, dynamic=True).SerializeToString())
+    script = """import ctypes, numpy, onnxfuse
+session = onnxfuse.Session("m.onnx", "cuda")
+session.run(None, dict.fromkeys("ab", numpy.ones((64, 64), "float16")))
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))"""
+    settings = {"ONNXFUSE_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
+    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | settings)
+    assert result.returncode == 0

@@ -34,6 +34,11 @@ def nibbles():
     return body, {"x": x}, {"w": noise((70, 8, 16), "uint8"), "s": whole((70, 8))}
 
 
+def levels(rows):
+    body = "y = com.microsoft.MatMulBnb4<K=128, N=70, block_size=64, quant_type=1>(x, w, s)"
+    return body, {"x": whole((rows, 128))}, {"w": noise(70 * 64, "uint8"), "s": whole(140) / 4}
+
+
 def integer_convolution(filters, groups):
     weights = {"w": noise((filters, 18 // groups, 3, 2), "int8"), "p": np.uint8(7)}
     return (
@@ -76,23 +81,29 @@ def attention_of_halves():
 
 
 FLOAT_PRODUCTS = "gemm cublaslt reduction"
-BYTE_PRODUCTS = "vnni_bytes simd_bytes bytes_as_floats"
+OWN_PRODUCTS = "wgmma_product mma_product"
+BYTE_PRODUCTS = f"vnni_bytes simd_bytes bytes_as_floats {OWN_PRODUCTS}"
 GROUPED_PRODUCTS = "grouped_gemm gathered_reduction sorted_tiles"
-CONVOLUTIONS = "implicit_gemm cudnn window_reduction"
+CONVOLUTIONS = "implicit_gemm cudnn window_reduction mma_convolution"
 
 # Each case, with the rows that accept it.
 CASES = {
     "one_row": (product((1, 70), (70, 33)), FLOAT_PRODUCTS),
-    "many_rows": (product((53, 70), (70, 133)), FLOAT_PRODUCTS),
-    "halves": (product((7, 24), (24, 1029), "float16"), FLOAT_PRODUCTS),
+    "many_rows": (product((53, 70), (70, 133)), f"{FLOAT_PRODUCTS} mma_product"),
+    "halves": (product((7, 24), (24, 1029), "float16"), f"{FLOAT_PRODUCTS} {OWN_PRODUCTS}"),
     "doubles": (product((7, 24), (24, 9), "float64"), FLOAT_PRODUCTS),
     "batches": (product((3, 7, 24), (3, 24, 9)), "gemm cublaslt"),
     "quantized_row": (quantized(1, 130), f"{FLOAT_PRODUCTS} quantized_weights"),
     "quantized_rows": (quantized(19, 130), f"{FLOAT_PRODUCTS} quantized_weights"),
-    "nibbles": (nibbles(), f"{FLOAT_PRODUCTS} quantized_weights bytes_by_nibbles"),
+    "nibbles": (
+        nibbles(),
+        f"{FLOAT_PRODUCTS} quantized_weights bytes_by_nibbles wgmma_quantized mma_quantized",
+    ),
+    "levels": (levels(5), f"{FLOAT_PRODUCTS} quantized_weights"),
+    "one_row_of_levels": (levels(1), f"{FLOAT_PRODUCTS} quantized_weights"),
     "byte_images": (
         integer_convolution(7, 1),
-        "vnni_byte_images simd_byte_images byte_images_as_floats",
+        "vnni_byte_images simd_byte_images byte_images_as_floats wgmma_convolution",
     ),
     "depthwise_bytes": (integer_convolution(18, 18), "depthwise_bytes byte_images_as_floats"),
     "bytes": (integers((13, 301), (301, 77)), BYTE_PRODUCTS),
@@ -107,7 +118,7 @@ CASES = {
     "grouped": (convolution((1, 8, 20), (16, 4, 3), "group=2", "float16"), CONVOLUTIONS),
     "depthwise": (
         convolution((2, 19, 9, 11), (19, 1, 3, 3), "group=19, strides=[2,1], pads=[1,1,1,1]"),
-        f"{CONVOLUTIONS} depthwise",
+        f"{CONVOLUTIONS} depthwise depthwise_patches",
     ),
     "four_axes": (
         convolution((1, 2, 3, 4, 3, 4), (3, 2, 2, 2, 2, 2), "group=1"),
@@ -155,8 +166,8 @@ def test_the_cases_reach_every_row():
         ("quantized_row", "quantized_weights", "reduction"),
         ("few_choices", "grouped_gemm", "gathered_reduction"),
         ("quantized_choices", "grouped_quantized", "gathered_reduction"),
-        ("dense", "implicit_gemm", "cudnn"),
-        ("depthwise", "depthwise", "window_reduction"),
+        ("levels", "quantized_weights", "cublaslt"),
+        ("depthwise", "depthwise", "depthwise_patches"),
         ("four_axes", "implicit_gemm", "window_reduction"),
         ("short_heads", "blocked_attention", "flash_attention"),
         ("long_heads", "blocked_attention", "cublaslt"),
@@ -168,6 +179,26 @@ def test_the_row_that_is_chosen_unforced(device, name, on_cpu, on_gpu):
     row = on_cpu if device.name == "cpu" else on_gpu
     assert chosen(session, feeds) == {row}
     assert f"[{row}]" in str(session.explain(feeds))
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "is_dynamic", "row"),
+    [
+        ("sm_90", "halves", False, "wgmma_product"),
+        ("sm_80", "halves", False, "mma_product"),
+        ("sm_90", "dense", False, "mma_convolution"),
+        ("sm_80", "dense", False, "cudnn"),
+        ("sm_80", "dense", True, "mma_convolution"),
+        ("sm_90", "grouped", False, "cudnn"),
+        ("sm_90", "grouped", True, "mma_convolution"),
+    ],
+)
+def test_the_libraries_keep_what_they_win_without_a_stall(target, name, is_dynamic, row):
+    body, feeds, weights = CASES[name][0]
+    session = onnxfuse.Session(graph(body, feeds, opset=29, dynamic=is_dynamic, **weights), "cpu")
+    if not any(each.name == row and each.available for each in onnxfuse.implementations()):
+        row = row.replace("cudnn", "mma_convolution")
+    assert {name for s in session.explain(feeds, target).steps for name in s.implementations} == {row}
 
 
 def test_a_row_is_not_forced_on_a_case_that_it_refuses(monkeypatch):

@@ -28,7 +28,7 @@ def test_an_old_driver(tmp_path):
 def test_devices_gives_the_remedy_for_each_library(tmp_path):
     text = command("devices", env=os.environ | {"ONNXFUSE_CUDA_PATH": str(tmp_path)})
     for name in ("NVRTC", "cuBLASLt", "cuDNN"):
-        assert re.search(rf"{name} \(.*\) was not found; .*install it", text)
+        assert re.search(rf"{name} \(.*\) was not found; .*installs? it", text)
 
 
 @pytest.mark.parametrize(
@@ -36,10 +36,10 @@ def test_devices_gives_the_remedy_for_each_library(tmp_path):
     [
         ("y = Softmax(x)", 0, "cuda:0"),
         ("y = MatMul(x, x)", 6, "cuBLASLt (libcublasLt.so.13) was not found; install it"),
-        ("y = Conv(x, x)", 6, "cuDNN (libcudnn.so.9) was not found; convolutions need it"),
+        ("y = Conv(x, x)", 0, "cuda:0"),
     ],
 )
-def test_only_products_need_more_than_nvrtc(cuda, tmp_path, body, code, message):
+def test_only_float32_products_need_more_than_nvrtc(cuda, tmp_path, body, code, message):
     onnxfuse.libraries()
     loaded = Path("/proc/self/maps").read_text(encoding="utf-8")
     (tmp_path / "libnvrtc.so.13").symlink_to(re.findall(r"/\S*/libnvrtc\.so\S*", loaded)[0])

@@ -6,6 +6,7 @@
 #include "backend/launch.h"
 #include "backend/table.h"
 #include "compiler/plan/target.h"
+#include "core/storage.h"
 #include "onnxfuse/report.h"
 
 namespace onnxfuse::backend {
@@ -36,6 +37,12 @@ class Run {
 
   /// Dense, on the device, and the caller's to keep.
   virtual Tensor allocate(DType type, Shape shape) = 0;
+
+  /// Likewise.
+  virtual Tensor zeros(DType type, Shape shape) { return host_zeros(type, std::move(shape)); }
+
+  /// Between parts of dense tensors on the device, of one type and shape.
+  virtual void copy_view(const Tensor& from, const Tensor& to) { copy_elements(from, to); }
 
   /// The tensor on the device, ready for this run's work and alive until that is done.
   virtual Tensor admit(const Tensor& tensor) = 0;
@@ -79,11 +86,20 @@ class Backend {
   /// Does what is best done for all of a binding's launches together, such as compiling.
   virtual void prepare(std::span<const LaunchPtr> /*launches*/) {}
 
+  /// Whether `prepare` may take long for sizes that it has not seen.
+  virtual bool compiles_kernels() const { return false; }
+
+  /// Starts to compile, in the background, those of its kernels that are new. False if none is.
+  virtual bool compile_ahead(const Launch& /*launch*/) { return false; }
+
   /// A weight on the device.
   virtual Tensor resident(const WeightPtr& weight) = 0;
 
   virtual std::unique_ptr<Run> begin_run(const RunRequest& request) = 0;
   virtual void synchronize() {}
+
+  /// Throws a fault that any run has met so far, without waiting for those under way.
+  virtual void check_faults() {}
   virtual void release_memory() = 0;
   virtual void add_to(Stats& stats) const = 0;
 };

@@ -32,11 +32,12 @@ bool is_idle(const Call& call, const ir::Sizes& sizes) {
       call.outputs, [&](const Region& output) { return contains(sizes(output.shape), 0); });
 }
 
-LaunchPtr bind_step(Backend& backend, const compiler::Step& step, const Binder& binder) {
+LaunchPtr bind_step(Backend& backend, const compiler::Step& step, const Binder& binder,
+                    bool is_rehearsal) {
   if (const auto* kernel = std::get_if<Kernel>(&step.work))
     return is_idle(*kernel, binder.sizes()) ? nullptr : backend.bind(*kernel, binder);
   const Call& call = std::get<Call>(step.work);
-  if (call.body) return bind_loop(backend, call, binder);
+  if (call.body) return is_rehearsal ? nullptr : bind_loop(backend, call, binder);
   if (is_idle(call, binder.sizes())) return nullptr;
   for (const TableRow& row : backend.table()) {
     if (row.rules.name == compiler::implementation_of(call.primitive))
@@ -58,6 +59,37 @@ Executable::Executable(std::shared_ptr<const compiler::Plan> plan)
   }
 }
 
+std::vector<LaunchPtr> Executable::rehearse(Backend& backend, const ir::Sizes& sizes,
+                                            std::span<const int> alignments) {
+  return bind_steps(backend, sizes, alignments, true);
+}
+
+// A step has a key only once its launch is prepared, so a failure leaves nothing half made.
+std::vector<LaunchPtr> Executable::bind_steps(Backend& backend, const ir::Sizes& sizes,
+                                              std::span<const int> alignments, bool is_rehearsal) {
+  std::vector<LaunchPtr> fresh;
+  std::vector<Shape> keys(steps_.size());
+  for (int index = 0; index < length(steps_); ++index) {
+    StepState& state = steps_[index];
+    const Binder binder(plan(), sizes, alignments, state.used_buffers, state.memo);
+    Shape& key = keys[index];
+    key.reserve(state.dims.size() + state.buffers.size());
+    for (const ir::Dim dim : state.dims) key.push_back(sizes(dim));
+    for (const int buffer : state.buffers) key.push_back(binder.alignment({buffer}));
+    if (state.key == key) continue;
+    state.key.reset();
+    state.used_buffers.clear();
+    state.is_borrowed = state.twin != index && keys[state.twin] == key;
+    state.launch =
+        state.is_borrowed
+            ? steps_[state.twin].launch
+            : fresh.emplace_back(bind_step(backend, plan().steps[index], binder, is_rehearsal));
+  }
+  if (!is_rehearsal) backend.prepare(fresh);
+  for (size_t index = 0; index < steps_.size(); ++index) steps_[index].key = std::move(keys[index]);
+  return fresh;
+}
+
 Binding::Binding(Backend& backend, std::shared_ptr<Executable> executable, const ir::Sizes& sizes,
                  std::span<const int> alignments)
     : executable_(std::move(executable)), weight_addresses_(plan().buffers.size()) {
@@ -66,7 +98,7 @@ Binding::Binding(Backend& backend, std::shared_ptr<Executable> executable, const
   intermediate_bytes_ = bytes;
 
   const std::scoped_lock lock(executable_->mutex_);
-  bind_steps(backend, sizes, alignments);
+  executable_->bind_steps(backend, sizes, alignments, false);
   for (const Executable::StepState& state : executable_->steps_) {
     launches_.push_back(state.launch);
     is_borrowed_.push_back(state.is_borrowed);
@@ -81,31 +113,6 @@ Binding::Binding(Backend& backend, std::shared_ptr<Executable> executable, const
                                                        compiler::ArenaPlanner::kAlignment));
     launch_count_ += state.launch->launch_count();
   }
-}
-
-// A step has a key only once its launch is prepared, so a failure leaves nothing half made.
-void Binding::bind_steps(Backend& backend, const ir::Sizes& sizes,
-                         std::span<const int> alignments) {
-  std::vector<Executable::StepState>& states = executable_->steps_;
-  std::vector<LaunchPtr> fresh;
-  std::vector<Shape> keys(states.size());
-  for (int index = 0; index < length(states); ++index) {
-    Executable::StepState& state = states[index];
-    const Binder binder(plan(), sizes, alignments, state.used_buffers, state.memo);
-    Shape& key = keys[index];
-    key.reserve(state.dims.size() + state.buffers.size());
-    for (const ir::Dim dim : state.dims) key.push_back(sizes(dim));
-    for (const int buffer : state.buffers) key.push_back(binder.alignment({buffer}));
-    if (state.key == key) continue;
-    state.key.reset();
-    state.used_buffers.clear();
-    state.is_borrowed = state.twin != index && keys[state.twin] == key;
-    state.launch = state.is_borrowed
-                       ? states[state.twin].launch
-                       : fresh.emplace_back(bind_step(backend, plan().steps[index], binder));
-  }
-  backend.prepare(fresh);
-  for (size_t index = 0; index < states.size(); ++index) states[index].key = std::move(keys[index]);
 }
 
 void Binding::run(std::span<const Address> externals, Address arena, Queue& queue,

@@ -12,6 +12,12 @@ class Executable {
   explicit Executable(std::shared_ptr<const compiler::Plan> plan);
 
   const compiler::Plan& plan() const { return *plan_; }
+  const std::shared_ptr<const compiler::Plan>& shared_plan() const { return plan_; }
+
+  /// The launches that differ from the last call's, unprepared, and without the loops. For an
+  /// executable that has no bindings.
+  std::vector<LaunchPtr> rehearse(Backend& backend, const ir::Sizes& sizes,
+                                  std::span<const int> alignments);
 
  private:
   friend class Binding;
@@ -28,6 +34,9 @@ class Executable {
     bool is_borrowed = false;  // Whether the launch is the twin's, and names the twin's buffers.
     std::vector<int> used_buffers;
   };
+
+  std::vector<LaunchPtr> bind_steps(Backend& backend, const ir::Sizes& sizes,
+                                    std::span<const int> alignments, bool is_rehearsal);
 
   std::shared_ptr<const compiler::Plan> plan_;
   compiler::ArenaPlanner arena_;
@@ -56,8 +65,6 @@ class Binding {
            bool is_outermost = true) const;
 
  private:
-  void bind_steps(Backend& backend, const ir::Sizes& sizes, std::span<const int> alignments);
-
   std::shared_ptr<Executable> executable_;
   std::vector<LaunchPtr> launches_;
   std::vector<bool> is_borrowed_;

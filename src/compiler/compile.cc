@@ -33,6 +33,7 @@ constexpr std::array kPasses{
     kFold,
     Pass{"merge_layers", merge_layers},
     Pass{"choose_implementations", choose_implementations},
+    Pass{"join_siblings", join_siblings},
     kFold,
     Pass{"insert_copies", insert_copies},
     kFold,

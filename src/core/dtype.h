@@ -44,6 +44,8 @@ inline constexpr TypeSet kComputable = kNumbers | DType::Bool;
 inline constexpr TypeSet kTinyFloats =
     DType::Float8E4M3FN | DType::Float8E4M3FNUZ | DType::Float8E5M2 | DType::Float8E5M2FNUZ |
     DType::Float8E8M0 | DType::Float6E2M3 | DType::Float6E3M2 | DType::Float4E2M1;
+/// Those that tensor cores multiply.
+inline constexpr TypeSet kTensorFloat8s = DType::Float8E4M3FN | DType::Float8E5M2;
 inline constexpr TypeSet kTinyIntegers = DType::Int4 | DType::UInt4 | DType::Int2 | DType::UInt2;
 inline constexpr TypeSet kEncoded = kTinyFloats | kTinyIntegers;
 

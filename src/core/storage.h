@@ -25,6 +25,9 @@ class Storage {
   /// Part of a tensor along one axis, in the same memory.
   static Tensor slice(Tensor whole, int axis, int64_t start, int64_t count);
 
+  /// Of a dense tensor, in the same memory.
+  static Tensor reshape(Tensor dense, Shape shape);
+
   static Storage* of(const Tensor& tensor) { return tensor.storage_; }
   static const std::shared_ptr<const void>& owner_of(const Tensor& tensor) { return tensor.owner_; }
 };

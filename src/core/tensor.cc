@@ -142,6 +142,12 @@ Tensor Storage::tensor(std::shared_ptr<Storage> storage, DType type, Shape shape
   return tensor;
 }
 
+Tensor Storage::reshape(Tensor dense, Shape shape) {
+  dense.strides_ = dense_strides(shape);
+  dense.shape_ = std::move(shape);
+  return dense;
+}
+
 Tensor Storage::slice(Tensor whole, int axis, int64_t start, int64_t count) {
   whole.data_ = static_cast<std::byte*>(whole.data_) +
                 start * whole.strides_[axis] * static_cast<int64_t>(size_of(whole.type_));

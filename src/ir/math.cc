@@ -82,6 +82,10 @@ Value cast(Value x, DType type) {
   return convert(Op::Cast, x, type);
 }
 
+Value map_for(DType type, Op op, Value x) {
+  return x.builder().add(Map{op, is_half(type)}, x.type(), x.shape(), {x});
+}
+
 Value bitcast(Value x, DType type) { return convert(Op::Bitcast, x, type); }
 
 Value widen(Value x) { return is_half(x.type()) ? promote(x, DType::Float32) : x; }
@@ -117,8 +121,7 @@ Value mean(Value x, AxisSet axes) { return sum(widen(x), axes) / group_size(x, a
 
 Value softmax(Value x, AxisSet axes) {
   const Value shifted = widen(x) - widen(reduce(Reducer::Max, x, axes));
-  const Value raised =
-      x.builder().add(Map{Op::Exp, is_half(x.type())}, shifted.type(), x.shape(), {shifted});
+  const Value raised = map_for(x.type(), Op::Exp, shifted);
   return raised * (1 / sum(raised, axes));
 }
 

@@ -26,6 +26,9 @@ class Operand {
 /// At least one operand is a value, and all values have one type.
 Value map(Op op, std::initializer_list<Operand> operands);
 
+/// A function of one operand, with only the accuracy that a result of `type` needs.
+Value map_for(DType type, Op op, Value x);
+
 template <typename A, typename B>
 concept Operands2 = std::same_as<A, Value> || std::same_as<B, Value>;
 

@@ -136,9 +136,9 @@ struct Sort {
   auto fields() const { return std::tie(descending); }
 };
 
-/// How an implementation has packed quantised weights, as int32 words. Each `block` of the depth
-/// has its scale and, unless all have the same, its zero, as float32. Its codes follow, the first
-/// in the lowest bits.
+/// Of quantised weights that an implementation has packed as int32 words. Each `block` of the depth
+/// has its scale and, unless all have the same, its zero. On the CPU these come first, as float32,
+/// and the block's codes follow, the first in the lowest bits. On the GPU they are a third operand.
 struct Coding {
   static constexpr int kOwnZeros = -1;
 
@@ -146,18 +146,21 @@ struct Coding {
   int64_t block = 0;
   int common_zero = kOwnZeros;
 
+  /// If present, the float32 bits of what each code of four bits stands for. The zero is then 0.
+  std::optional<std::array<int32_t, 16>> levels;
+
   int64_t header_words() const { return common_zero == kOwnZeros ? 2 : 1; }
   int64_t block_words() const { return header_words() + block * bits / 32; }
 
-  auto fields() const { return std::tie(bits, block, common_zero); }
+  auto fields() const { return std::tie(bits, block, common_zero, levels); }
   auto operator<=>(const Coding&) const = default;
 };
 
 // The next four are run by a row of the back end's table, which the compiler names as their
 // `implementation`. From then on their operands are in whatever types that row has chosen.
 
-/// [batch..., m, k] times [batch..., k, n], in a floating-point type; or uint8 times int8, in
-/// int32.
+/// [batch..., m, k] times [batch..., k, n], in a floating-point type; uint8 times int8, in
+/// int32; or one kind of float8, in float32.
 struct MatMul {
   enum class Accuracy : uint8_t {
     Usual,

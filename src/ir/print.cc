@@ -131,9 +131,10 @@ class Speller {
   }
 
   static std::string coding_of(const auto& matmul) {
-    const auto [bits, block, zero] = matmul.coding;
+    const auto [bits, block, zero, levels] = matmul.coding;
     return flag(bits != 0, fmt::format("bits={} block={}", bits, block)) +
-           flag(zero != Coding::kOwnZeros, fmt::format(" zero={}", zero));
+           flag(zero != Coding::kOwnZeros, fmt::format(" zero={}", zero)) +
+           flag(levels.has_value(), " levels");
   }
 
   DType type_;

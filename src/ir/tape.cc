@@ -134,6 +134,14 @@ bool Tape::evaluate(std::span<const int64_t> symbols, Sizes& sizes) const {
   return true;
 }
 
+std::vector<int64_t> Tape::symbols_of(const Sizes& sizes) const {
+  std::vector<int64_t> symbols(symbols_);
+  for (const TapeNode& node : nodes_) {
+    if (node.kind == Kind::Symbol) symbols[node.operands[0].value_] = sizes.values_[node.id];
+  }
+  return symbols;
+}
+
 int Tape::guard_count() const {
   return static_cast<int>(std::ranges::count_if(nodes_, &TapeNode::is_guarded));
 }

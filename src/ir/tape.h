@@ -65,6 +65,9 @@ class Tape {
   /// Computes every node from the symbols. False if a guard fails or arithmetic overflows.
   bool evaluate(std::span<const int64_t> symbols, Sizes& sizes) const;
 
+  /// Those from which `sizes` was computed.
+  std::vector<int64_t> symbols_of(const Sizes& sizes) const;
+
   int node_count() const { return static_cast<int>(nodes_.size()); }
   int guard_count() const;
 

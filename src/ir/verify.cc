@@ -148,7 +148,7 @@ class Rules {
   }
 
   void operator()(const MatMul& matmul) const {
-    takes(2);
+    takes(matmul.coding.bits != 0 && count() == 3 ? 3 : 2);
     expect(node_.rank() >= 2, "a matmul gives matrices");
     Shape left = shape(0, node_.rank());
     Shape right = shape(1, node_.rank());
@@ -174,8 +174,9 @@ class Rules {
   }
 
   void operator()(const Conv& conv) const {
-    takes(is_float(node_.type) ? 2 : 3);
-    expect(count() == 2 || (type(2) == DType::UInt8 && shape(2).empty()),
+    takes(is_float(node_.type) || (count() == 2 && !conv.implementation.empty()) ? 2 : 3);
+    expect(count() == 2 ||
+               (type(2) == DType::UInt8 && (shape(2).empty() || !conv.implementation.empty())),
            "bytes are padded with a byte");
     const size_t axes = conv.before.size();
     expect(
@@ -274,6 +275,9 @@ class Rules {
   }
 
   void multiplies_floats_or_bytes() const {
+    if (kTensorFloat8s.has(type(0)))
+      return expect(type(1) == type(0) && node_.type == DType::Float32,
+                    "a product of float8 has one kind of it, and gives float32");
     if (is_float(node_.type)) return keeps_type(0, 2);
     expect(type(0) == DType::UInt8 && type(1) == DType::Int8 && node_.type == DType::Int32,
            "an integer product is uint8 times int8, in int32");

@@ -6,7 +6,9 @@
 
 namespace onnxfuse::ops {
 
-Value exact_gelu(Value x) { return x * mul_add(erf(x * (1 / std::numbers::sqrt2)), 0.5, 0.5); }
+Value exact_gelu(Value x, DType type) {
+  return x * mul_add(map_for(type, Op::Erf, x * (1 / std::numbers::sqrt2)), 0.5, 0.5);
+}
 
 const ActivationKind& activation_named(const OpContext& op, std::string name) {
   static const std::map<std::string, ActivationKind> kinds{
@@ -38,9 +40,9 @@ const ActivationKind& activation_named(const OpContext& op, std::string name) {
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel.
-Value tanh_gelu(Value x) {
+Value tanh_gelu(Value x, DType type) {
   constexpr double kScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return x * sigmoid(x * mul_add(x * x, kScale * 0.044715, kScale));
+  return x * map_for(type, Op::Sigmoid, x * mul_add(x * x, kScale * 0.044715, kScale));
 }
 
 namespace {
@@ -48,7 +50,8 @@ namespace {
 Value relu(OpContext& op) { return max(op.input(0), 0); }
 
 Value gelu(OpContext& op) {
-  return op.text("approximate", "none") == "tanh" ? tanh_gelu(op.wide(0)) : exact_gelu(op.wide(0));
+  const auto form = op.text("approximate", "none") == "tanh" ? tanh_gelu : exact_gelu;
+  return form(op.wide(0), op.input(0).type());
 }
 
 Value leaky_relu(OpContext& op) {
@@ -92,7 +95,9 @@ Value hard_sigmoid(OpContext& op) {
 Value hard_swish(OpContext& op) {
   return op.wide(0) * clamp(mul_add(op.wide(0), 1.0 / 6, 0.5), 0, 1);
 }
-Value swish(OpContext& op) { return op.wide(0) * sigmoid(op.wide(0) * op.real("alpha", 1)); }
+Value swish(OpContext& op) {
+  return op.wide(0) * map_for(op.input(0).type(), Op::Sigmoid, op.wide(0) * op.real("alpha", 1));
+}
 template <Value (*kGate)(OpContext&)>
 Value gated(OpContext& op) {
   return kGate(op) * widen(op.input_shaped(1, op.input(0).shape()));

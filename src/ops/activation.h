@@ -14,9 +14,9 @@ struct ActivationKind {
 /// By its operator's name, in any case. Refuses an unknown one.
 const ActivationKind& activation_named(const OpContext& op, std::string name);
 
-// These take float32 or float64.
-Value exact_gelu(Value x);
-Value tanh_gelu(Value x);
+// These take float32 or float64, and are as accurate as a result of `type` needs.
+Value exact_gelu(Value x, DType type);
+Value tanh_gelu(Value x, DType type);
 inline Value silu(Value x) { return x * sigmoid(x); }
 
 }  // namespace onnxfuse::ops

@@ -1,6 +1,6 @@
 #include "ops/block_quantization.h"
 
-#include "ops/encoding.h"
+#include "ir/encoding.h"
 #include "ops/matmul.h"
 #include "ops/operator.h"
 #include "ops/packing.h"
@@ -20,6 +20,7 @@ Value field_major_weights(Value bytes, int64_t bits, Value scales,
 }
 
 Value field_major_rows(Value rows, int64_t bits) {
+  if (bits == 8) return rows;
   const int last = rows.rank() - 1;
   const Value split = split_axis(rows, last, {rows.size(last) / (8 / bits), 8 / bits});
   return compact(merge_axes(move_axis(split, last + 1, last), last, last + 2));
@@ -109,11 +110,22 @@ Value matmul_bnb4(OpContext& op) {
   const Dims shape{op.positive("N"), op.positive("K")};
   const Dim size = product(shape);
   const Value bytes = reshape(op.input(1), {divide_up(size, 2)});
-  const Value codes = slice(merge_axes(reverse(unpack_fields(bytes, 1, 4), 1), 0, 2), 0, 0, size);
-  const Value scales = spread_blocks(widen(reshape(op.input(2), {op.input(2).size()})), 0,
-                                     op.positive("block_size"), size);
+  const int64_t block = op.positive("block_size");
+  const auto levels_of = [&](Value codes) {
+    return look_up(bitsandbytes_levels(op.flag("quant_type")), codes);
+  };
+  const Value scales = widen(reshape(op.input(2), {op.input(2).size()}));
+  const Value spread = spread_blocks(scales, 0, block, size);
+  const Dims blocks{shape[0], shape[1] / block};
+  // Rows of whole blocks keep their axes, by which a back end finds the blocks.
   Value weights =
-      reshape(look_up(bitsandbytes_levels(op.flag("quant_type")), codes) * scales, shape);
+      shape[1] % block == 0 && block % 2 == 0
+          ? levels_of(reverse(
+                unpack_fields(reshape(bytes, concatenated(blocks, {block / 2})), 3, 4), 3)) *
+                unsqueeze(reshape(scales, blocks), {2, 3})
+          : levels_of(slice(merge_axes(reverse(unpack_fields(bytes, 1, 4), 1), 0, 2), 0, 0, size)) *
+                spread;
+  weights = reshape(weights, shape);
   if (!op.flag("transB", true)) weights = transpose(weights, {1, 0});
   return linear_layer(op, rows_of_depth(op, weights.size(1)), weights, op.input_count());
 }

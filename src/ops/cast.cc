@@ -1,4 +1,4 @@
-#include "ops/encoding.h"
+#include "ir/encoding.h"
 #include "ops/operator.h"
 
 namespace onnxfuse::ops {

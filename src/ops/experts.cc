@@ -1,7 +1,7 @@
 // Mixtures of experts: a router chooses a few for each token, and only those are multiplied.
+#include "ir/encoding.h"
 #include "ops/activation.h"
 #include "ops/block_quantization.h"
-#include "ops/encoding.h"
 #include "ops/operator.h"
 #include "ops/packing.h"
 #include "ops/quantization.h"
@@ -82,9 +82,9 @@ Value activate_expert(OpContext& op, Value x, std::optional<Value> linear) {
       linear = slice(x, 2, is_interleaved ? 1 : width, width, is_interleaved ? 2 : 1);
       x = slice(x, 2, 0, width, is_interleaved ? 2 : 1);
     }
-    return name == "swiglu" ? swiglu(op, x, *linear) : tanh_gelu(x) * *linear;
+    return name == "swiglu" ? swiglu(op, x, *linear) : tanh_gelu(x, op.input(0).type()) * *linear;
   }
-  if (name == "gelu") x = tanh_gelu(x);
+  if (name == "gelu") x = tanh_gelu(x, op.input(0).type());
   if (name == "silu") x = silu(x);
   if (name.starts_with("relu")) x = max(x, 0);
   if (name == "relu2") x = x * x;

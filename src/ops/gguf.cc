@@ -1,5 +1,5 @@
 // DequantizePacked: GGUF's formats, as arithmetic on the bytes of their blocks.
-#include "ops/encoding.h"
+#include "ir/encoding.h"
 #include "ops/gguf_blocks.h"
 #include "ops/operator.h"
 #include "ops/packing.h"

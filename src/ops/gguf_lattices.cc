@@ -1,6 +1,6 @@
 #include <map>
 
-#include "ops/encoding.h"
+#include "ir/encoding.h"
 #include "ops/gguf_blocks.h"
 #include "ops/gguf_codebooks.h"
 

@@ -1,6 +1,6 @@
 // The attention of a decoder's step, with its rotary embedding and its cache.
+#include "ir/encoding.h"
 #include "ops/attention.h"
-#include "ops/encoding.h"
 #include "ops/key_value_cache.h"
 #include "ops/normalization.h"
 #include "ops/packing.h"

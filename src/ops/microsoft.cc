@@ -23,8 +23,8 @@ Value biased_input(OpContext& op) {
   return with_bias(op, 1, widen(op.input_of_rank_at_least(0, op.has_input(1) ? 1 : 0)));
 }
 
-Value bias_gelu(OpContext& op) { return exact_gelu(biased_input(op)); }
-Value fast_gelu(OpContext& op) { return tanh_gelu(biased_input(op)); }
+Value bias_gelu(OpContext& op) { return exact_gelu(biased_input(op), op.input(0).type()); }
+Value fast_gelu(OpContext& op) { return tanh_gelu(biased_input(op), op.input(0).type()); }
 Value quick_gelu(OpContext& op) {
   return op.wide(0) * sigmoid(op.wide(0) * op.real("alpha", 1.702F));
 }
@@ -37,11 +37,12 @@ Value bias_split_gelu(OpContext& op) {
   const Value x = biased_input(op);
   const int last = x.rank() - 1;
   const Value halves = split_axis(x, last, {2, x.size(last) / 2});
-  return pick(halves, last, 0) * exact_gelu(pick(halves, last, 1));
+  return pick(halves, last, 0) * exact_gelu(pick(halves, last, 1), op.input(0).type());
 }
 
 Value gemm_fast_gelu(OpContext& op) {
-  return tanh_gelu(with_bias(op, 2, widen(matmul_with_vectors(op.input(0), op.input(1, 2)))));
+  return tanh_gelu(with_bias(op, 2, widen(matmul_with_vectors(op.input(0), op.input(1, 2)))),
+                   op.input(0).type());
 }
 
 Value gated_add(OpContext& op) {

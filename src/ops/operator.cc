@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "core/util.h"
+#include "ops/next_token.h"
 
 namespace onnxfuse::ops {
 namespace {
@@ -84,6 +85,7 @@ const Table& all_operators() {
 
 const Operator* find_operator(const model::Node& node) {
   if (node.opset > newest_opset(node.domain) || contains(node.op_type, '.')) return nullptr;
+  if (node.domain == "onnxfuse" && node.op_type == "NextToken") return &next_token_operator();
   const Operator* found = nullptr;
   for (const Operator& row : rows_named(qualified_name(node))) {
     if (row.first_opset <= node.opset) found = &row;

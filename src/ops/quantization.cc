@@ -3,7 +3,7 @@
 #include "core/element.h"
 #include "ir/byte_products.h"
 #include "ir/convolution.h"
-#include "ops/encoding.h"
+#include "ir/encoding.h"
 #include "ops/matmul.h"
 #include "ops/operator.h"
 #include "ops/window.h"

@@ -1,6 +1,8 @@
 // Each random number is a hash of a key, the number of the draw and its own position. So it does
 // not depend on the device or on threads, and it fuses like any other pointwise work.
 
+#include "ops/random.h"
+
 #include <numbers>
 #include <random>
 
@@ -9,14 +11,8 @@
 namespace onnxfuse::ops {
 namespace {
 
-// The constants of SplitMix64.
+// This, and the constants of `scramble`, are those of SplitMix64.
 constexpr uint64_t kIncrement = 0x9E3779B97F4A7C15;
-
-Value scramble(Value x) {
-  x = (x ^ (x >> 30)) * uint64_t{0xBF58476D1CE4E5B9};
-  x = (x ^ (x >> 27)) * uint64_t{0x94D049BB133111EB};
-  return x ^ (x >> 31);
-}
 
 uint64_t key_of(OpContext& op) {
   if (const auto* seed = op.node().attribute<float>("seed")) return ir::bits_of_real(*seed);
@@ -29,8 +25,7 @@ uint64_t key_of(OpContext& op) {
 Value uniform(OpContext& op, const Dims& shape, DType type, int stream = 0) {
   const Value start =
       scramble(scramble(op.host().draw_number() * kIncrement + key_of(op)) + stream);
-  const Value bits = scramble(
-      cast(reshape(op.builder().iota(product(shape)), shape), DType::UInt64) * kIncrement + start);
+  const Value bits = random_bits(start, reshape(op.builder().iota(product(shape)), shape));
   if (type == DType::Float64) return cast(bits >> 11, type) * 0x1p-53;
   const int digits = type == DType::Float16 ? 11 : type == DType::BFloat16 ? 8 : 24;
   return cast(cast(bits >> (64 - digits), DType::Int32), DType::Float32) * (1.0 / (1 << digits));
@@ -80,6 +75,16 @@ Data dropout(OpContext& op) {
 }
 
 }  // namespace
+
+Value scramble(Value x) {
+  x = (x ^ (x >> 30)) * uint64_t{0xBF58476D1CE4E5B9};
+  x = (x ^ (x >> 27)) * uint64_t{0x94D049BB133111EB};
+  return x ^ (x >> 31);
+}
+
+Value random_bits(Value start, Value positions) {
+  return scramble(cast(positions, DType::UInt64) * kIncrement + start);
+}
 
 Table random_operators() {
   constexpr bool kRandom = true;

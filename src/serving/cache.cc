@@ -13,6 +13,9 @@ Cache Cache::of(std::span<const Part> parts) {
   const int64_t longest = std::ranges::max(joined.lengths);
   const bool at_end = joined.alignment == Alignment::End;
 
+  const backend::RunRequest request;
+  const std::unique_ptr<backend::Run> run = joined.states.session().backend().begin_run(request);
+
   for (int index = 0; index < length(joined.states.layouts()); ++index) {
     const runtime::StateLayout& layout = joined.states.layouts()[index];
     const int axis = layout.growing_axis;
@@ -21,7 +24,7 @@ Cache Cache::of(std::span<const Part> parts) {
     Shape shape = like.shape();
     shape[rows] = length(parts);
     if (layout.grows()) shape[axis] = joined.states.room_for(longest);
-    const Tensor memory = host_zeros(like.dtype(), shape);
+    const Tensor memory = run->zeros(like.dtype(), shape);
 
     for (int64_t target = 0; const auto& [cache, row, count] : parts) {
       Tensor from = Storage::slice(*cache->states.view(index), rows, row, 1);
@@ -31,7 +34,7 @@ Cache Cache::of(std::span<const Part> parts) {
                               count);
         to = Storage::slice(to, axis, at_end ? longest - count : 0, count);
       }
-      copy_elements(from.device().is_cpu() ? from : from.to(Device::cpu()), to);
+      run->copy_view(from, to);
     }
     joined.states.adopt(index, memory, longest);
   }
@@ -41,6 +44,11 @@ Cache Cache::of(std::span<const Part> parts) {
 void Cache::truncate(int64_t length) {
   if (length < lengths[0]) states.truncate(length);
   lengths[0] = length;
+}
+
+void Cache::take_back_step() {
+  if (alignment == Alignment::End) states.truncate(states.length() - 1);
+  for (int64_t& length : lengths) --length;
 }
 
 }  // namespace onnxfuse::serving

@@ -26,6 +26,9 @@ struct Cache {
   /// For a cache of one row.
   void truncate(int64_t length);
 
+  /// Forgets the last token of each row.
+  void take_back_step();
+
   runtime::StateSet states;
   Alignment alignment;
   std::vector<int64_t> lengths;  // For each row.

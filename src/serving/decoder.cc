@@ -13,15 +13,17 @@ namespace {
 
 using runtime::SessionCore;
 
-constexpr const char* kLogits = "logits";
 constexpr const char* kEncoderStates = "encoder_hidden_states";
 constexpr const char* kEncoderMask = "encoder_attention_mask";
 
 // A ragged cache is told a length that is rounded up to this, so that many steps share a binding.
-constexpr int64_t kLengthUnit = 64;
+constexpr int64_t kLengthUnit = 256;
 
-std::unique_ptr<SessionCore> open_model(const std::filesystem::path& path, const Options& options) {
-  return std::make_unique<SessionCore>(model::load_file(path), options);
+std::unique_ptr<SessionCore> open_decoder(const std::filesystem::path& path,
+                                          const ModelFolder& folder, const Options& options) {
+  model::Model model = model::load_file(path);
+  append_sampler(model.graph, folder);
+  return std::make_unique<SessionCore>(model, options);
 }
 
 const ValueInfo* find_named(const std::vector<ValueInfo>& infos, std::string_view name) {
@@ -65,7 +67,7 @@ StatePairs find_cross_pairs(const runtime::Script& script) {
 }  // namespace
 
 Decoder::Decoder(const ModelFolder& folder, const Options& options)
-    : step_(open_model(folder.decoder, options)),
+    : step_(open_decoder(folder.decoder, folder, options)),
       pairs_(pairs_by_name(step_->script())),
       cross_pairs_(find_cross_pairs(step_->script())),
       head_size_(folder.head_size) {
@@ -99,8 +101,9 @@ Decoder::Decoder(const ModelFolder& folder, const Options& options)
     refuse("it needs an encoder, and there is no encoder_model.onnx beside it");
   if (!has_own_first_step_ && (!cross_pairs_.empty() || !takes_chunks_))
     refuse("it only continues a cache, and there is no decoder_model.onnx beside it");
-  if (has_encoder) encoder_ = open_model(*folder.encoder, options);
-  if (folder.first_decoder) first_ = open_model(*folder.first_decoder, options);
+  if (has_encoder)
+    encoder_ = std::make_unique<SessionCore>(model::load_file(*folder.encoder), options);
+  if (folder.first_decoder) first_ = open_decoder(*folder.first_decoder, folder, options);
   check_inputs(*step_);
   if (first_) check_inputs(*first_);
 
@@ -119,8 +122,8 @@ void Decoder::check_inputs(const SessionCore& session) const {
   for (const ValueInfo& input : session.script().inputs) {
     const bool is_from_encoder =
         encoder_ && (input.name == kEncoderStates || input.name == kEncoderMask);
-    if (!role_of(input.name) && !is_from_encoder && !pairs_.contains(input.name) &&
-        !cross_pairs_.contains(input.name))
+    if (!role_of(input.name) && !is_from_encoder && !is_sampler_input(input.name) &&
+        !pairs_.contains(input.name) && !cross_pairs_.contains(input.name))
       fail<UnsupportedError>(
           "the decoder has an input {} that a generator cannot make; run it with a State instead",
           quote(input.name));
@@ -135,6 +138,10 @@ Tensor Decoder::empty_past(const runtime::StateLayout& layout) const {
     if (head_size_) named[(*shape)[3].name] = *head_size_;
   }
   return layout.first_value(1, named);
+}
+
+bool Decoder::can_run_ahead() const {
+  return !step_->backend().device().is_cpu() && blank_->states.can_truncate();
 }
 
 Cache Decoder::start(const Feeds& encoder_inputs) const {
@@ -161,12 +168,12 @@ int64_t Decoder::total_length(const Cache& cache, int64_t count) const {
                    std::min(round_up(needed, kLengthUnit), positions().value_or(INT64_MAX))});
 }
 
-Feeds Decoder::feeds_for(const SessionCore& session, const Cache& cache,
-                         std::span<const int64_t> tokens) const {
-  const int64_t count = std::ssize(tokens) / std::ssize(cache.lengths);
+Feeds Decoder::feeds_for(const SessionCore& session, const Cache& cache, const Tensor& tokens,
+                         std::span<const Draw> draws) const {
+  const int64_t count = tokens.shape()[1];
   const Step step{tokens, cache.lengths, count, total_length(cache, count),
                   cache.alignment == Cache::Alignment::End};
-  Feeds feeds;
+  Feeds feeds = sampler_feeds(draws);
   for (const ValueInfo& input : session.script().inputs) {
     if (const std::optional<StepInput> role = role_of(input.name))
       feeds.emplace(input.name, make_input(*role, input, step));
@@ -177,18 +184,18 @@ Feeds Decoder::feeds_for(const SessionCore& session, const Cache& cache,
 }
 
 // An ordinary run, whose presents become the cache.
-std::vector<Tensor> Decoder::run_first(Cache& cache, std::span<const int64_t> tokens,
-                                       bool wants_logits) const {
+std::vector<Tensor> Decoder::run_first(Cache& cache, const Tensor& tokens,
+                                       std::span<const Draw> draws) const {
   SessionCore& session = first_ ? *first_ : *step_;
   StatePairs pairs = pairs_;
   pairs.insert(cross_pairs_.begin(), cross_pairs_.end());
-  Feeds feeds = feeds_for(session, cache, tokens);
+  Feeds feeds = feeds_for(session, cache, tokens, draws);
   RunOptions options{.keep_on_device = true};
   for (const auto& [past, present] : pairs) {
     if (!first_) feeds.emplace(past, empty_past({session, pairs, past}));
     options.output_names.push_back(present);
   }
-  if (wants_logits) options.output_names.emplace_back(kLogits);
+  if (!draws.empty()) options.output_names.push_back(sampler_output(draws));
 
   const std::vector<Tensor> results = runtime::tensors_of(session.run(feeds, options));
   session.synchronize();
@@ -203,25 +210,18 @@ std::vector<Tensor> Decoder::run_first(Cache& cache, std::span<const int64_t> to
   return {result, results.end()};
 }
 
-std::optional<Tensor> Decoder::advance(Cache& cache, std::span<const int64_t> tokens,
-                                       bool wants_logits) const {
-  const int64_t rows = std::ssize(cache.lengths);
-  const int64_t count = std::ssize(tokens) / rows;
-  RunOptions options{.keep_on_device = false};
-  if (wants_logits) options.output_names = {kLogits};
+std::optional<Tensor> Decoder::advance(Cache& cache, const Tensor& tokens,
+                                       std::span<const Draw> draws, bool waits) const {
+  const int64_t count = tokens.shape()[1];
+  RunOptions options{.keep_on_device = !waits};
+  if (!draws.empty()) options.output_names = {sampler_output(draws)};
   const std::vector<Tensor> results =
       has_own_first_step_ && cache.lengths[0] == 0
-          ? run_first(cache, tokens, wants_logits)
-          : cache.states.run(feeds_for(*step_, cache, tokens), options, total_length(cache, count));
+          ? run_first(cache, tokens, draws)
+          : cache.states.run(feeds_for(*step_, cache, tokens, draws), options,
+                             total_length(cache, count));
   for (int64_t& length : cache.lengths) length += count;
-  if (!wants_logits) return std::nullopt;
-
-  const Tensor logits = results[0].to(Device::cpu());
-  if (logits.rank() < 2 || logits.size() != rows * logits.shape().back())
-    fail<ModelError>("the decoder's logits are {}, not a row for each of {} tokens",
-                     logits.describe(), rows);
-  return Tensor::wrap(logits.dtype(), {rows, logits.shape().back()}, logits.data(), {}, {},
-                      Storage::owner_of(logits));
+  return draws.empty() ? std::nullopt : std::optional(results[0]);
 }
 
 }  // namespace onnxfuse::serving

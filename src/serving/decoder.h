@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "serving/cache.h"
-#include "serving/model_folder.h"
+#include "serving/sampler.h"
 
 namespace onnxfuse::serving {
 
-/// A language model in any of its exported forms, as a function from tokens and a cache to logits.
+/// A language model in any of its exported forms, as a function from tokens and a cache to tokens.
 class Decoder {
  public:
   Decoder(const ModelFolder& folder, const Options& options);
@@ -26,21 +26,24 @@ class Decoder {
   /// Whether a cache that has begun can take several tokens at once.
   bool takes_chunks() const { return takes_chunks_; }
 
+  /// Whether a step runs while the host goes on, and can be taken back.
+  bool can_run_ahead() const;
+
   /// An empty cache of one row. This runs the encoder, if there is one.
   Cache start(const Feeds& encoder_inputs) const;
 
-  /// Adds as many `tokens` to each row. With `wants_logits`, gives the host those of each row's
-  /// last, as [rows, vocabulary].
-  std::optional<Tensor> advance(Cache& cache, std::span<const int64_t> tokens,
-                                bool wants_logits) const;
+  /// Adds `tokens`, as [rows, count], to the cache. With a draw for each row, gives their next
+  /// tokens as [rows, 1]. Unless it `waits`, faults in the data show only later.
+  std::optional<Tensor> advance(Cache& cache, const Tensor& tokens, std::span<const Draw> draws,
+                                bool waits) const;
 
  private:
   void check_inputs(const runtime::SessionCore& session) const;
   int64_t total_length(const Cache& cache, int64_t count) const;
-  Feeds feeds_for(const runtime::SessionCore& session, const Cache& cache,
-                  std::span<const int64_t> tokens) const;
-  std::vector<Tensor> run_first(Cache& cache, std::span<const int64_t> tokens,
-                                bool wants_logits) const;
+  Feeds feeds_for(const runtime::SessionCore& session, const Cache& cache, const Tensor& tokens,
+                  std::span<const Draw> draws) const;
+  std::vector<Tensor> run_first(Cache& cache, const Tensor& tokens,
+                                std::span<const Draw> draws) const;
   Tensor empty_past(const runtime::StateLayout& layout) const;
 
   std::unique_ptr<runtime::SessionCore> step_;

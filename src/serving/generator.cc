@@ -34,7 +34,7 @@ class Generator::Impl {
       : options(with_valid_limits(given)),
         folder(model),
         decoder(folder, options.session),
-        scheduler_(decoder, folder, options) {
+        scheduler_(decoder, options) {
     if (!options.max_length) options.max_length = folder.max_length;
     if (const std::optional<int64_t> positions = decoder.positions())
       options.max_length = std::min(*positions, options.max_length.value_or(INT64_MAX));

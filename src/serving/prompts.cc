@@ -74,7 +74,7 @@ std::shared_ptr<Request> make_request(const Decoder& decoder, const ModelFolder&
   // A request cannot be moved, so it is made in its place.
   return std::shared_ptr<Request>(new Request{
       std::move(prompt), prompt_length, max_new_tokens, options.stop.value_or(folder.end_tokens),
-      Sampler(options), std::move(encoder_inputs), max_new_tokens == 0});
+      Sampling(options), std::move(encoder_inputs), max_new_tokens == 0});
 }
 
 }  // namespace onnxfuse::serving

@@ -16,13 +16,14 @@ struct Request {
   int64_t prompt_length;
   int64_t max_new_tokens;
   std::vector<int64_t> stop;
-  Sampler sampler;
+  Sampling sampling;
   Feeds encoder_inputs;
 
   bool has_ended = false;
   std::exception_ptr error;
   std::atomic<bool> is_cancelled = false;
 
+  int64_t answer_length() const { return std::ssize(tokens) - prompt_length; }
   bool is_over() const { return has_ended || is_cancelled; }
   void fail_with(std::exception_ptr cause) {
     error = std::move(cause);

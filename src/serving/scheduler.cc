@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <numeric>
 
 #include "core/fail.h"
 #include "core/storage.h"
@@ -16,33 +14,10 @@ namespace {
 // moving.
 constexpr int64_t kChunkTokens = 256;
 
-std::vector<float> every_value_of(DType half) {
-  std::vector<uint16_t> bits(1 << 16);
-  std::iota(bits.begin(), bits.end(), 0);
-  const std::vector<double> values =
-      Tensor::wrap(half, {std::ssize(bits)}, bits.data()).to_doubles();
-  return {values.begin(), values.end()};
-}
-
-std::vector<float> as_floats(const Tensor& logits) {
-  if (logits.dtype() == DType::Float32) {
-    const std::span values = logits.values<float>();
-    return {values.begin(), values.end()};
-  }
-  if (!is_half(logits.dtype()))
-    return map_to_vector(logits.to_doubles(), [](double x) { return static_cast<float>(x); });
-  static const std::array kValues{every_value_of(DType::Float16), every_value_of(DType::BFloat16)};
-  const std::vector<float>& values = kValues[logits.dtype() == DType::Float16 ? 0 : 1];
-  return map_to_vector(std::span(static_cast<const uint16_t*>(logits.data()), logits.size()),
-                       [&](uint16_t bits) { return values[bits]; });
-}
-
 }  // namespace
 
-Scheduler::Scheduler(const Decoder& decoder, const ModelFolder& folder,
-                     const GeneratorOptions& options)
+Scheduler::Scheduler(const Decoder& decoder, const GeneratorOptions& options)
     : decoder_(decoder),
-      folder_(folder),
       options_(options),
       kept_(decoder.takes_chunks() && decoder.encoder() == nullptr ? options.kept_caches : 0) {}
 
@@ -54,6 +29,8 @@ void Scheduler::take_turn() {
       for (const RequestPtr& request : requests) request->fail_with(std::current_exception());
     }
   };
+  if (!batches_.empty() && !batches_.front().under_way.empty())
+    return attempt(batches_.front().requests, [&] { step_ahead(batches_.front()); });
   regroup();
   admit();
   const auto reader =
@@ -130,20 +107,19 @@ void Scheduler::admit() {
   }
 }
 
-std::optional<Tensor> Scheduler::advance(Batch& batch, std::span<const int64_t> tokens,
-                                         bool wants_logits) {
+std::optional<Tensor> Scheduler::advance(Batch& batch, const Tensor& tokens,
+                                         std::span<const Draw> draws, bool waits) {
   const int64_t before = batch.cache.states.in_place_updates();
-  std::optional<Tensor> logits = decoder_.advance(batch.cache, tokens, wants_logits);
+  std::optional<Tensor> drawn = decoder_.advance(batch.cache, tokens, draws, waits);
   stats_.in_place_updates += batch.cache.states.in_place_updates() - before;
-  return logits;
+  return drawn;
 }
 
 void Scheduler::read_prompt(Batch& batch) {
   const int64_t chunks = decoder_.takes_chunks() ? ceil_div(batch.unread(), kChunkTokens) : 1;
-  advance(batch,
-          std::span(batch.requests[0]->tokens)
-              .subspan(batch.cache.lengths[0], ceil_div(batch.unread(), chunks)),
-          false);
+  const int64_t count = ceil_div(batch.unread(), chunks);
+  const auto first = batch.requests[0]->tokens.begin() + batch.cache.lengths[0];
+  advance(batch, Tensor::from(std::vector(first, first + count), {1, count}), {}, true);
   ++stats_.prompt_chunks;
 }
 
@@ -156,49 +132,89 @@ void Scheduler::isolate(Batch& batch) {
 }
 
 void Scheduler::step(Batch& batch) {
-  std::optional<Tensor> logits;
+  if (may_run_ahead(batch) && step_ahead(batch)) return;
   try {
-    logits =
-        advance(batch,
-                map_to_vector(batch.requests,
-                              [](const RequestPtr& request) { return request->tokens.back(); }),
-                true);
+    end_step(batch, begin_step(batch, true), true);
   } catch (const InputError&) {
     if (batch.requests.size() == 1) throw;
-    return isolate(batch);
+    isolate(batch);
   }
+}
+
+// Whether the batch is likely to stay as it is for the next step and the one after.
+bool Scheduler::may_run_ahead(const Batch& batch) const {
+  const auto goes_on = [&](const RequestPtr& request) {
+    return !request->is_over() && request->answer_length() + 1 < request->max_new_tokens &&
+           std::ssize(request->tokens) + 1 < options_.max_length.value_or(INT64_MAX);
+  };
+  return decoder_.can_run_ahead() && batches_.size() == 1 && !batch.has_faulted &&
+         batch.cache.lengths[0] > 0 &&
+         (waiting_.empty() || std::ssize(batch.requests) >= options_.max_batch) &&
+         std::ranges::all_of(batch.requests, goes_on);
+}
+
+// Queues the step after the next before it waits, so that the device never waits for the host. A
+// fault may then be of either, so both are taken back, to be run one at a time.
+bool Scheduler::step_ahead(Batch& batch) {
+  const size_t wanted = may_run_ahead(batch) ? 2 : 1;
+  std::optional<Tensor> tokens;
+  try {
+    while (batch.under_way.size() < wanted) batch.under_way.push_back(begin_step(batch, false));
+    tokens = batch.under_way.front().to(Device::cpu());
+    decoder_.session().check_faults();
+  } catch (const InputError&) {
+    for (; !batch.under_way.empty(); batch.under_way.pop_back()) batch.cache.take_back_step();
+    batch.has_faulted = true;
+    return false;
+  } catch (...) {
+    batch.under_way.clear();
+    throw;
+  }
+  batch.under_way.pop_front();
+  end_step(batch, *tokens, wanted == 1);
+  return true;
+}
+
+Tensor Scheduler::begin_step(Batch& batch, bool waits) {
+  const std::vector<Draw> draws = map_to_vector(batch.requests, [&](const RequestPtr& request) {
+    return Draw{&request->sampling, request->answer_length() + std::ssize(batch.under_way)};
+  });
+  const auto last_token = [](const RequestPtr& request) { return request->tokens.back(); };
+  const Tensor tokens =
+      batch.under_way.empty()
+          ? Tensor::from(map_to_vector(batch.requests, last_token), {std::ssize(draws), 1})
+          : batch.under_way.back();
+  return *advance(batch, tokens, draws, waits);
+}
+
+// Unless the step `is_last` under way, the cache has its tokens already, and so must each request.
+void Scheduler::end_step(Batch& batch, const Tensor& tokens, bool is_last) {
   ++stats_.steps;
   stats_.largest_batch = std::max<int64_t>(stats_.largest_batch, std::ssize(batch.requests));
-  for (int64_t row = 0; const RequestPtr& request : batch.requests) {
+  const std::vector<double> drawn = tokens.to(Device::cpu()).to_doubles();
+  for (size_t row = 0; row < drawn.size(); ++row) {
+    Request& request = *batch.requests[row];
     try {
-      choose_token(*request, Storage::slice(*logits, 0, row++, 1));
+      if (!is_last || !request.is_over()) give_token(request, static_cast<int64_t>(drawn[row]));
     } catch (const InputError&) {
-      request->fail_with(std::current_exception());
+      request.fail_with(std::current_exception());
     }
   }
 }
 
-void Scheduler::choose_token(Request& request, const Tensor& logits) {
-  std::vector<float> values = as_floats(logits);
-  const auto suppress = [&](const std::vector<int64_t>& tokens) {
-    for (const int64_t token : tokens) {
-      if (token >= 0 && token < std::ssize(values)) values[token] = -HUGE_VALF;
-    }
-  };
-  suppress(folder_.suppressed_tokens);
-  if (std::ssize(request.tokens) == request.prompt_length)
-    suppress(folder_.suppressed_first_tokens);
-  request.tokens.push_back(request.sampler.choose(values));
+void Scheduler::give_token(Request& request, int64_t token) {
+  check_drawn(token);
+  request.tokens.push_back(token);
   ++stats_.generated_tokens;
 
   const int64_t total = std::ssize(request.tokens);
-  request.has_ended = total - request.prompt_length == request.max_new_tokens ||
+  request.has_ended = request.answer_length() == request.max_new_tokens ||
                       contains(request.stop, request.tokens.back());
   if (!request.has_ended && total == options_.max_length) {
     fail<InputError>(
         "the cache is full: the prompt's {} tokens and {} new ones have reached the greatest "
         "length, {}",
-        request.prompt_length, total - request.prompt_length, total);
+        request.prompt_length, request.answer_length(), total);
   }
 }
 

@@ -16,7 +16,7 @@ class Scheduler {
  public:
   using RequestPtr = std::shared_ptr<Request>;
 
-  Scheduler(const Decoder& decoder, const ModelFolder& folder, const GeneratorOptions& options);
+  Scheduler(const Decoder& decoder, const GeneratorOptions& options);
 
   void add(RequestPtr request) { waiting_.push_back(std::move(request)); }
 
@@ -32,6 +32,10 @@ class Scheduler {
     Cache cache;
     std::vector<RequestPtr> requests;
     bool stays_alone = false;
+    bool has_faulted = false;
+
+    /// The tokens of each step that has been queued, and that the requests have not yet been given.
+    std::deque<Tensor> under_way;
 
     /// All of a prompt but its last token, which goes through a step like any other.
     int64_t unread() const {
@@ -43,12 +47,16 @@ class Scheduler {
   void admit();
   void read_prompt(Batch& batch);
   void step(Batch& batch);
-  void choose_token(Request& request, const Tensor& logits);
+  bool may_run_ahead(const Batch& batch) const;
+  bool step_ahead(Batch& batch);
+  Tensor begin_step(Batch& batch, bool waits);
+  void end_step(Batch& batch, const Tensor& tokens, bool is_last);
+  void give_token(Request& request, int64_t token);
   void isolate(Batch& batch);
-  std::optional<Tensor> advance(Batch& batch, std::span<const int64_t> tokens, bool wants_logits);
+  std::optional<Tensor> advance(Batch& batch, const Tensor& tokens, std::span<const Draw> draws,
+                                bool waits);
 
   const Decoder& decoder_;
-  const ModelFolder& folder_;
   const GeneratorOptions& options_;
   KeptCaches kept_;
   std::list<RequestPtr> waiting_;

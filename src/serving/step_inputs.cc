@@ -3,6 +3,7 @@
 #include <map>
 #include <vector>
 
+#include "core/storage.h"
 #include "core/util.h"
 
 namespace onnxfuse::serving {
@@ -49,8 +50,11 @@ Tensor make_input(StepInput role, const ValueInfo& input, const Step& step) {
   };
   switch (role) {
     case StepInput::Tokens:
-      return for_each_token(
-          [&](int64_t row, int64_t i) { return step.tokens[row * step.count + i]; });
+      if (!step.tokens.device().is_cpu())
+        return rank == 1 ? Storage::reshape(step.tokens, {step.count}) : step.tokens;
+      return for_each_token([&, tokens = step.tokens.values<int64_t>()](int64_t row, int64_t i) {
+        return tokens[row * step.count + i];
+      });
     case StepInput::Positions:
       return for_each_token([&](int64_t row, int64_t i) { return step.lengths[row] + i; });
     case StepInput::TokenTypes:

@@ -1,4 +1,5 @@
 #include <bit>
+#include <numeric>
 #include <optional>
 
 #include "backend/cpu/launches.h"
@@ -16,8 +17,9 @@ template <typename T>
 uint64_t key_of(T x) {
   constexpr uint64_t kSign = uint64_t{1} << 63;
   if constexpr (std::is_floating_point_v<T>) {
-    const auto bits = std::bit_cast<int64_t>(double{x} + 0.0);
-    return std::isnan(x) ? UINT64_MAX : bits ^ (bits >> 63 | kSign);
+    // The digits that a narrower type lacks stay zero, even for negative numbers.
+    const auto size = std::bit_cast<uint64_t>(std::abs(double{x}));
+    return std::isnan(x) ? UINT64_MAX : x < 0 ? kSign - size : kSign + size;
   } else {
     return std::is_signed_v<T> ? static_cast<int64_t>(x) ^ kSign : x;
   }
@@ -63,13 +65,46 @@ void select_first(const std::byte* row, int64_t size, bool descending, std::span
   std::copy_n(room.begin(), first.size(), first.begin());
 }
 
+// For much of a long row. Each pass orders the entries by one digit and keeps the order of the
+// rest.
+template <typename T>
+void sort_by_digits(const std::byte* row, int64_t size, bool descending, std::span<int64_t> first,
+                    std::span<Entry> room) {
+  constexpr int kDigitBits = 11;
+  constexpr uint64_t kLastDigit = (1 << kDigitBits) - 1;
+  std::span from = room.first(size);
+  std::span to = room.last(size);
+  uint64_t varying = 0;
+  for (int64_t i = 0; i < size; ++i) {
+    const uint64_t key = key_of(reinterpret_cast<const T*>(row)[i]) ^ (descending ? UINT64_MAX : 0);
+    from[i] = Entry{key} << 64 | i;
+    varying |= key ^ static_cast<uint64_t>(from[0] >> 64);
+  }
+  while (varying != 0) {
+    const int shift = std::countr_zero(varying);
+    varying &= ~(kLastDigit << shift);
+    const auto digit = [&](Entry x) {
+      return static_cast<uint64_t>(x >> 64) >> shift & kLastDigit;
+    };
+    std::array<int64_t, kLastDigit + 1> places{};
+    for (const Entry entry : from) ++places[digit(entry)];
+    std::exclusive_scan(places.begin(), places.end(), places.begin(), int64_t{0});
+    for (const Entry entry : from) to[places[digit(entry)]++] = entry;
+    std::swap(from, to);
+  }
+  std::copy_n(from.begin(), first.size(), first.begin());
+}
+
 class SortLaunch : public Launch {
  public:
   SortLaunch(const Call& call, const Binder& binder, ThreadPool& pool)
       : source_(binder.array(call.inputs[0])),
         result_(binder.array(call.outputs[0])),
         descending_(std::get<ir::Sort>(call.primitive).descending),
-        select_(with_compute_type(source_.type, []<typename T>(T) { return &select_first<T>; })),
+        by_digits_(result_.shape[1] >= std::max<int64_t>(source_.shape[1] / 8, 1024)),
+        select_(with_compute_type(
+            source_.type,
+            [&]<typename T>(T) { return by_digits_ ? &sort_by_digits<T> : &select_first<T>; })),
         pool_(pool) {}
 
   void run(const Frame& frame) const override {
@@ -77,7 +112,7 @@ class SortLaunch : public Launch {
     const int64_t wanted = result_.shape[1];
     const auto cycles = static_cast<double>(3 * size + 100 * wanted);
     pool_.run_ranges(source_.shape[0], cycles, [&](int64_t begin, int64_t end) {
-      std::vector<Entry> room(std::min(2 * wanted, size));
+      std::vector<Entry> room(by_digits_ ? 2 * size : std::min(2 * wanted, size));
       for (int64_t row = begin; row < end; ++row) {
         select_(frame[source_.place].pointer + row * size * size_of(source_.type), size,
                 descending_, std::span(frame[result_.place].as<int64_t>() + row * wanted, wanted),
@@ -87,14 +122,15 @@ class SortLaunch : public Launch {
   }
 
   std::string schedule() const override {
-    return fmt::format("the first {} of {} in {} rows", result_.shape[1], source_.shape[1],
-                       source_.shape[0]);
+    return fmt::format("the first {} of {} in {} rows{}", result_.shape[1], source_.shape[1],
+                       source_.shape[0], by_digits_ ? ", by digits" : "");
   }
 
  private:
   Array source_;
   Array result_;
   bool descending_;
+  bool by_digits_;
   decltype(&select_first<float>) select_;
   ThreadPool& pool_;
 };

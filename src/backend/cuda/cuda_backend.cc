@@ -3,10 +3,9 @@
 #include <fstream>
 
 #include "backend/cuda/codegen/kernel_launch.h"
-#include "backend/cuda/conv/rows.h"
 #include "backend/cuda/driver/quarantine.h"
-#include "backend/cuda/gemm/rows.h"
 #include "backend/cuda/launches.h"
+#include "backend/cuda/libraries/rows.h"
 #include "backend/cuda/runtime/nvrtc.h"
 #include "backend/cuda/runtime/run.h"
 #include "backend/cuda/table.h"
@@ -102,6 +101,16 @@ class CudaBackend : public Describer {
     functions().load(gpu_, std::move(needed));
   }
 
+  bool compiles_kernels() const override { return true; }
+
+  bool compile_ahead(const Launch& launch) override {
+    const auto* own = dynamic_cast<const GpuLaunch*>(&launch);
+    return own != nullptr &&
+           std::ranges::count_if(own->functions(), [&](Function* function) {
+             return functions().build_ahead(*function, gpu_.traits().architecture);
+           }) > 0;
+  }
+
   Tensor resident(const WeightPtr& weight) override {
     return weights_.get(weight, {}, [&] {
       const Tensor copy = upload(weight->tensor(), gpu_.index());
@@ -117,6 +126,11 @@ class CudaBackend : public Describer {
   void synchronize() override {
     const OnGpu current(gpu_);
     resources_->synchronize();
+  }
+
+  void check_faults() override {
+    const OnGpu current(gpu_);
+    resources_->collect();
   }
 
   void release_memory() override {
@@ -207,7 +221,12 @@ std::optional<int> first_usable_gpu(const std::function<void(const std::string&)
 }
 
 std::vector<Implementation> implementations() {
-  return rules_of(Describer(0, GpuTraits(), {}).table());
+  GpuTraits traits;
+  probe("", [&] { return (traits = traits_of(0)).name; });
+  std::vector<Implementation> rows = rules_of(Describer(0, traits, {}).table());
+  // A session opens the library only for a convolution that wants it.
+  std::ranges::find(rows, "cudnn", &Implementation::name)->is_available = has_cudnn();
+  return rows;
 }
 
 std::vector<Component> libraries() {

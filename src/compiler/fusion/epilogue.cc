@@ -13,30 +13,72 @@ std::pair<Dim, Dim> matrix_shape(const Region& result) {
   return {product(ir::sizes_of(result.shape, 0, length(result.shape) - 1)), result.shape.back()};
 }
 
-std::optional<Kernel> as_matrix(Kernel kernel, Dim rows, Dim columns) {
-  const Dims extents = map_to_vector(kernel.axes, std::mem_fn(&Kernel::Axis::extent));
-  if (known_equal(extents, Dims{rows, columns})) return kernel;
-  if (extents.size() > 1 || !known_equal(product(extents), rows * columns)) return std::nullopt;
-  kernel.axes = {{rows}, {columns}};
-  for (Access& access : kernel.accesses) {
-    const Dim stride = extents.empty() ? 0 : access.strides[0];
-    access.strides = {stride * columns, stride};
-  }
-  return kernel;
+void insert_axis(Kernel& kernel, int position, Dim extent, auto stride_of) {
+  kernel.axes.insert(kernel.axes.begin() + position, {extent});
+  for (Access& access : kernel.accesses)
+    access.strides.insert(access.strides.begin() + position, stride_of(access));
 }
 
+// Moves the axes along which `lead` walks `count` positions that lie `step` apart to the front of
+// those from `end` on, and splits one that goes further. Gives where they then start.
+std::optional<int> gather_axes(Kernel& kernel, int lead, int end, Dim step, Dim count) {
+  if (known_equal(count, 1)) {
+    insert_axis(kernel, end, 1,
+                [&](const Access& access) { return &access == &kernel.accesses[lead] ? step : 0; });
+    return end;
+  }
+  while (!known_equal(count, 1)) {
+    const auto strides = std::span(kernel.accesses[lead].strides).first(end);
+    const auto found = std::ranges::find_if(strides, [&](Dim x) { return known_equal(x, step); });
+    if (found == strides.end()) return std::nullopt;
+    auto axis = static_cast<int>(found - strides.begin());
+    std::optional<Dim> rest = known_quotient(count, kernel.axes[axis].extent);
+    if (!rest) {
+      const std::optional<Dim> outer = known_quotient(kernel.axes[axis].extent, count);
+      if (!outer) return std::nullopt;
+      insert_axis(kernel, axis, *outer,
+                  [&](const Access& access) { return access.strides[axis] * count; });
+      kernel.axes[++axis].extent = count;
+      rest = 1;
+      ++end;
+    }
+    step *= kernel.axes[axis].extent;
+    count = *rest;
+    const auto move_back = [&](auto& list) {
+      std::rotate(list.begin() + axis, list.begin() + axis + 1, list.begin() + end);
+    };
+    move_back(kernel.axes);
+    for (Access& access : kernel.accesses) move_back(access.strides);
+    --end;
+  }
+  return end;
+}
+
+// With the axes that `EpilogueLayout` describes, if the kernel reads each product just once.
 std::optional<Kernel> as_epilogue(const Kernel& kernel, const Region& result) {
   const auto [rows, columns] = matrix_shape(result);
-  std::optional<Kernel> epilogue = as_matrix(kernel, rows, columns);
-  if (!epilogue) return std::nullopt;
-  for (const Instruction& instruction : epilogue->code) {
+  int lead = kNone;
+  std::optional<Dim> second_panel;
+  for (const Instruction& instruction : kernel.code) {
     if (instruction.kind != Kind::Load) continue;
-    const Access& access = epilogue->accesses[instruction.access];
-    const bool is_in_place = std::ranges::count(instruction.operands, kNone) == 3 &&
-                             known_equal(access.offset, 0) && is_dense_matrix(*epilogue, access);
-    if (access.buffer == result.buffer && !is_in_place) return std::nullopt;
+    const Access& access = kernel.accesses[instruction.access];
+    if (access.buffer != result.buffer) continue;
+    if (lead == kNone) lead = instruction.access;
+    if (std::ranges::count(instruction.operands, kNone) != 3 ||
+        !known_equal(access.strides, kernel.accesses[lead].strides))
+      return std::nullopt;
+    if (known_equal(access.offset, 0)) continue;
+    if (!known_equal(2 * access.offset, columns)) return std::nullopt;
+    second_panel = access.offset;
   }
+  std::optional<Kernel> epilogue = kernel;
+  std::optional<int> left = length(kernel.axes);
+  if (lead == kNone) return std::nullopt;
+  left = gather_axes(*epilogue, lead, *left, 1, second_panel.value_or(columns));
+  if (left) left = gather_axes(*epilogue, lead, *left, columns, rows);
+  if (left != 0) return std::nullopt;
   for (Access& access : epilogue->accesses) {
+    if (access.buffer == result.buffer) access.strides = epilogue->accesses[lead].strides;
     if (access.buffer == result.buffer) access.buffer = Access::kAccumulator;
   }
   return epilogue;

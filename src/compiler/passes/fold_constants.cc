@@ -10,8 +10,11 @@ namespace {
 using ir::Node;
 
 // A result may outgrow its inputs by this much. Anything from a quantised weight at least doubles.
-constexpr double kGrowthFactor = 1.5;
+constexpr double kGrowthFactor = 1.75;
 constexpr double kGrowthBytes = 16 << 10;
+
+// Up to this factor, padding does not count as growth. Kernels ask for whole words of channels.
+constexpr double kFreePadding = 16;
 
 double bytes_of(const Node& node) {
   return ir::estimate(node.shape) * static_cast<double>(size_of(node.type));
@@ -29,6 +32,9 @@ std::vector<const Node*> choose_folds(const ir::Program& program) {
       // Elementwise operands often share their source, which must not count twice.
       total = node->is<ir::Map>() ? std::max(total, bytes) : total + bytes;
     }
+    if (node->is<ir::Pad>())
+      total *= std::clamp(bytes_of(*node) / std::max(bytes_of(node->operand(0)), 1.0), 1.0,
+                          kFreePadding);
   }
 
   std::vector<bool> is_needed(program.nodes.size());

@@ -9,6 +9,7 @@
 #include "core/util.h"
 #include "ir/byte_products.h"
 #include "ir/convolution.h"
+#include "ir/encoding.h"
 #include "ir/math.h"
 #include "ir/variation.h"
 #include "ir/views.h"
@@ -47,18 +48,49 @@ std::optional<Encoded> as_encoded(Value x, std::optional<int> free_axis, ir::Var
     if (!base_of(x.node()).is(op)) return full_like(x, absent);
     return operand_in_view(std::exchange(x, operand_in_view(x, 0)), 1);
   };
+  if (base_of(x.node()).is(Op::Promote)) x = operand_in_view(x, 0);
+  if (x.type() != DType::Float32) return std::nullopt;
   const Value scale = peel(Op::Mul, 1);
   const Value zero = peel(Op::Sub, 0);
-  if (!base_of(x.node()).is(Op::Cast)) return std::nullopt;
-  const Value codes = operand_in_view(x, 0);
-  if ((codes.type() != DType::Int8 && codes.type() != DType::UInt8) ||
-      !holds_only(codes.type(), zero))
-    return std::nullopt;
+  const std::optional<Value> floats = narrow_floats_behind(x);
+  if (!floats && !base_of(x.node()).is(Op::Cast)) return std::nullopt;
+  const Value codes = floats ? *floats : operand_in_view(x, 0);
+  const bool is_exact = floats ? kTensorFloat8s.has(codes.type()) && uniform_real(zero.node()) == 0
+                               : kBytes.has(codes.type()) && holds_only(codes.type(), zero);
+  if (!is_exact) return std::nullopt;
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (axis != free_axis && (variation.of(scale).has(axis) || variation.of(zero).has(axis)))
       return std::nullopt;
   }
   return Encoded{{codes, cast(variation.distinct(zero), DType::Int32)}, variation.distinct(scale)};
+}
+
+// The sums, unless no row of the table would multiply the codes as they are.
+std::optional<Value> multiply_float8(const Node& node, Value left, Value right,
+                                     const Target& target) {
+  if (left.type() != right.type()) return std::nullopt;
+  // So that no later pass takes the codes for floats to round.
+  ir::Primitive exact = ir::MatMul{.accuracy = ir::MatMul::Accuracy::Exact};
+  if (const auto* conv = node.as<ir::Conv>()) exact.emplace<ir::Conv>(*conv).is_exact = true;
+  const Value call = left.builder().add(exact, DType::Float32, node.shape, {left, right});
+  const bool has_row =
+      is_call(call.node()) && !call.node().is_constant && target.choose(call) != nullptr;
+  return has_row ? std::optional(call) : std::nullopt;
+}
+
+std::optional<Value> multiply_integers(const Node& node, const ir::Bytes& left,
+                                       const ir::Bytes& right, const Target& target) {
+  if (!kBytes.has(right.codes.type())) return std::nullopt;
+  const auto* conv = node.as<ir::Conv>();
+  ir::Builder& builder = left.codes.builder();
+  ir::Values codes{as_bytes_of(DType::UInt8, left).codes, as_bytes_of(DType::Int8, right).codes};
+  if (conv) codes.push_back(builder.integer(DType::UInt8, 0));
+  const Value call = builder.add(node.primitive, DType::Int32, node.shape, codes);
+  const Implementation* row = is_call(call.node()) ? target.choose(call) : nullptr;
+  if (row == nullptr || !row->multiplies_bytes) return std::nullopt;
+  return conv ? centred_convolution({left.codes, reshape(left.zero, {})}, right, *conv,
+                                    ir::sizes_of(node.shape, 1, node.rank() - 1))
+              : centred_matmul(left, right);
 }
 
 std::optional<Value> as_byte_product(const Node& node, const ir::Values& operands,
@@ -75,31 +107,23 @@ std::optional<Value> as_byte_product(const Node& node, const ir::Values& operand
   const auto right = left ? as_encoded(weights, conv ? 0 : last, variation) : std::nullopt;
   if (!right) return std::nullopt;
 
-  ir::Values codes{as_bytes_of(DType::UInt8, left->bytes).codes,
-                   as_bytes_of(DType::Int8, right->bytes).codes};
-  if (conv) codes.push_back(weights.builder().integer(DType::UInt8, 0));
-  const Value call = weights.builder().add(node.primitive, DType::Int32, node.shape, codes);
-  const Implementation* row = is_call(call.node()) ? target.choose(call) : nullptr;
-  if (row == nullptr || !row->multiplies_bytes) return std::nullopt;
-
-  if (!conv)
-    return cast(centred_matmul(left->bytes, right->bytes), node.type) *
-           (left->scale * right->scale);
-  const Value sums = centred_convolution({left->bytes.codes, reshape(left->bytes.zero, {})},
-                                         right->bytes, *conv, ir::sizes_of(node.shape, 1, last));
-  return cast(sums, node.type) * (left->scale * squeeze(right->scale, integers(1, last + 1)));
+  const std::optional<Value> sums =
+      kBytes.has(left->bytes.codes.type())
+          ? multiply_integers(node, left->bytes, right->bytes, target)
+          : multiply_float8(node, left->bytes.codes, right->bytes.codes, target);
+  if (!sums) return std::nullopt;
+  const Value scale = conv ? squeeze(right->scale, integers(1, last + 1)) : right->scale;
+  return promote(cast(*sums, DType::Float32) * (left->scale * scale), node.type);
 }
 
 }  // namespace
 
 void match_byte_products(ir::Program& program, Context& context) {
-  const auto has_bytes = [](const Node& node) {
-    return node.type == DType::Int8 || node.type == DType::UInt8;
-  };
+  const auto has_bytes = [](const Node& node) { return (kBytes | kTensorFloat8s).has(node.type); };
   if (std::ranges::none_of(program.nodes, has_bytes)) return;
   ir::Variation variation;
   program = rewrite(program, [&](ir::Builder&, const Node& node, const ir::Values& operands) {
-    return node.is<ir::MatMul, ir::Conv>() && node.type == DType::Float32
+    return node.is<ir::MatMul, ir::Conv>() && compute_type(node.type) == DType::Float32
                ? as_byte_product(node, operands, context.target, variation)
                : std::nullopt;
   });

@@ -101,7 +101,9 @@ class Merger {
       for (const Node* operand : node->operands) users[operand->id].push_back(node);
     }
     for (const Node* node : nodes) {
-      const bool is_layer = node->is<ir::Conv>() || (node->is<ir::MatMul>() && node->rank() == 2);
+      const bool is_layer =
+          (node->is<ir::Conv>() || (node->is<ir::MatMul>() && node->rank() == 2)) &&
+          is_float(node->operand(0).type);
       if (!is_layer || !is_stored(node->operand(1)) || !node->operand(1).is_constant) continue;
       if (!wants_merging(context.target, *node)) continue;
       Layer layer{node};

@@ -47,7 +47,7 @@ void mark_cells(ir::Program& program, Context& context);
 void keep_bytes(ir::Program& program, Context& context);
 
 /// Makes a scaled product of bytes of each matmul or convolution of two dequantised operands, where
-/// a row of the table multiplies bytes.
+/// a row of the table multiplies bytes. These may be integers or float8.
 void match_byte_products(ir::Program& program, Context& context);
 
 /// If the target asks for it, spells each large matrix of float weights as a model that was
@@ -76,6 +76,9 @@ void merge_layers(ir::Program& program, Context& context);
 
 /// Picks a row of the table for each matmul, convolution and attention, and lets it lower the call.
 void choose_implementations(ir::Program& program, Context& context);
+
+/// Makes one call of those that multiply the same rows by packed weights, where their row can.
+void join_siblings(ir::Program& program, Context& context);
 
 /// Adds a copy wherever a call cannot take an operand as it lies, for each piece of a concatenation
 /// that is better stored in place, and for each output that is not a buffer of its own.

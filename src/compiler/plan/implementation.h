@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "compiler/plan/plan.h"
+#include "compiler/plan/epilogue_layout.h"
 #include "ir/builder.h"
 
 namespace onnxfuse::compiler {
@@ -32,9 +32,7 @@ struct Implementation {
     return region.is_dense();
   };
 
-  std::function<bool(const Call&, const Kernel&)> takes_epilogue = [](const Call&, const Kernel&) {
-    return true;
-  };
+  std::function<bool(const Call&, const Kernel&)> takes_epilogue = is_plain_matrix;
 
   /// Whether `merge_layers` pays. It does not where epilogues are free and the weights stay on the
   /// host, for merged weights would there be a second copy.
@@ -42,6 +40,13 @@ struct Implementation {
 
   /// Whether it multiplies bytes as they are, and so faster than the floats that they stand for.
   bool multiplies_bytes = false;
+
+  /// If not, it is never asked about a product of float8.
+  bool multiplies_float8 = false;
+
+  /// If present: one call with the columns of several that it has lowered, in their order. They are
+  /// alike but for their weights.
+  std::function<ir::Value(const ir::Values& calls)> join;
 };
 
 /// Nothing for a primitive that no table lists.

@@ -42,8 +42,7 @@ struct Call {
   std::vector<Region> inputs;
   std::vector<Region> outputs;
 
-  /// Of a matmul or convolution, in place of storing the output. Its axes are the output's rows and
-  /// its last axis.
+  /// Of a matmul or convolution, in place of storing the output. See `EpilogueLayout`.
   std::optional<Kernel> epilogue;
 
   /// Of a loop. The first input holds the trips' numbers, and the outputs are followed by a spare

@@ -7,6 +7,7 @@ namespace onnxfuse::compiler {
 const Implementation* Target::choose(ir::Value call) const {
   std::vector<const Implementation*> able;
   for (const Implementation& row : implementations) {
+    if (kTensorFloat8s.has(call.operand(0).type()) && !row.multiplies_float8) continue;
     if (!row.is_available || row.kind != kind_of(call.node().primitive) || !row.accepts(call))
       continue;
     if (contains(forced, row.name)) return &row;

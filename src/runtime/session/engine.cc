@@ -173,6 +173,7 @@ class Runner {
       return binding;
     }
     if (run_->is_captured()) refuse_cold_capture();
+    engine_.scout.explore(selection.compiled, selection.sizes, alignments);
     auto binding = std::make_shared<const backend::Binding>(engine_.backend, compiled.executable(),
                                                             selection.sizes, alignments);
     ++engine_.counters.bindings;

@@ -4,7 +4,7 @@
 #include "compiler/plan/constants.h"
 #include "onnxfuse/session.h"
 #include "platform/mutex.h"
-#include "runtime/session/stage.h"
+#include "runtime/session/scout.h"
 
 namespace onnxfuse::runtime {
 
@@ -46,6 +46,7 @@ struct Engine {
   bool uses_reference;  // Whether the reference evaluator runs each trace.
   std::vector<std::string> forced_implementations;
   Counters counters;
+  Scout scout{backend};
 
   /// For the engine's own back end, or for one that is being explained.
   std::shared_ptr<const compiler::Plan> compile(const Trace& trace, const backend::Backend& subject,

@@ -139,6 +139,10 @@ void SessionCore::synchronize() const {
   with_faults_named(script_, [&] { backend_->synchronize(); });
 }
 
+void SessionCore::check_faults() const {
+  with_faults_named(script_, [&] { backend_->check_faults(); });
+}
+
 Stats SessionCore::stats() const {
   const Counters& counters = engine_.counters;
   Stats stats{.runs = counters.runs,

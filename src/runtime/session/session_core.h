@@ -43,6 +43,7 @@ class SessionCore {
   std::vector<Listing> explain_ir(const ValueFeeds& feeds, std::string_view device,
                                   std::string_view after);
   void synchronize() const;
+  void check_faults() const;
   Stats stats() const;
 
  private:

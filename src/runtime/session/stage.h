@@ -37,6 +37,11 @@ class CompiledStage {
 
   std::atomic<int64_t> last_used = 0;
 
+  /// The scout's: launches at other sizes, which keep alive the kernels that were compiled for
+  /// them.
+  std::vector<backend::LaunchPtr> foreseen;
+  std::atomic<bool> is_explored = false;
+
  private:
   static constexpr size_t kMostBindings = 64;
 

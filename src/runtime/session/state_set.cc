@@ -95,15 +95,16 @@ void StateSet::begin(const Feeds& feeds) {
   }
 }
 
-void StateSet::reserve(int index, int64_t length) {
+void StateSet::reserve(int index, int64_t length, std::optional<Stream> stream) {
   const int axis = layouts()[index].growing_axis;
   const auto& [memory, filled, misses] = buffers_[index];
   Shape shape = memory->shape();
   if (!layouts()[index].grows() || misses >= kMostMisses || shape[axis] >= length) return;
   shape[axis] = room_for(length);
-  const Tensor larger = host_zeros(memory->dtype(), shape);
-  const Tensor old = memory->to(Device::cpu());
-  copy_elements(Storage::slice(old, axis, 0, filled), Storage::slice(larger, axis, 0, filled));
+  const backend::RunRequest request{stream};
+  const std::unique_ptr<backend::Run> run = session_->backend().begin_run(request);
+  const Tensor larger = run->zeros(memory->dtype(), shape);
+  run->copy_view(Storage::slice(*memory, axis, 0, filled), Storage::slice(larger, axis, 0, filled));
   adopt(index, larger, filled);
 }
 
@@ -173,7 +174,9 @@ std::vector<Tensor> StateSet::run(Feeds feeds, RunOptions options, int64_t expec
     begin(feeds);
     std::vector<StatePair> pairs;
     for (int i = 0; const StateLayout& layout : layouts()) {
-      reserve(i, std::min(expected, capacity_.value_or(expected)));
+      with_faults_named(session_->script(), [&] {
+        reserve(i, std::min(expected, capacity_.value_or(expected)), options.stream);
+      });
       feeds.emplace(layout.input->name, *buffers_[i++].memory);
       pairs.push_back(
           {layout.slot, static_cast<int>(options.output_names.size()), layout.growing_axis});

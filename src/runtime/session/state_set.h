@@ -20,6 +20,7 @@ class StateSet {
   /// they were. `expected` is the length that the run is likely to reach.
   std::vector<Tensor> run(Feeds feeds, RunOptions options, int64_t expected);
 
+  const SessionCore& session() const { return *session_; }
   const std::vector<StateLayout>& layouts() const { return *layouts_; }
   int index_of(const std::string& input) const;
 
@@ -47,7 +48,7 @@ class StateSet {
   };
 
   void begin(const Feeds& feeds);
-  void reserve(int index, int64_t length);
+  void reserve(int index, int64_t length, std::optional<Stream> stream);
   RunArguments arguments(const Feeds& feeds, const RunOptions& options) const;
   void commit(std::span<const Value> presents);
 

@@ -1,7 +1,7 @@
 #include "backend/cpu/gemm/byte_products.h"
 
 #include "backend/cpu/gemm/rows.h"
-#include "ir/bit_fields.h"
+#include "ir/encoding.h"
 #include "ir/math.h"
 #include "ir/views.h"
 

@@ -13,7 +13,20 @@ namespace {
 constexpr Tag<int32_t> kWordTag;
 constexpr Tag<float> kRealTag;
 
-template <int kBits>
+HWY_INLINE Vector<float> level_of(const int32_t* levels, Vector<int32_t> code) {
+  constexpr int kCount = kLanes<float>;
+  if constexpr (kCount < 8) {
+    return bits_as<float>(hn::GatherIndex(kWordTag, levels, code));
+  } else {
+    const auto lanes = hn::IndicesFromVec(kWordTag, hn::And(code, splat(code, kCount - 1)));
+    const auto low = hn::TableLookupLanes(hn::LoadU(kWordTag, levels), lanes);
+    if constexpr (kCount > 8) return bits_as<float>(low);
+    const auto high = hn::TableLookupLanes(hn::LoadU(kWordTag, levels + 16 - kCount), lanes);
+    return bits_as<float>(hn::IfThenElse(hn::Gt(code, splat(code, 7)), high, low));
+  }
+}
+
+template <int kBits, bool kHasLevels = false>
 void expand(const CodedPanel& panel, int64_t first, int64_t count, float* out) {
   constexpr int kFields = 32 / kBits;
   const auto [coding, words, stride, terms] = panel;
@@ -27,8 +40,10 @@ void expand(const CodedPanel& panel, int64_t first, int64_t count, float* out) {
       fetch_ahead_of(codes + column);
 #pragma GCC unroll 16
       for (int field = 0; field < kFields; ++field, word = hn::ShiftRight<kBits>(word)) {
-        const auto code = hn::ConvertTo(kRealTag, hn::And(word, splat(word, (1 << kBits) - 1)));
-        hn::Store((code - zero) * scale, kRealTag, out + field * stride + column);
+        const auto code = hn::And(word, splat(word, (1 << kBits) - 1));
+        const auto level = kHasLevels ? level_of(coding.levels->data(), code)
+                                      : hn::ConvertTo(kRealTag, code) - zero;
+        hn::Store(level * scale, kRealTag, out + field * stride + column);
       }
     }
   }
@@ -68,14 +83,32 @@ HWY_INLINE Vector<float> multiply_block(const float* row, const CodedPanel& pane
   return totals[0];
 }
 
-template <int kBits>
+HWY_INLINE Vector<float> multiply_levels(const float* row, const CodedPanel& panel,
+                                         const int32_t* header) {
+  std::array<Vector<float>, 4> totals;
+  totals.fill(hn::Zero(kRealTag));
+  const int32_t* codes = header + panel.stride;
+  for (const float* end = row + panel.coding.block; row < end; row += 8, codes += panel.stride) {
+    auto word = hn::LoadU(kWordTag, codes);
+    fetch_ahead_of(codes);
+#pragma GCC unroll 8
+    for (int field = 0; field < 8; ++field, word = hn::ShiftRight<4>(word)) {
+      totals[field % 4] =
+          hn::MulAdd(level_of(panel.coding.levels->data(), hn::And(word, splat(word, 15))),
+                     hn::Set(kRealTag, row[field]), totals[field % 4]);
+    }
+  }
+  return (totals[0] + totals[1]) + (totals[2] + totals[3]);
+}
+
+template <auto kMultiplyBlock>
 void multiply_codes(const float* row, const CodedPanel& panel, float* out) {
   const CodedPanel own = panel;  // Which no store can change.
   std::fill_n(out, own.stride, 0);
   const int32_t* header = own.words;
   for (int64_t first = 0; first < own.terms; first += own.coding.block) {
     for (int64_t column = 0; column < own.stride; column += kLanes<float>) {
-      const auto total = multiply_block<kBits>(row + first, own, header + column);
+      const auto total = kMultiplyBlock(row + first, own, header + column);
       hn::StoreU(hn::MulAdd(total, scale_at(header + column), hn::LoadU(kRealTag, out + column)),
                  kRealTag, out + column);
     }
@@ -87,14 +120,18 @@ void multiply_codes(const float* row, const CodedPanel& panel, float* out) {
 
 void expand_rows(const CodedPanel& panel, int64_t first, int64_t count, float* out) {
   const int bits = panel.coding.bits;
-  (bits == 2 ? expand<2> : bits == 4 ? expand<4> : expand<8>)(panel, first, count, out);
+  (panel.coding.levels ? expand<4, true>
+   : bits == 2         ? expand<2>
+   : bits == 4         ? expand<4>
+                       : expand<8>)(panel, first, count, out);
 }
 
 void multiply_one_row(const float* row, const CodedPanel& panel, float* out) {
   const int bits = panel.coding.bits;
-  (bits == 2   ? multiply_codes<2>
-   : bits == 4 ? multiply_codes<4>
-               : multiply_codes<8>)(row, panel, out);
+  (panel.coding.levels ? multiply_codes<multiply_levels>
+   : bits == 2         ? multiply_codes<multiply_block<2>>
+   : bits == 4         ? multiply_codes<multiply_block<4>>
+                       : multiply_codes<multiply_block<8>>)(row, panel, out);
 }
 
 }  // namespace onnxfuse::backend::cpu::HWY_NAMESPACE

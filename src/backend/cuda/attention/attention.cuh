@@ -39,26 +39,9 @@ DEVICE void fetch(Tile<kTileRows, kColumns>& tile, int rows, int columns, bool i
     const int column = (is_even ? threadIdx.x : word) % kRowWords * kStep;
     if (kWords % kThreads != 0 && word >= kWords) break;
     const bool exists = row < rows && column < columns;
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(
-                     static_cast<u32>(__cvta_generic_to_shared(&tile.at[row][column]))),
-                 "l"(row_at(row) + column), "r"(exists ? 16 : 0));
+    fetch_word(&tile.at[row][column], row_at(row) + column, exists ? 16 : 0);
   }
 #endif
-}
-
-DEVICE void end_fetches() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.commit_group;" ::: "memory");
-#endif
-}
-
-// Waits for all but the last `kLeft` batches.
-template <int kLeft>
-DEVICE void await_fetches() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_group %0;" ::"n"(kLeft) : "memory");
-#endif
-  __syncthreads();
 }
 
 // The first `count` of a few neighbouring results.

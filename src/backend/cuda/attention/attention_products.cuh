@@ -18,41 +18,13 @@ struct alignas(16) Tile {
 constexpr int kWarpRows = 16 * kBands;
 constexpr bool kUsesTensorCores = kIsHalf<T> && __CUDA_ARCH__ >= 800;
 
-template <bool kTransposes>
-DEVICE Pack<u32, 4> load_matrices(const T* row) {
-  Pack<u32, 4> words;
-  auto& [a, b, c, d] = words.at;
-  const u32 address = __cvta_generic_to_shared(row);
-  if constexpr (kTransposes) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
-                 : "r"(address));
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
-                 : "r"(address));
-  }
-  return words;
-}
-
 // Adds each band's 16 x 16 matrix, times another, to two neighbouring groups of 8 columns.
 template <typename Half>
 DEVICE void multiply_add(f32 (*totals)[kOwnRows][2], const Pack<u32, 4> (&bands)[kBands],
                          Pack<u32, 4> b) {
-#define MULTIPLY_ADD(type)                                              \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type            \
-      ".f32 "                                                           \
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])  \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b.at[2 * i]), "r"(b.at[2 * i + 1]))
   EACH(band, kBands) EACH(i, 2) {
-    const u32* a = bands[band].at;
-    f32 *upper = totals[i][2 * band], *lower = totals[i][2 * band + 1];
-    if constexpr (kSame<Half, f16>) {
-      MULTIPLY_ADD("f16");
-    } else {
-      MULTIPLY_ADD("bf16");
-    }
+    multiply_fragments<Half>(totals[i][2 * band], totals[i][2 * band + 1], bands[band], b.at[2 * i],
+                             b.at[2 * i + 1]);
   }
 }
 

@@ -1,8 +1,9 @@
 #include <fmt/format.h>
 #include "backend/cuda/attention/rows.h"
+#include "backend/cuda/codegen/source_writer.h"
 #include "backend/cuda/device_code.h"
-#include "backend/cuda/gemm/library_launch.h"
 #include "backend/cuda/gemm/wgmma.h"
+#include "backend/cuda/libraries/library_launch.h"
 #include "backend/cuda/runtime/prelude/abi.cuh"
 #include "core/util.h"
 
@@ -60,7 +61,7 @@ FunctionPtr hopper_function(const GpuAttention& at, const HopperTile& tile) {
       tile.warpgroups, tile.stages, tile.query_stages, tile.takes_turns);
   return at.function(constants, tile.shared_bytes, [&] {
     return fmt::format("{}{}{}{}", device_code::hopper,
-                       wgmma_from_shared_memory(at.q.type, tile.keys),
+                       wgmma_from_shared_memory({device_type(at.q.type)}, tile.keys),
                        wgmma_from_registers(at.q.type, at.width), device_code::hopper_attention);
   });
 }

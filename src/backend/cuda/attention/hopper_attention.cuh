@@ -82,20 +82,6 @@ DEVICE void copy_tiles(Shared& shared, const Programs& programs, const TensorMap
   if (copies) shared.queries.announce(done, {-1}, 0);
 }
 
-// Warpgroups issue their products in turn, so that one's softmax runs while another's products do.
-struct Turns {
-  int own;
-
-  DEVICE void await() const {
-    if (kTakesTurns) asm volatile("bar.sync %0, %1;" ::"r"(own + 1), "n"(2 * kWarpgroupThreads));
-  }
-  DEVICE void pass_on() const {
-    if (kTakesTurns)
-      asm volatile("bar.arrive %0, %1;" ::"r"((own + 1) % kWarpgroups + 1),
-                   "n"(2 * kWarpgroupThreads));
-  }
-};
-
 // Every thread of the warp calls this; `to` is null for a row that does not exist.
 DEVICE void store_row(const Fragment<kWidth>& mixed, int row, Ending ending, T* to) {
   const auto pair = [&](int j) {
@@ -125,7 +111,7 @@ DEVICE void clear_values_from(int row, SwizzledTile<kKeys, kWidth>& values) {
 
 DEVICE void attend(Shared& shared, const Programs& programs, int warpgroup, ARRAY(T, out),
                    i32 queries, f32 scale) {
-  const Turns turns{warpgroup};
+  const Turns<kWarpgroups, kTakesTurns> turns{warpgroup};
   if (warpgroup == kWarpgroups - 1) turns.pass_on();
   for (u32 done = 0, turn = 0;; ++done) {
     const auto& own_queries = shared.queries.await(done);
@@ -220,14 +206,15 @@ extern "C" __global__ void __launch_bounds__((kWarpgroups + 1) * kWarpgroupThrea
   __syncthreads();
   await_predecessor();
 
+  constexpr int kCopyingRegisters = kWarpgroups == 2 ? 40 : 32;
   if (warpgroup < 0) {
-    give_up_registers<kWarpgroups>();
+    give_up_registers<kCopyingRegisters>();
     const u32 blocks = (queries + kRows - 1) / kRows;
     if (threadIdx.x < 32)
       copy_tiles(*shared, programs, q, k, v, {tasks, heads, section_heads, blocks}, group, queries,
                  keys);
   } else {
-    take_up_registers<kWarpgroups>();
+    take_up_registers<kWarpgroups, kCopyingRegisters>();
     attend(*shared, programs, warpgroup, out, out_batch, out_head, out_row, queries, scale);
   }
 }

@@ -35,10 +35,10 @@ FunctionPtr GpuAttention::function(const std::string& constants, int shared_byte
       "constexpr bool kZeroesHiddenRows = {}, kZeroesUndefinedRows = {};\n",
       device_type(q.type), shared_bytes, how.zeroes != Zeroes::None,
       how.zeroes == Zeroes::UndefinedRows);
-  return function =
-             setting.functions.get(fmt::format("{}{}{}{}{}{}", common, constants, programs->text(),
-                                               device_code::key_tiles, device_code::scores, code()),
-                                   shared_bytes);
+  return function = setting.functions.get(
+             fmt::format("{}{}{}{}{}{}{}", common, constants, programs->text(), device_code::mma,
+                         device_code::key_tiles, device_code::scores, code()),
+             shared_bytes);
 }
 
 void GpuAttention::add_program_arguments(Arguments& arguments) const {

@@ -100,17 +100,6 @@ ProgramSource::ProgramSource(const Call& call, Narrowings narrowings)
         });
   }
 
-  std::string declared;
-  std::string members;
-  std::string named;
-  for (int i = 0; i < length(parameters_); ++i) {
-    const auto* access = std::get_if<const Access*>(&parameters_[i]);
-    const std::string type =
-        access ? fmt::format("const {}*", device_type((*access)->type)) : "i64";
-    declared += fmt::format(", {} p{}", type, i);
-    members += fmt::format("{} p{};\n", type, i);
-    named += fmt::format(", p{}", i);
-  }
   const auto has = [&](Role role) { return call.programs.contains(role); };
   const Role fullest = has(Role::Marks) ? Role::MaskedScores : Role::Scores;
   text_ = fmt::format(
@@ -123,19 +112,8 @@ ProgramSource::ProgramSource(const Call& call, Narrowings narrowings)
       has(Role::Scores), has(Role::Marks), has(Role::Lengths), has(Role::Sinks),
       has(Role::Marks) && varies_by_head(call.programs.at(Role::Marks)),
       (has(fullest) && reads_memory(call.programs.at(fullest))), !paired_.empty(),
-      ir::Attention::kCellSize, ir::Attention::kVisible, ir::Attention::kMasked, declared, named,
-      members, functions.text());
-}
-
-std::string ProgramSource::parameter(std::variant<const Access*, ir::Dim> source) {
-  const auto* dim = std::get_if<ir::Dim>(&source);
-  const auto same = std::ranges::find_if(parameters_, [&](const auto& other) {
-    const auto* known = std::get_if<ir::Dim>(&other);
-    return dim != nullptr && known != nullptr && !dim->is_static() && known_equal(*dim, *known);
-  });
-  const auto position = same - parameters_.begin();
-  if (same == parameters_.end()) parameters_.push_back(source);
-  return fmt::format("p{}", position);
+      ir::Attention::kCellSize, ir::Attention::kVisible, ir::Attention::kMasked,
+      parameters_.declarations(), parameters_.names(), parameters_.members(), functions.text());
 }
 
 std::string ProgramSource::offset_of(const Access& access, std::string_view type) {
@@ -146,7 +124,7 @@ std::string ProgramSource::offset_of(const Access& access, std::string_view type
     terms += known_equal(stride, 1) ? fmt::format(" + i{}", axis)
              : known_equal(stride, -1)
                  ? fmt::format(" - i{}", axis)
-                 : fmt::format(" + i{} * {}({})", axis, type, parameter(stride));
+                 : fmt::format(" + i{} * {}({})", axis, type, parameters_.size(stride));
   }
   return terms;
 }
@@ -155,7 +133,7 @@ std::string ProgramSource::load(const Kernel& kernel, int index, bool may_pair) 
   const Access& access = kernel.access_of(index);
   if (access.buffer == Access::kAccumulator) return "product";
   const auto [offset, condition, unused] = kernel.code[index].operands;
-  std::string address = parameter(&access);
+  std::string address = parameters_.pointer(access);
   address += offset_of(access, "i64");
   if (offset != kNone) address += fmt::format(" + v{}", offset);
   // A warp's load of a matrix touches eight lines, so there had better be half as many.
@@ -179,16 +157,12 @@ std::string ProgramSource::expression(const Kernel& kernel, int index, Role role
     const std::string_view type = is_narrow[index] ? "i32" : "i64";
     const std::string start = access.offset.is_static()
                                   ? literal(DType::Int64, *access.offset.known())
-                                  : parameter(access.offset);
+                                  : parameters_.size(access.offset);
     return fmt::format("{}({}){}", type, start, offset_of(access, type));
   }
-  if (instruction.kind == Kind::Constant) {
-    if (instruction.value.is_static()) return literal(instruction.type, *instruction.value.known());
-    const std::string bits = parameter(instruction.value);
-    return is_float(instruction.type) ? fmt::format("bitcast<f64>({})", bits) : bits;
-  }
+  if (instruction.kind == Kind::Constant) return parameters_.constant(instruction);
   std::vector<std::string> operands;
-  if (is_check(instruction.op)) operands = {"control", parameter(ir::Dim(instruction.origin))};
+  if (is_check(instruction.op)) operands = {"control", parameters_.size(instruction.origin)};
   const bool is_logic = is_condition[index] && !is_comparison(instruction.op);
   const bool stays_narrow = is_narrow[index] || instruction.is(ir::Op::Cast) ||
                             (is_comparison(instruction.op) && is_narrow[instruction.operands[0]] &&
@@ -217,11 +191,7 @@ void ProgramSource::add_arguments(Arguments& arguments, const Binder& binder) co
     return (strides[0] | strides[1] | strides[2]) % 2 == 0 &&
            binder.alignment(binder.place(*access)) % (2 * size_of(access->type)) == 0;
   }));
-  for (const auto& source : parameters_) {
-    std::visit(Overloaded{[&](const Access* access) { arguments.add(binder.place(*access)); },
-                          [&](ir::Dim dim) { arguments.add(binder.sizes()(dim)); }},
-               source);
-  }
+  parameters_.add_arguments(arguments, binder);
 }
 
 }  // namespace onnxfuse::backend::cuda

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <variant>
-
-#include "backend/cuda/runtime/arguments.h"
+#include "backend/cuda/codegen/parameter_list.h"
 
 namespace onnxfuse::backend::cuda {
 
@@ -25,14 +23,13 @@ class ProgramSource {
   void add_arguments(Arguments& arguments, const Binder& binder) const;
 
  private:
-  std::string parameter(std::variant<const Access*, ir::Dim> source);
   std::string offset_of(const Access& access, std::string_view type);
   std::string load(const Kernel& kernel, int index, bool may_pair);
   std::string expression(const Kernel& kernel, int index, ir::Attention::Role role,
                          const std::vector<bool>& is_condition);
 
   Narrowings narrowings_;
-  std::vector<std::variant<const Access*, ir::Dim>> parameters_;
+  ParameterList parameters_;
   std::vector<const Access*> paired_;  // Those that are read two keys at a time, if aligned.
   std::string text_;
 };

@@ -96,7 +96,7 @@ std::string operation(const Instruction& instruction, const std::vector<std::str
   if (instruction.op == Op::Bitcast)
     function = fmt::format("bitcast<{}>", device_type(instruction.type));
   if (instruction.is_approximate &&
-      contains(std::array{Op::Exp, Op::Div, Op::Sigmoid, Op::Softplus}, instruction.op)) {
+      contains(std::array{Op::Exp, Op::Div, Op::Sigmoid, Op::Softplus, Op::Erf}, instruction.op)) {
     function = "approximate::" + function;
   }
   return fmt::format("{}({})", function, join(operands, ", "));

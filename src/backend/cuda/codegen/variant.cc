@@ -16,12 +16,6 @@ using Role = Variant::Role;
 // Leaves room above the largest index for the threads that run past the end.
 constexpr int64_t kNarrowLimit = int64_t{1} << 31;
 
-Divisor divisor_of(int64_t size) {
-  const auto value = static_cast<uint32_t>(std::max<int64_t>(size, 1));
-  const uint64_t excess = std::bit_ceil<uint64_t>(value) - value;
-  return {value, static_cast<uint32_t>((excess << 32) / value + 1)};
-}
-
 class VariantChooser {
  public:
   VariantChooser(const Kernel& kernel, const Space& space, const Scheduled& scheduled,

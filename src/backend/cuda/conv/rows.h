@@ -1,14 +1,14 @@
 // The GPU's convolutions.
 #pragma once
 
-#include "backend/cuda/runtime/setting.h"
-#include "backend/table.h"
+#include "backend/cuda/gemm/rows.h"
 
 namespace onnxfuse::backend::cuda {
 
-TableRow cudnn_row(const Setting& setting);
+/// Whether the groups of a convolution would fill little of a tile each.
+bool has_narrow_groups(ir::Value call);
 
-/// Throws `DeviceError` if the library is missing.
-std::string cudnn_version();
+TableRow depthwise_patches_row(const Setting& setting);
+TableRow implicit_product_row(MainLoop loop, const Setting& setting);
 
 }  // namespace onnxfuse::backend::cuda

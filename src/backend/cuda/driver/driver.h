@@ -58,6 +58,8 @@ struct Driver {
   ONNXFUSE_IMPORT(cuMemHostAlloc);
   ONNXFUSE_IMPORT(cuMemFreeHost);
   ONNXFUSE_IMPORT(cuMemcpyAsync);
+  ONNXFUSE_IMPORT(cuMemcpy2DAsync);
+  ONNXFUSE_IMPORT(cuMemsetD8Async);
   ONNXFUSE_IMPORT(cuMemsetD32Async);
   ONNXFUSE_IMPORT(cuModuleLoadData);
   ONNXFUSE_IMPORT(cuModuleUnload);
@@ -65,6 +67,7 @@ struct Driver {
   ONNXFUSE_IMPORT(cuFuncLoad);
   ONNXFUSE_IMPORT(cuFuncSetAttribute);
   ONNXFUSE_IMPORT(cuTensorMapEncodeTiled);
+  ONNXFUSE_IMPORT(cuTensorMapEncodeIm2col);
   ONNXFUSE_IMPORT(cuLaunchKernelEx);
   ONNXFUSE_IMPORT(cuLaunchHostFunc);
   ONNXFUSE_IMPORT(cuGraphAddEventRecordNode);

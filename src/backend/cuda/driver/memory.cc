@@ -149,6 +149,33 @@ void copy_async(void* to, const void* from, size_t bytes, CUstream stream) {
           "copying a tensor");
 }
 
+void copy_view_async(const Tensor& from, const Tensor& to, CUstream stream) {
+  if (from.size() == 0) return;
+  // The driver copies lines that are dense on both sides, along one more axis.
+  int axis = from.rank() - 1;
+  for (int64_t line = 1; axis >= 0; line *= from.shape()[axis--]) {
+    if (from.shape()[axis] > 1 && (from.strides()[axis] != line || to.strides()[axis] != line))
+      break;
+  }
+  if (axis < 0) return copy_async(to.data(), from.data(), from.bytes(), stream);
+  for (int outer = 0; outer < axis; ++outer) {
+    if (from.shape()[outer] == 1) continue;
+    for (int64_t i = 0; i < from.shape()[outer]; ++i)
+      copy_view_async(Storage::slice(from, outer, i, 1), Storage::slice(to, outer, i, 1), stream);
+    return;
+  }
+  const auto lines = static_cast<size_t>(from.shape()[axis]);
+  const CUDA_MEMCPY2D copy{.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+                           .srcDevice = to_handle(from.data()),
+                           .srcPitch = from.strides()[axis] * size_of(from.dtype()),
+                           .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                           .dstDevice = to_handle(to.data()),
+                           .dstPitch = to.strides()[axis] * size_of(to.dtype()),
+                           .WidthInBytes = from.bytes() / lines,
+                           .Height = lines};
+  check(driver().cuMemcpy2DAsync(&copy, stream), "copying a tensor");
+}
+
 Tensor read_back(const Tensor& tensor, CUstream stream) {
   const auto [low, high] = address_range(tensor);
   const std::shared_ptr<std::byte> memory = allocate_host(high - low);

@@ -46,6 +46,9 @@ bool share_with(const Tensor& tensor, const EventPtr& user);
 /// In the order of a stream. Either address may be the host's.
 void copy_async(void* to, const void* from, size_t bytes, CUstream stream);
 
+/// Between parts of dense tensors on one GPU.
+void copy_view_async(const Tensor& from, const Tensor& to, CUstream stream);
+
 /// With the tensor's own strides, after all that `stream` has been given.
 Tensor read_back(const Tensor& tensor, CUstream stream);
 

@@ -4,7 +4,16 @@
 constexpr int kWarpgroupThreads = 128;
 constexpr int kWarpgroupRows = 64;
 
-DEVICE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+// Products and bulk copies see what threads wrote to shared memory only after this.
+DEVICE void show_to_products() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// True for one lane, in a way that lets the assembler use the warp's scalar registers.
+DEVICE bool is_elected() {
+  u32 result;
+  asm volatile("{\n.reg .pred own;\nelect.sync _|own, -1;\nselp.u32 %0, 1, 0, own;\n}"
+               : "=r"(result));
+  return result;
+}
 
 // Ends a phase when its threads, and the bytes that they announced, have all arrived.
 struct Barrier {
@@ -17,6 +26,11 @@ struct Barrier {
 
   DEVICE void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
+  DEVICE void arrive_after_fetches() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this))
+                 : "memory");
   }
 
   DEVICE void arrive_ahead_of(u32 bytes) {
@@ -51,22 +65,58 @@ struct alignas(1024) SwizzledTile {
       for (int word = row * kRowWords + thread; word < kRows * kRowWords; word += threads)
         reinterpret_cast<Word<16>*>(at[strip])[word] = {};
     }
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    show_to_products();
   }
 
   // How a product is told of the part that starts at a multiple of 8 rows and of 16 columns.
-  DEVICE u64 from(int row, int column) const {
-    constexpr u64 kSwizzled = u64{1} << 62, kStripStep = sizeof at[0] / 16, kEightRowsStep = 64;
+  // It may be the same part of a tile that lies `words` further on.
+  DEVICE u64 from(int row, int column, u32 words = 0) const {
+    constexpr u32 kSwizzled = 1 << 30, kStripStep = sizeof at[0] / 16, kEightRowsStep = 64;
     const u32 offset = column / kStripColumns * sizeof at[0] + row * sizeof at[0][0] +
                        column % kStripColumns * sizeof(u16);
-    const u32 start = shared_address(this) / 16 % (1 << 14) + offset / 16;
-    return kSwizzled | kEightRowsStep << 32 | static_cast<u32>(kStripStep << 16) + start;
+    const u32 start = shared_address(this) / 16 % (1 << 14) + offset / 16 + words;
+    u64 descriptor;
+    asm("mov.b64 %0, {%1, %2};"
+        : "=l"(descriptor)
+        : "r"((kStripStep << 16) + start), "n"(kSwizzled | kEightRowsStep));
+    return descriptor;
   }
 };
 
 struct alignas(64) TensorMap {
   u64 opaque[16];
 };
+
+// Where a copy starts in an array, innermost axis first.
+struct Corner {
+  i32 column, row, matrix, batch;
+};
+
+#define CORNER(at) "r"(at.column), "r"(at.row), "r"(at.matrix), "r"(at.batch)
+
+// One thread calls each of these. What lies beyond the array arrives as zeros.
+DEVICE void copy_in_bulk(void* to, const TensorMap& array, Corner at, Barrier& filled) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(to)),
+      "l"(&array), CORNER(at), "r"(shared_address(&filled))
+      : "memory");
+}
+
+// One tap of consecutive windows of an image, from the window whose corner is `at`.
+DEVICE void copy_windows(void* to, const TensorMap& image, Corner at, u16 across, u16 down,
+                         Barrier& filled) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(shared_address(to)),
+      "l"(&image), CORNER(at), "r"(shared_address(&filled)), "h"(across), "h"(down)
+      : "memory");
+}
+
+DEVICE void prefetch_descriptor(const TensorMap& array) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&array));
+}
+DEVICE void prefetch_descriptor(const void*) {}
 
 struct NoLabel {};
 
@@ -80,12 +130,12 @@ struct Pipeline {
   Label labels[kStages];
 
   // One thread calls this, before a barrier of the whole block.
-  DEVICE void open(int reading_warps) {
+  DEVICE void open(int reading_warps, int writers = 1) {
     EACH(stage, kStages) {
-      filled[stage].expect_threads(1);
+      filled[stage].expect_threads(writers);
       drained[stage].expect_threads(reading_warps);
     }
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    show_to_products();
   }
 
   // One thread calls this, for a turn whose copies will bring that many bytes.
@@ -96,18 +146,14 @@ struct Pipeline {
     filled[stage].arrive_ahead_of(bytes);
   }
 
-  // One thread calls this. What lies beyond the array arrives as zeros.
+  // One thread calls this.
   DEVICE void fill(u32 turn, const TensorMap& array, int batch, int matrix, int row,
                    Label label = {}) {
     const u32 stage = turn % kStages;
     announce(turn, label, sizeof(Tile));
     EACH(strip, Tile::kStrips) {
-      asm volatile(
-          "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
-          "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(tiles[stage].at[strip])),
-          "l"(&array), "r"(strip * kStripColumns), "r"(row), "r"(matrix), "r"(batch),
-          "r"(shared_address(filled + stage))
-          : "memory");
+      copy_in_bulk(tiles[stage].at[strip], array, {strip * kStripColumns, row, matrix, batch},
+                   filled[stage]);
     }
   }
 
@@ -130,6 +176,22 @@ struct Pipeline {
   }
 };
 
+// Warpgroups issue their products in turn, so that one's other work runs while another's products
+// do.
+template <int kWarpgroups, bool kAreTaken>
+struct Turns {
+  int own;
+
+  DEVICE void await() const {
+    if (kAreTaken) asm volatile("bar.sync %0, %1;" ::"r"(own + 1), "n"(2 * kWarpgroupThreads));
+  }
+  DEVICE void pass_on() const {
+    if (kAreTaken)
+      asm volatile("bar.arrive %0, %1;" ::"r"((own + 1) % kWarpgroups + 1),
+                   "n"(2 * kWarpgroupThreads));
+  }
+};
+
 // Brackets a batch of products, which then runs in the background.
 DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void end_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -140,25 +202,28 @@ DEVICE void pin(f32 (&totals)[kCount][2][2]) {
   EACH(j, kCount) EACH(row, 2) EACH(i, 2) asm volatile("" : "+f"(totals[j][row][i])::"memory");
 }
 
+template <int kCount>
+DEVICE void pin(i32 (&totals)[kCount][2][2]) {
+  EACH(j, kCount) EACH(row, 2) EACH(i, 2) asm volatile("" : "+r"(totals[j][row][i])::"memory");
+}
+
 // Waits for all but the last `kLeft` batches, and so for `totals`.
-template <int kLeft, int kCount>
-DEVICE void await_products(f32 (&totals)[kCount][2][2]) {
+template <int kLeft, typename Total, int kCount>
+DEVICE void await_products(Total (&totals)[kCount][2][2]) {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kLeft) : "memory");
   pin(totals);
 }
 
-// The warpgroup that copies gives its registers to the `kWarpgroups` that multiply.
-template <int kWarpgroups>
-constexpr int kCopyingRegisters = kWarpgroups == 2 ? 40 : 32;
-
-template <int kWarpgroups>
+// The warpgroup that copies keeps `kKept` registers, and the `kWarpgroups` that multiply share the
+// rest.
+template <int kKept>
 DEVICE void give_up_registers() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCopyingRegisters<kWarpgroups>));
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kKept));
 }
 
-template <int kWarpgroups>
+template <int kWarpgroups, int kKept>
 DEVICE void take_up_registers() {
   constexpr int kAtEntry = 512 / (kWarpgroups + 1) / 8 * 8 * (kWarpgroups + 1);
-  constexpr int kEach = (kAtEntry - kCopyingRegisters<kWarpgroups>) / kWarpgroups / 8 * 8;
+  constexpr int kEach = (kAtEntry - kKept) / kWarpgroups / 8 * 8;
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kEach));
 }

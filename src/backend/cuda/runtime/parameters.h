@@ -9,7 +9,10 @@ namespace onnxfuse::backend::cuda {
 class Parameters {
  public:
   explicit Parameters(const Arguments& arguments)
-      : words_(arguments.words()), tiled_(arguments.tiled()), maps_(tiled_.size()) {}
+      : words_(arguments.words()),
+        records_(arguments.records()),
+        tiled_(arguments.tiled()),
+        maps_(tiled_.size()) {}
 
   /// Gives whether that changed it.
   bool set(int position, uint64_t word) { return std::exchange(words_[position], word) != word; }
@@ -19,6 +22,7 @@ class Parameters {
 
  private:
   std::vector<uint64_t> words_;
+  std::vector<Arguments::Record> records_;
   std::vector<Arguments::Tiled> tiled_;
   std::vector<CUtensorMap> maps_;
 };

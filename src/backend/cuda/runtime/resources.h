@@ -30,6 +30,10 @@ class Resources {
 
   /// Waits for the runs that have been queued, and for the launches of callers' graphs.
   void synchronize();
+
+  /// Drops what the GPU is done with, and throws any fault that it has found.
+  void collect();
+
   void release_memory();
   void add_to(Stats& stats) const;
 
@@ -47,9 +51,6 @@ class Resources {
     EventPtr run;
     Owners owners;
   };
-
-  /// Drops what the GPU is done with, and throws any fault that it has found.
-  void collect();
 
   template <typename Visit>
   void for_each_workspace(Visit visit) const;

@@ -26,6 +26,18 @@ class GpuRun : public Run {
                stream_);
   }
 
+  Tensor zeros(DType type, Shape shape) override {
+    Tensor tensor = allocate(type, std::move(shape));
+    if (tensor.size() > 0)
+      check(driver().cuMemsetD8Async(to_handle(tensor.data()), 0, tensor.bytes(), stream_),
+            "clearing memory");
+    return tensor;
+  }
+
+  void copy_view(const Tensor& from, const Tensor& to) override {
+    copy_view_async(admit(from), admit(to), stream_);
+  }
+
  protected:
   void keep(const std::shared_ptr<const void>& owner) {
     if (owner) intern(owners_, owner);

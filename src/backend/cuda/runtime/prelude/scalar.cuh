@@ -163,6 +163,17 @@ DEVICE f32 Sigmoid(f32 a) {
   return a < 0 ? e * inverse : inverse;
 }
 
+// The complement is a power of two, which keeps its tail accurate for GELU.
+DEVICE f32 Erf(f32 a) {
+  const f32 x = fminf(fabs(a), 4);
+  f32 exponent = fmaf(x, 0.0002602646F, -0.004251303F);
+  exponent = fmaf(fmaf(exponent, x, 0.03187201F), x, -0.15029894F);
+  exponent = fmaf(fmaf(exponent, x, -0.9180812F), x, -1.627917F);
+  f32 complement;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(complement) : "f"(exponent * x));
+  return !(fabs(a) >= 0x1p-7F) ? a * 1.12837917F : copysignf(1 - complement, a);
+}
+
 DEVICE f32 Softplus(f32 a) {
   const f32 e = Exp(-fabs(a));
   f32 logarithm;

@@ -1,6 +1,7 @@
-#include "backend/cuda/gemm/library_launch.h"
+#include "backend/cuda/libraries/library_launch.h"
 
 #include "compiler/memory/arena.h"
+#include "compiler/plan/epilogue_layout.h"
 #include "core/util.h"
 
 namespace onnxfuse::backend::cuda {
@@ -12,7 +13,8 @@ int64_t elements_spanned(const Array& array) {
   return elements;
 }
 
-bool is_library_epilogue(const Kernel& epilogue) {
+bool is_library_epilogue(const Call& call, const Kernel& epilogue) {
+  if (!is_plain_matrix(call, epilogue)) return false;
   const std::optional<compiler::SimpleEpilogue> simple = as_simple_epilogue(epilogue);
   return simple && simple->activation != compiler::SimpleEpilogue::Activation::HardSwish;
 }

@@ -1,8 +1,13 @@
-#include "ops/encoding.h"
+#include "ir/encoding.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
-namespace onnxfuse::ops {
+#include "core/util.h"
+#include "ir/views.h"
+
+namespace onnxfuse::ir {
 namespace {
 
 constexpr int kFloat32Digits = 23;
@@ -104,6 +109,17 @@ Value decode(Value x) {
   return ((code & ((1 << bits_of(type)) - 1)) ^ sign) - sign;
 }
 
+std::optional<Value> narrow_floats_behind(Value x) {
+  Value decoded = x;
+  while (decoded.node().is<View, Reshape>()) decoded = decoded.operand(0);
+  // The first operands lead from the result of `float_from_code` to its code.
+  Value codes = decoded;
+  for (; !kTinyFloats.has(codes.type()); codes = codes.operand(0), x = operand_in_view(x, 0)) {
+    if (!codes.node().is<Map>()) return std::nullopt;
+  }
+  return &decode(codes).node() == &decoded.node() ? std::optional(x) : std::nullopt;
+}
+
 Value encode(Value x, DType type, const Rounding& rounding) {
   if (!kEncoded.has(type)) return cast(x, type);
   if (kTinyIntegers.has(type))
@@ -124,4 +140,13 @@ Value reinterpret(Value x, DType type) {
                                  : bitcast(bits, type);
 }
 
-}  // namespace onnxfuse::ops
+Value join_fields(Value codes, int axis, int bits, int count) {
+  const auto field = [&](int index) {
+    return slice(codes, axis, index, codes.size(axis) / count, count);
+  };
+  Value words = field(0);
+  for (int index = 1; index < count; ++index) words = words | field(index) << index * bits;
+  return words;
+}
+
+}  // namespace onnxfuse::ir

@@ -1,9 +1,9 @@
-#include "backend/cuda/conv/cudnn.h"
+#include "backend/cuda/libraries/cudnn.h"
 
 #include <map>
 #include <mutex>
 
-#include "backend/cuda/conv/rows.h"
+#include "backend/cuda/libraries/rows.h"
 #include "core/fail.h"
 #include "core/util.h"
 
@@ -12,7 +12,7 @@ namespace {
 
 struct Cudnn {
   NvidiaLibrary library{"cuDNN", "libcudnn.so.9",
-                        "convolutions need it; install it with `pip install 'onnxfuse[cuda]'`"};
+                        "it is optional, and `pip install 'onnxfuse[cuda]'` installs it"};
   ONNXFUSE_IMPORT(cudnnGetVersion);
   ONNXFUSE_IMPORT(cudnnGetErrorString);
   ONNXFUSE_IMPORT(cudnnCreate);
@@ -36,6 +36,18 @@ void check_cudnn(cudnnStatus_t status) {
 }
 
 }  // namespace
+
+bool has_cudnn() {
+  static const bool kIsFound = [] {
+    try {
+      cudnn();
+      return true;
+    } catch (const DeviceError&) {
+      return false;
+    }
+  }();
+  return kIsFound;
+}
 
 Descriptor::Descriptor(cudnnBackendDescriptorType_t type) {
   cudnnBackendDescriptor_t handle = nullptr;

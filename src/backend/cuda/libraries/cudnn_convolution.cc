@@ -1,6 +1,7 @@
-#include "backend/cuda/conv/cudnn.h"
 #include "backend/cuda/conv/rows.h"
-#include "backend/cuda/gemm/library_launch.h"
+#include "backend/cuda/libraries/cudnn.h"
+#include "backend/cuda/libraries/library_launch.h"
+#include "backend/cuda/libraries/rows.h"
 #include "core/fail.h"
 #include "core/storage.h"
 #include "ir/convolution.h"
@@ -246,7 +247,17 @@ bool has_fused_engine(const Call& call, const Kernel& epilogue) {
   const auto& conv = std::get<ir::Conv>(call.primitive);
   const Region& result = call.outputs[0];
   return is_half(result.type) && conv.groups == 1 && conv.before.size() <= 2 &&
-         result.shape.back().known_factor() % kHalvesInWord == 0 && is_library_epilogue(epilogue);
+         result.shape.back().known_factor() % kHalvesInWord == 0 &&
+         is_library_epilogue(call, epilogue);
+}
+
+// Our own kernels lack float64, waste their tiles on narrow groups, and are tuned only for `wgmma`.
+// But cuDNN takes tens of milliseconds to plan each new size of image.
+bool beats_own_kernels(ir::Value call, const GpuTraits& gpu) {
+  const ir::Dims& image = call.operand(0).shape();
+  return call.type() == DType::Float64 ||
+         (std::all_of(image.begin() + 1, image.end(), std::mem_fn(&ir::Dim::is_static)) &&
+          (!gpu.has_wgmma() || has_narrow_groups(call)));
 }
 
 }  // namespace
@@ -259,6 +270,8 @@ TableRow cudnn_row(const Setting& setting) {
                [](ir::Value call) {
                  return is_float(call.type()) && call.node().as<ir::Conv>()->before.size() <= 3;
                },
+           .is_preferred =
+               [&](ir::Value call) { return beats_own_kernels(call, setting.gpu) && has_cudnn(); },
            .lower = with_even_padding,
            .takes_epilogue = has_fused_engine,
            .wants_merged_layers = true},

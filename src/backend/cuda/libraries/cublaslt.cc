@@ -2,8 +2,8 @@
 
 #include <bit>
 
-#include "backend/cuda/gemm/library_launch.h"
-#include "backend/cuda/gemm/rows.h"
+#include "backend/cuda/libraries/library_launch.h"
+#include "backend/cuda/libraries/rows.h"
 #include "core/fail.h"
 #include "core/util.h"
 #include "ir/views.h"
@@ -276,8 +276,7 @@ TableRow cublaslt_row(const Setting& setting) {
        .accepts = [](ir::Value call) { return is_float(call.type()); },
        .lower = with_whole_words,
        .reads_in_place = suits_blas,
-       .takes_epilogue = [](const Call&,
-                            const Kernel& epilogue) { return is_library_epilogue(epilogue); },
+       .takes_epilogue = is_library_epilogue,
        .wants_merged_layers = true},
       [&](const Call& call, const Binder& binder) { return bind_matmul(call, binder, setting); }};
 }

@@ -1,9 +1,9 @@
 // The narrow types, which kernels only move, as arithmetic on their bits.
 #pragma once
 
-#include "ops/context.h"
+#include "ir/math.h"
 
-namespace onnxfuse::ops {
+namespace onnxfuse::ir {
 
 /// A narrow float as float32, a narrow integer as int32, and anything else as it is.
 Value decode(Value x);
@@ -19,4 +19,10 @@ Value encode(Value x, DType type, const Rounding& rounding = {});
 /// Between types of one size. A half-precision NaN does not keep its payload.
 Value reinterpret(Value x, DType type);
 
-}  // namespace onnxfuse::ops
+/// The codes of which `x`, perhaps through views, is the `decode`, if they are narrow floats.
+std::optional<Value> narrow_floats_behind(Value x);
+
+/// Each run of `count` int32 codes along `axis` as one, with the first in its lowest `bits`.
+Value join_fields(Value codes, int axis, int bits, int count);
+
+}  // namespace onnxfuse::ir

@@ -19,7 +19,7 @@ inline constexpr int64_t kHalvesInWord = 8;
 int64_t elements_spanned(const Array& array);
 
 /// Whether both libraries have the epilogue: a bias, a residual and a ReLU, each optional.
-bool is_library_epilogue(const Kernel& epilogue);
+bool is_library_epilogue(const Call& call, const Kernel& epilogue);
 
 /// The parts of a `SimpleEpilogue` that are present.
 struct Fused {
