@@ -111,7 +111,9 @@ def int4() -> report.Times:
         size = depth * columns * (1 / 2 + 2 / 32)
         sessions = {
             "onnxfuse": cold_sessions(partial(models.quantized, depth, columns), size),
-            "float16": cold_sessions(partial(models.dequantized, depth, columns), 2 * depth * columns),
+            "float16": cold_sessions(
+                partial(models.dequantized, depth, columns), 2 * depth * columns
+            ),
         }
         for rows in (1, 4, 8, 16, 32, 512, 4096):
             feeds = {"x": random(rows, depth)}
@@ -137,7 +139,10 @@ def float8() -> report.Times:
 
 
 def time_convolution(layer: models.Convolution, batch: int = 32) -> dict[str, float]:
-    model, feeds = models.convolution(layer), {"x": random(batch, *[layer.side] * 2, layer.channels)}
+    model, feeds = (
+        models.convolution(layer),
+        {"x": random(batch, *[layer.side] * 2, layer.channels)},
+    )
     if layer.has_residual:
         feeds["r"] = random(batch, *[layer.side] * 2, layer.filters)
     rows = {"onnxfuse": "", "cuDNN": "cudnn"}

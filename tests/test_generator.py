@@ -272,7 +272,12 @@ def test_memory_is_level(tmp_path):
 
 def test_a_draw_is_the_same_beside_requests_of_other_kinds(open_form):
     generator = open_form("grouped", kept_caches=0)
-    kinds = [{}, {"temperature": 3}, {"temperature": 3, "top_k": 4}, {"temperature": 2, "top_p": 0.9}]
+    kinds = [
+        {},
+        {"temperature": 3},
+        {"temperature": 3, "top_k": 4},
+        {"temperature": 2, "top_p": 0.9},
+    ]
     alone = [list(generator.generate([1, 2], 30, seed=5, **kind)) for kind in kinds]
     streams = [generator.generate([1, 2], 30, seed=5, **kind) for kind in kinds]
     assert [list(stream) for stream in streams] == alone

@@ -204,7 +204,9 @@ def test_the_kernels_of_other_sizes_are_compiled_ahead_of_need(cuda, tmp_path, m
 
 def test_a_process_may_end_while_it_compiles_ahead(cuda, tmp_path):
     like = {"a": noise((70, 64), "float16"), "b": noise((64, 72), "float16")}
-    (tmp_path / "m.onnx").write_bytes(graph("y = MatMul(a, b)", like, dynamic=True).SerializeToString())
+    (tmp_path / "m.onnx").write_bytes(
+        graph("y = MatMul(a, b)", like, dynamic=True).SerializeToString()
+    )
     script = """import ctypes, numpy, onnxfuse
 session = onnxfuse.Session("m.onnx", "cuda")
 session.run(None, dict.fromkeys("ab", numpy.ones((64, 64), "float16")))

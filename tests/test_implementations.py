@@ -198,7 +198,9 @@ def test_the_libraries_keep_what_they_win_without_a_stall(target, name, is_dynam
     session = onnxfuse.Session(graph(body, feeds, opset=29, dynamic=is_dynamic, **weights), "cpu")
     if not any(each.name == row and each.available for each in onnxfuse.implementations()):
         row = row.replace("cudnn", "mma_convolution")
-    assert {name for s in session.explain(feeds, target).steps for name in s.implementations} == {row}
+    assert {name for s in session.explain(feeds, target).steps for name in s.implementations} == {
+        row
+    }
 
 
 def test_a_row_is_not_forced_on_a_case_that_it_refuses(monkeypatch):

@@ -38,7 +38,13 @@ def forced(monkeypatch):
             explained = session.explain(feeds).steps
             assert any(row in s.implementations and schedule in s.schedule for s in explained)
             assert steps is None or len(explained) == steps
-            first, second = ([y.numpy() if isinstance(y, onnxfuse.Tensor) else y for y in session.run(None, feeds)] for _ in range(2))
+            first, second = (
+                [
+                    y.numpy() if isinstance(y, onnxfuse.Tensor) else y
+                    for y in session.run(None, feeds)
+                ]
+                for _ in range(2)
+            )
             assert [y.tobytes() for y in first] == [y.tobytes() for y in second]
             return first[0] if len(first) == 1 else first
 
@@ -229,12 +235,12 @@ def test_weights_that_are_looked_up(forced, loop, dtype):
 
 def nibbles(name, columns, seed, dtype="float16", level=0):
     """A node, its weights, and the matrix that they stand for."""
-    codes = np.random.default_rng(seed).integers(0, 16, (columns, 128))
+    codes = np.random.default_rng(seed).integers(0, 16, (columns, 1024))
     weights = {
-        f"{name}w": packed(codes, 4).reshape(columns, 4, 16),
-        f"{name}s": np.full((columns, 4), 1 / 16, dtype),
+        f"{name}w": packed(codes, 4).reshape(columns, 32, 16),
+        f"{name}s": np.full((columns, 32), 1 / 16, dtype),
     }
-    how = f"K=128, N={columns}, block_size=32, accuracy_level={level}"
+    how = f"K=1024, N={columns}, block_size=32, accuracy_level={level}"
     node = f"{name} = com.microsoft.MatMulNBits<{how}>(x, {name}w, {name}s)"
     return node, weights, (codes.T - 8) / 16
 
@@ -243,9 +249,9 @@ def nibbles(name, columns, seed, dtype="float16", level=0):
 def test_a_gated_pair_of_quantized_layers_is_one_step(forced, loop):
     (first, gate, g), (second, up, u) = nibbles("g", 96, 1), nibbles("u", 96, 2)
     body = f"{first} {second} a = Relu(g) y = Mul(a, u)"
-    run = forced(f"{loop}_quantized", layer(body, "float16", 128, **gate, **up))
+    run = forced(f"{loop}_quantized", layer(body, "float16", 1024, **gate, **up))
     for rows in sizes(ROWS):
-        x = whole((rows, 128), seed=rows)
+        x = whole((rows, 1024), seed=rows)
         assert_close(run({"x": x}, 1, "two panels"), np.maximum(x @ g, 0) * (x @ u), ulps=1)
 
 
@@ -253,18 +259,20 @@ def test_a_gated_pair_of_quantized_layers_is_one_step(forced, loop):
 def test_quantized_layers_of_one_input_are_one_product(forced, loop):
     nodes, weights, matrices = zip(*map(nibbles, "qkv", [72, 40, 33], range(3)), strict=True)
     together = {name: array for each in weights for name, array in each.items()}
-    run = forced(f"{loop}_quantized", layer(" ".join(nodes), "float16", 128, "", "q, k, v", **together))
-    x = whole((5, 128))
-    for y, w in zip(run({"x": x}, schedule="5 x 128 x 176"), matrices, strict=True):
+    run = forced(
+        f"{loop}_quantized", layer(" ".join(nodes), "float16", 1024, "", "q, k, v", **together)
+    )
+    x = whole((5, 1024))
+    for y, w in zip(run({"x": x}, schedule="5 x 1024 x 176"), matrices, strict=True):
         assert_close(y, x @ w, ulps=0)
 
 
 @pytest.mark.parametrize(("level", "options"), [(4, {}), (0, {"precision": "float16"})])
 def test_float32_rows_meet_packed_weights_where_they_may_be_rounded(forced, level, options):
     node, weights, w = nibbles("y", 72, 1, "float32", level)
-    run = forced("mma_quantized", layer(node, "float32", 128, **weights), **options)
+    run = forced("mma_quantized", layer(node, "float32", 1024, **weights), **options)
     for rows in sizes(ROWS):
-        x = whole((rows, 128), "float32", rows)
+        x = whole((rows, 1024), "float32", rows)
         x[:, ::32] = 0 if HAS_GPU else 127 * level // 4  # So that the CPU's bytes hold the rows.
         assert_close(run({"x": x}), x @ w, ulps=0)
 
@@ -289,7 +297,9 @@ def test_float8(forced, loop, kind, dtype, depth, columns):
 @pytest.mark.parametrize("loop", LOOPS)
 def test_long_sums_of_float8_keep_their_digits(forced, loop):
     kind = ml_dtypes.float8_e4m3fn
-    w, x = (abs(noise(shape)).astype(kind) for shape in [(16384, 384), (6000 if HAS_GPU else 9, 16384)])
+    w, x = (
+        abs(noise(shape)).astype(kind) for shape in [(16384, 384), (6000 if HAS_GPU else 9, 16384)]
+    )
     body = "a = DequantizeLinear(x, s) b = DequantizeLinear(w, s) y = MatMul(a, b)"
     run = forced(f"{loop}_product", layer(body, kind, 16384, w=w, s=np.float32(1)))
     np.testing.assert_allclose(run({"x": x}, 1, "float8"), wide(x) @ wide(w), rtol=1e-3)

@@ -6,6 +6,7 @@
 #include "compiler/fusion/epilogue.h"
 #include "compiler/fusion/fusion.h"
 #include "compiler/fusion/scalarize.h"
+#include "compiler/fusion/scattered_stores.h"
 #include "compiler/plan/regions.h"
 #include "core/fail.h"
 #include "core/util.h"
@@ -48,6 +49,7 @@ class Planner {
       }
     }
     attach_epilogues(plan_, context_.target);
+    if (context_.target.scatters_in_kernels) fuse_scatters(plan_);
     plan_.folded = context_.folded;
     return std::move(plan_);
   }

@@ -41,6 +41,8 @@ Value Builder::input(DType type, Dims shape, Dims strides) {
 }
 
 Value Builder::literal(DType type, Dims shape, std::vector<Scalar> elements) {
+  // A size that a guard has fixed must not keep the literal from being a constant.
+  for (Dim& size : shape) size = size.known() ? *size.known() : size;
   return intern({Literal{std::move(elements)}, type, std::move(shape)});
 }
 

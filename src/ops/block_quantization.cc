@@ -116,16 +116,15 @@ Value matmul_bnb4(OpContext& op) {
   };
   const Value scales = widen(reshape(op.input(2), {op.input(2).size()}));
   const Value spread = spread_blocks(scales, 0, block, size);
-  const Dims blocks{shape[0], shape[1] / block};
   // Rows of whole blocks keep their axes, by which a back end finds the blocks.
-  Value weights =
-      shape[1] % block == 0 && block % 2 == 0
-          ? levels_of(reverse(
-                unpack_fields(reshape(bytes, concatenated(blocks, {block / 2})), 3, 4), 3)) *
-                unsqueeze(reshape(scales, blocks), {2, 3})
-          : levels_of(slice(merge_axes(reverse(unpack_fields(bytes, 1, 4), 1), 0, 2), 0, 0, size)) *
-                spread;
-  weights = reshape(weights, shape);
+  if (op.flag("transB", true) && shape[1] % block == 0 && block % 2 == 0) {
+    const Value pairs = reshape(bytes, {shape[0], shape[1] / block, block / 2});
+    const Value weights = levels_of(reverse(unpack_fields(pairs, 3, 4), 3)) *
+                          reshape(scales, {shape[0], shape[1] / block, 1, 1});
+    return linear_layer(op, rows_of_depth(op, shape[1]), weights, op.input_count());
+  }
+  const Value codes = slice(merge_axes(reverse(unpack_fields(bytes, 1, 4), 1), 0, 2), 0, 0, size);
+  Value weights = reshape(levels_of(codes) * spread, shape);
   if (!op.flag("transB", true)) weights = transpose(weights, {1, 0});
   return linear_layer(op, rows_of_depth(op, weights.size(1)), weights, op.input_count());
 }

@@ -33,6 +33,7 @@ class Describer : public Backend {
     return {.implementations = rules_of(table_),
             .steps_are_costly = true,
             .scatters_in_parallel = true,
+            .scatters_in_kernels = true,
             .precision = precision_,
             .weights = weight_type_};
   }

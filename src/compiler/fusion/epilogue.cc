@@ -13,18 +13,12 @@ std::pair<Dim, Dim> matrix_shape(const Region& result) {
   return {product(ir::sizes_of(result.shape, 0, length(result.shape) - 1)), result.shape.back()};
 }
 
-void insert_axis(Kernel& kernel, int position, Dim extent, auto stride_of) {
-  kernel.axes.insert(kernel.axes.begin() + position, {extent});
-  for (Access& access : kernel.accesses)
-    access.strides.insert(access.strides.begin() + position, stride_of(access));
-}
-
 // Moves the axes along which `lead` walks `count` positions that lie `step` apart to the front of
 // those from `end` on, and splits one that goes further. Gives where they then start.
 std::optional<int> gather_axes(Kernel& kernel, int lead, int end, Dim step, Dim count) {
   if (known_equal(count, 1)) {
-    insert_axis(kernel, end, 1,
-                [&](const Access& access) { return &access == &kernel.accesses[lead] ? step : 0; });
+    kernel.insert_axis(
+        end, 1, [&](const Access& access) { return &access == &kernel.accesses[lead] ? step : 0; });
     return end;
   }
   while (!known_equal(count, 1)) {
@@ -36,8 +30,8 @@ std::optional<int> gather_axes(Kernel& kernel, int lead, int end, Dim step, Dim 
     if (!rest) {
       const std::optional<Dim> outer = known_quotient(kernel.axes[axis].extent, count);
       if (!outer) return std::nullopt;
-      insert_axis(kernel, axis, *outer,
-                  [&](const Access& access) { return access.strides[axis] * count; });
+      kernel.insert_axis(axis, *outer,
+                         [&](const Access& access) { return access.strides[axis] * count; });
       kernel.axes[++axis].extent = count;
       rest = 1;
       ++end;
@@ -98,12 +92,7 @@ Kernel storing_epilogue(const Region& result) {
 }  // namespace
 
 void attach_epilogues(Plan& plan, const Target& target) {
-  std::vector<std::vector<int>> users(plan.buffers.size());
-  for (int index = 0; index < length(plan.steps); ++index) {
-    for (const int buffer : plan.steps[index].buffers()) {
-      if (users[buffer].empty() || users[buffer].back() != index) users[buffer].push_back(index);
-    }
-  }
+  const std::vector<std::vector<int>> users = plan.users();
   std::vector<bool> is_absorbed(plan.steps.size());
   // Backwards, so that a kernel that reads two products goes to the later.
   for (int index = length(plan.steps) - 1; index >= 0; --index) {
@@ -133,8 +122,7 @@ void attach_epilogues(Plan& plan, const Target& target) {
               std::move(step.notes)};
     is_absorbed[index] = true;
   }
-  std::erase_if(plan.steps,
-                [&](const Step& step) { return is_absorbed[&step - plan.steps.data()]; });
+  plan.erase_steps(is_absorbed);
 }
 
 }  // namespace onnxfuse::compiler

@@ -118,6 +118,7 @@ void tidy(Kernel& kernel) {
     erase_axis(kernel, outer);
   }
   for (Access& access : kernel.accesses) {
+    access.spans.clear();
     for (size_t axis = 0; axis < kernel.axes.size(); ++axis) {
       access.spans.push_back(access.strides[axis] * kernel.axes[axis].extent);
     }

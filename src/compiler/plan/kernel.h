@@ -19,7 +19,7 @@ struct Instruction {
     Constant,  // `value`, which may be known only when sizes are.
     Index,     // The offset of `access` itself.
     Load,      // Operands, both optional: a further offset, and a condition without which it is 0.
-    Store,     // The operand, narrowed to the type of `access`.
+    Store,     // The first operand, narrowed to the type of `access`. The others are a load's.
     Map,       // `op`. A check has an optional third operand, without which it cannot fault.
     Narrow,    // Rounds or wraps the operand to `stored`.
     Reduce,    // Over all the reduced axes, starting from `value`. Positions count in row-major
@@ -38,6 +38,10 @@ struct Instruction {
   int origin = kNone;           // To blame for a fault.
 
   bool is(ir::Op expected) const { return kind == Kind::Map && op == expected; }
+
+  /// Of a load or a store.
+  int further_offset() const { return operands[kind == Kind::Store ? 1 : 0]; }
+  int condition() const { return operands[kind == Kind::Store ? 2 : 1]; }
 };
 
 /// An affine walk through a buffer, in elements.
@@ -70,6 +74,13 @@ struct Kernel {
 
   bool has_reduction() const;
   const Access& access_of(int instruction) const { return accesses[code[instruction].access]; }
+
+  /// A kept one. `stride_of` is given each access as it was before.
+  void insert_axis(int position, Dim extent, auto stride_of) {
+    axes.insert(axes.begin() + position, {extent});
+    for (Access& access : accesses)
+      access.strides.insert(access.strides.begin() + position, stride_of(access));
+  }
 };
 
 /// When each instruction can run. Pass `p` is one sweep over the reduced axes; it follows `p`

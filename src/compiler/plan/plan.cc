@@ -82,4 +82,18 @@ std::vector<int> Step::buffers() const {
   return used;
 }
 
+std::vector<std::vector<int>> Plan::users() const {
+  std::vector<std::vector<int>> users(buffers.size());
+  for (int index = 0; index < length(steps); ++index) {
+    for (const int buffer : steps[index].buffers()) {
+      if (users[buffer].empty() || users[buffer].back() != index) users[buffer].push_back(index);
+    }
+  }
+  return users;
+}
+
+void Plan::erase_steps(const std::vector<bool>& is_erased) {
+  std::erase_if(steps, [&](const Step& step) { return is_erased[&step - steps.data()]; });
+}
+
 }  // namespace onnxfuse::compiler

@@ -79,6 +79,11 @@ struct Plan {
   int outputs = 0;
   /// Every constant that was computed on the way, for other plans to find while this one lasts.
   std::vector<WeightPtr> folded;
+
+  /// For each buffer, the steps that read or write it, in order.
+  std::vector<std::vector<int>> users() const;
+
+  void erase_steps(const std::vector<bool>& is_erased);
 };
 
 }  // namespace onnxfuse::compiler

@@ -59,7 +59,9 @@ std::string print_instruction(const Kernel& kernel, int index) {
       if (second != kNone) text += " if " + name(second);
       break;
     case Kind::Store:
-      return fmt::format("store {}, {}", print_access(kernel.access_of(index)), name(first));
+      text = fmt::format("store {}, {}", print_access(kernel.access_of(index)), name(first));
+      return second == kNone ? text
+                             : fmt::format("{} moved by {} if {}", text, name(second), name(third));
     case Kind::Map:
       text = fmt::format("{} {}", traits(instruction.op).name, name(first));
       for (const int operand : {second, third})

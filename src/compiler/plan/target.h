@@ -17,6 +17,9 @@ struct Target {
   /// Whether a scatter needs the updates of each row to be neighbours.
   bool scatters_in_parallel = false;
 
+  /// Whether a kernel's stores may have a further offset and a condition.
+  bool scatters_in_kernels = false;
+
   /// The type in which to run float32 matmuls, convolutions and attention.
   std::optional<DType> precision;
 

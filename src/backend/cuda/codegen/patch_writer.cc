@@ -76,8 +76,7 @@ std::string PatchWriter::address_of(int instruction) const {
   const std::string base =
       code.kind == Kind::Index ? fmt::format("i64({})", text_of(step.value)) : text_of(step.value);
   std::string address = offset.empty() ? base : fmt::format("{} + ({})", base, offset.substr(3));
-  if (code.kind == Kind::Load && code.operands[0] != kNone)
-    address += " + " + value_of(code.operands[0]);
+  if (code.further_offset() != kNone) address += " + " + value_of(code.further_offset());
   return address;
 }
 
@@ -137,7 +136,7 @@ std::string PatchWriter::count_of(const Packing& packing) const {
 
 void PatchWriter::write_load(int load) {
   const Nest nest = nest_of(load);
-  const int condition = kernel_.code[load].operands[1];
+  const int condition = kernel_.code[load].condition();
   std::string count = count_of(nest.packing);
   if (condition != kNone) count = fmt::format("{} ? {} : 0", value_of(condition), count);
   out_.line("Pack<{}, {}> in{}{};", device_type(kernel_.access_of(load).type), nest.packing.count,
@@ -173,8 +172,12 @@ void PatchWriter::write_store(int store, const std::string& condition) {
   const Nest nest = nest_of(store);
   out_.block(nest.loops, [&] {
     if (!nest.pins.empty()) out_.line("constexpr int {};", nest.pins);
-    out_.line("if (has_k[i] && {}) store<{}>({}, out{}{}, {});", condition, nest.packing.word_bytes,
-              address_of(store), store, nest.subscripts, count_of(nest.packing));
+    const int own = kernel_.code[store].condition();
+    if (own != kNone) write_values({store});
+    out_.line("if (has_k[i] && {}) store<{}>({}, out{}{}, {});",
+              own == kNone ? condition : condition + " && " + value_of(own),
+              nest.packing.word_bytes, address_of(store), store, nest.subscripts,
+              count_of(nest.packing));
   });
 }
 

@@ -170,7 +170,7 @@ class VariantChooser {
   int word_bytes(const Instruction& instruction, const Packing& packing, Place place) const {
     const auto element = static_cast<int64_t>(size_of(kernel_.accesses[instruction.access].type));
     int64_t multiple = packing.count;
-    if (instruction.kind == Kind::Load) multiple |= factor_of(instruction.operands[0]);
+    multiple |= factor_of(instruction.further_offset());
     if (schedule_.peeled >= 0) {
       if (!follows_peel(instruction.access)) return static_cast<int>(element);
       return alignment_of(binder_.alignment({place.buffer, 0}) | multiple * element);
@@ -188,10 +188,9 @@ class VariantChooser {
     // The stride within a patch, where there is one and it is all that differs.
     const auto stride = [&](const Side& side, const Addressing& addressing,
                             bool Variant::Step::* varies) {
-      const bool is_disturbed = instruction.kind == Kind::Load &&
-                                std::ranges::any_of(instruction.operands, [&](int operand) {
-                                  return operand != kNone && variant_.steps[operand].*varies;
-                                });
+      const bool is_disturbed = std::ranges::any_of(
+          std::array{instruction.further_offset(), instruction.condition()},
+          [&](int operand) { return operand != kNone && variant_.steps[operand].*varies; });
       const Term term = addressing.digits[0].stride;
       return side.width > 1 && addressing.is_linear && !is_disturbed && !term.is_parameter
                  ? term.value
