@@ -264,7 +264,7 @@ def test_quantized_layers_of_one_input_are_one_product(forced, loop):
     )
     x = whole((5, 1024))
     for y, w in zip(run({"x": x}, schedule="5 x 1024 x 176"), matrices, strict=True):
-        assert_close(y, x @ w, ulps=0)
+        assert_close(y, (x @ w).astype(y.dtype), ulps=0)
 
 
 @pytest.mark.parametrize(("level", "options"), [(4, {}), (0, {"precision": "float16"})])
