@@ -29,7 +29,8 @@ def test_caches_and_memory_are_bounded(device):
     for shape in shapes:
         onnxfuse.Session.run(session, None, transformer.feeds(*shape))
         held.append(session.stats()["bytes_held"])
-    assert session.stats()["bindings_held"] <= 64 * session.stats()["traces"]
+    assert session.stats()["bindings"] > 256
+    assert session.stats()["bindings_held"] <= 256 * session.stats()["traces"]
     assert max(held) <= 1.2 * held[0]
     session.release_memory()
     assert session.stats()["bytes_held"] == session.stats()["weight_bytes"]

@@ -41,4 +41,21 @@ class ONNXFUSE_API OutOfMemoryError : public DeviceError {
   using DeviceError::DeviceError;
 };
 
+/// The caller asked for a run or a request to stop.
+class ONNXFUSE_API CancelledError : public Error {
+ public:
+  using Error::Error;
+};
+
+class ONNXFUSE_API DeadlineError : public CancelledError {
+ public:
+  using CancelledError::CancelledError;
+};
+
+/// A `Batcher` has as many requests waiting as it may. Try again later, or elsewhere.
+class ONNXFUSE_API QueueFullError : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace onnxfuse

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -16,6 +18,10 @@
 #include "onnxfuse/tensor.h"
 
 namespace onnxfuse {
+
+enum class LogLevel : uint8_t { Info, Warning };
+
+using Deadline = std::chrono::steady_clock::time_point;
 
 struct Options {
   /// "cpu", "cuda", "cuda:N", or "auto" for the first usable GPU and else the CPU. "reference" is
@@ -31,11 +37,17 @@ struct Options {
   /// Float16 or BFloat16, to run float32 matmuls, convolutions and attention in that type.
   std::optional<DType> precision;
 
-  /// Receives warnings. By default they go to standard error.
+  /// Receives warnings about the choice of device. Without it or `log`, they go to standard error.
   std::function<void(const std::string&)> warn;
 
   /// Int8 or Int4, to quantise the large matrices of a float model by blocks of 32.
   std::optional<DType> weights;
+
+  /// Receives all messages, on any thread that works for the session. A warm run has none.
+  std::function<void(LogLevel, const std::string&)> log;
+
+  /// The most bytes of weights, arenas and results that the session may hold on its device.
+  std::optional<int64_t> memory_limit;
 };
 
 /// How far a run has come. How many stages follow depends on the data.
@@ -63,12 +75,20 @@ struct RunOptions {
   /// These are called now and then between the steps of a long run. They may throw, to abandon it.
   std::function<void()> poll;
   std::function<void(const Progress&)> progress;
+
+  /// These end the run before its next step, with `CancelledError` or `DeadlineError`.
+  std::stop_token stop;
+  std::optional<Deadline> deadline;
 };
 
 using Feeds = std::map<std::string, Tensor>;
 using ValueFeeds = std::map<std::string, Value>;
 
-/// A loaded model. Any number of threads may use it at once.
+/// For each name of a dynamic axis, some sizes. Axis 1 of an input "x" that has no name is "x:1".
+using AxisSizes = std::map<std::string, std::vector<int64_t>>;
+
+/// A loaded model. Any number of threads may use it at once. Sessions on one device share the
+/// weights that they have in common.
 class ONNXFUSE_API Session {
  public:
   explicit Session(const std::filesystem::path& model, const Options& options = {});
@@ -100,6 +120,10 @@ class ONNXFUSE_API Session {
   /// `run`, for models that take or give sequences or optionals.
   std::vector<Value> run_values(const ValueFeeds& feeds, const RunOptions& options = {}) const;
 
+  /// Compiles and allocates ahead of time, by running every combination of the sizes. The inputs
+  /// that are not in `feeds` are zeros.
+  void warm(const AxisSizes& sizes, const Feeds& feeds = {}, const RunOptions& options = {}) const;
+
   /// Waits for all queued runs, and throws any fault that they found in their data.
   void synchronize() const;
 
@@ -123,6 +147,7 @@ class ONNXFUSE_API Session {
   void release_memory() const;
 
  private:
+  friend class Batcher;
   friend class State;
   class Impl;
   explicit Session(std::unique_ptr<Impl> impl);

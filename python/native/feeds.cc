@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace onnxfuse::python {
 namespace {
@@ -10,6 +11,13 @@ namespace {
 void warn(const std::string& message) {
   const nb::gil_scoped_acquire gil;
   if (PyErr_WarnEx(PyExc_RuntimeWarning, message.c_str(), 2) < 0) throw nb::python_error();
+}
+
+void log_message(LogLevel level, const std::string& message) {
+  if (!nb::is_alive()) return;
+  const nb::gil_scoped_acquire gil;
+  const nb::object logger = nb::module_::import_("logging").attr("getLogger")("onnxfuse");
+  logger.attr(level == LogLevel::Warning ? "warning" : "info")("%s", message);
 }
 
 std::optional<DType> parse_type(const std::string& option, const std::optional<std::string>& name,
@@ -51,6 +59,18 @@ void check_signals() {
   if (PyErr_CheckSignals() < 0) throw nb::python_error();
 }
 
+std::optional<Deadline> to_deadline(nb::handle timeout) {
+  constexpr double kForever = 1e9;  // Any more would overflow the clock.
+  if (timeout.is_none()) return std::nullopt;
+  double seconds = 0;
+  if (!nb::try_cast(timeout, seconds) || std::isnan(seconds)) {
+    throw InputError(std::string("timeout is ") + nb::repr(timeout).c_str() +
+                     "; give a number of seconds, or None");
+  }
+  const std::chrono::duration<double> wait(std::clamp(seconds, 0.0, kForever));
+  return Deadline::clock::now() + std::chrono::duration_cast<Deadline::duration>(wait);
+}
+
 Options to_options(std::string device, int threads, bool tf32,
                    const std::optional<std::string>& precision,
                    const std::optional<std::string>& weights) {
@@ -59,7 +79,8 @@ Options to_options(std::string device, int threads, bool tf32,
           tf32,
           parse_type("precision", precision, "float16 or bfloat16"),
           warn,
-          parse_type("weights", weights, "int8 or int4")};
+          parse_type("weights", weights, "int8 or int4"),
+          log_message};
 }
 
 Tensor to_tensor(nb::handle object, const Usage& usage) {

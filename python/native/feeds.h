@@ -11,6 +11,9 @@ namespace onnxfuse::python {
 /// Lets Ctrl-C stop a run.
 void check_signals();
 
+/// `timeout` is in seconds from now.
+std::optional<Deadline> to_deadline(nb::handle timeout);
+
 Options to_options(std::string device, int threads, bool tf32,
                    const std::optional<std::string>& precision,
                    const std::optional<std::string>& weights);

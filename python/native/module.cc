@@ -14,6 +14,9 @@ const char* class_of(const Error& error) {
   if (dynamic_cast<const UnsupportedError*>(&error) != nullptr) return "UnsupportedError";
   if (dynamic_cast<const ModelError*>(&error) != nullptr) return "ModelError";
   if (dynamic_cast<const InputError*>(&error) != nullptr) return "InputError";
+  if (dynamic_cast<const DeadlineError*>(&error) != nullptr) return "DeadlineError";
+  if (dynamic_cast<const CancelledError*>(&error) != nullptr) return "CancelledError";
+  if (dynamic_cast<const QueueFullError*>(&error) != nullptr) return "QueueFullError";
   if (dynamic_cast<const OutOfMemoryError*>(&error) != nullptr) return "OutOfMemoryError";
   return dynamic_cast<const DeviceError*>(&error) != nullptr ? "DeviceError" : "Error";
 }

@@ -1,4 +1,5 @@
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -13,8 +14,10 @@ using namespace nb::literals;
 
 void construct_session(Session* self, nb::handle model, std::string device, int threads, bool tf32,
                        const std::optional<std::string>& precision,
-                       const std::optional<std::string>& weights) {
-  const Options options = to_options(std::move(device), threads, tf32, precision, weights);
+                       const std::optional<std::string>& weights,
+                       std::optional<int64_t> memory_limit) {
+  Options options = to_options(std::move(device), threads, tf32, precision, weights);
+  options.memory_limit = memory_limit;
   if (nb::isinstance<nb::bytes>(model)) {
     const auto bytes = nb::borrow<nb::bytes>(model);
     const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
@@ -32,9 +35,25 @@ ValueFeeds feeds_of(const Session& session, const nb::dict& arrays,
   return to_feeds(session.inputs(), session.device(), arrays, consuming_stream(session, stream));
 }
 
+// Any object with this attribute will do, such as ONNX Runtime's own.
+void check_terminate(nb::handle run_options) {
+  const nb::gil_scoped_acquire gil;
+  if (nb::bool_(nb::getattr(run_options, "terminate", nb::none())))
+    throw CancelledError("the run was cancelled, for run_options.terminate is set");
+}
+
 nb::list run(const Session& session, nb::handle output_names, nb::handle input_feed,
-             nb::handle /*run_options*/, nb::handle stream, nb::handle outputs) {
-  RunOptions options{.output_names = to_output_names(output_names), .poll = check_signals};
+             nb::handle run_options, nb::handle stream, nb::handle outputs, nb::handle timeout) {
+  RunOptions options{.output_names = to_output_names(output_names),
+                     .poll = check_signals,
+                     .deadline = to_deadline(timeout)};
+  if (!run_options.is_none()) {
+    check_terminate(run_options);
+    options.poll = [run_options] {
+      check_signals();
+      check_terminate(run_options);
+    };
+  }
   if (!stream.is_none()) options.stream = to_stream(stream);
   const std::optional<Stream> consumer = consuming_stream(session, options.stream);
   const nb::dict arrays = by_name(input_feed, "input_feed");
@@ -57,6 +76,16 @@ nb::list run(const Session& session, nb::handle output_names, nb::handle input_f
     results.append(options.outputs.contains(name) ? given[nb::cast(name)] : to_object(values[i]));
   }
   return results;
+}
+
+void warm(const Session& session, const AxisSizes& sizes, nb::handle input_feed,
+          nb::handle output_names) {
+  const nb::dict arrays = by_name(input_feed, "input_feed");
+  const Feeds feeds =
+      to_tensor_feeds(session.inputs(), session.device(), arrays, consuming_stream(session, {}));
+  const RunOptions options{.output_names = to_output_names(output_names), .poll = check_signals};
+  const nb::gil_scoped_release unlocked;
+  session.warm(sizes, feeds, options);
 }
 
 Explanation explain(const Session& session, nb::handle input_feed,
@@ -97,9 +126,11 @@ void bind_session(nb::module_& module) {
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<Session>(module, "Session")
       .def("__init__", construct_session, "model"_a, "device"_a, "threads"_a, "tf32"_a,
-           "precision"_a.none(), "weights"_a = nb::none())
+           "precision"_a.none(), "weights"_a = nb::none(), "memory_limit"_a = nb::none())
       .def("run", run, "output_names"_a.none(), "input_feed"_a.none(), "run_options"_a = nb::none(),
-           nb::kw_only(), "stream"_a = nb::none(), "outputs"_a = nb::none())
+           nb::kw_only(), "stream"_a = nb::none(), "outputs"_a = nb::none(),
+           "timeout"_a = nb::none())
+      .def("_warm", warm, "sizes"_a, "input_feed"_a, "output_names"_a.none())
       .def("explain", explain, "input_feed"_a, "device"_a = nb::none())
       .def("explain_ir", explain_ir, "input_feed"_a, "device"_a = nb::none(),
            "after"_a = nb::none())

@@ -1,5 +1,7 @@
 """Runs ONNX models on CPUs and NVIDIA GPUs, with reductions and pointwise operators fused."""
 
+import logging
+
 from onnxfuse import _native
 from onnxfuse._native import (
     Component,
@@ -24,21 +26,28 @@ from onnxfuse._native import (
     operators,
 )
 from onnxfuse.errors import (
+    CancelledError,
+    DeadlineError,
     DeviceError,
     Error,
     InputError,
     ModelError,
     OutOfMemoryError,
+    QueueFullError,
     UnsupportedError,
 )
 from onnxfuse.generator import Generator
-from onnxfuse.session import Session
+from onnxfuse.session import RunOptions, Session
 from onnxfuse.state import State
 
 __version__ = _native.version()
 
+logging.getLogger(__name__).addHandler(logging.NullHandler())
+
 __all__ = [
+    "CancelledError",
     "Component",
+    "DeadlineError",
     "DeviceError",
     "Error",
     "Explanation",
@@ -51,6 +60,8 @@ __all__ = [
     "OperatorInfo",
     "OutOfMemoryError",
     "Profile",
+    "QueueFullError",
+    "RunOptions",
     "Session",
     "StageReport",
     "State",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from onnxfuse.errors import InputError
@@ -34,6 +34,22 @@ def real(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real):
         raise InputError(f"{name} is {value!r}; give a number")
     return float(value)
+
+
+def by_name(name: str, mapping: Any, what: str) -> Mapping[str, Any]:
+    if not isinstance(mapping, Mapping) or not all(isinstance(key, str) for key in mapping):
+        raise InputError(f"{name} must be a dict from the names of {what}")
+    return mapping
+
+
+def axis_sizes(sizes: Any) -> dict[str, list[int]]:
+    return {
+        axis: [
+            integer(f"a size of {axis!r}", size)
+            for size in (given if isinstance(given, Iterable) else [given])
+        ]
+        for axis, given in by_name("sizes", sizes, "axes to their sizes").items()
+    }
 
 
 def token_ids(name: str, tokens: Any) -> list[int]:

@@ -136,6 +136,7 @@ class Session:
         tf32: bool,
         precision: str | None,
         weights: str | None = None,
+        memory_limit: int | None = None,
     ) -> None: ...
     def run(
         self,
@@ -145,8 +146,15 @@ class Session:
         *,
         stream: object = None,
         outputs: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
     ) -> list[Any]:
         """NumPy arrays for host inputs; `Tensor`s, not yet waited for, if any is on the GPU."""
+    def _warm(
+        self,
+        sizes: dict[str, list[int]],
+        input_feed: Mapping[str, Any],
+        output_names: Sequence[str] | None,
+    ) -> None: ...
     def explain(self, input_feed: Mapping[str, Any], device: str | None = None) -> Explanation:
         """The kernels that these inputs run. "cuda" needs no GPU, nor do "sm_75" and its like."""
     def explain_ir(

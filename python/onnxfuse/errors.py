@@ -22,4 +22,16 @@ class DeviceError(Error):
 
 
 class OutOfMemoryError(DeviceError):
-    """The host or the GPU has too little memory for this run."""
+    """The host, the GPU or `memory_limit` has too little memory for this run."""
+
+
+class CancelledError(Error):
+    """The caller asked for the run to stop."""
+
+
+class DeadlineError(CancelledError, TimeoutError):
+    """A run or a request did not end within its timeout."""
+
+
+class QueueFullError(Error):
+    """A batcher has as many requests waiting as it may. Try again later, or elsewhere."""

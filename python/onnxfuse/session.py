@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from onnxfuse import _native
-from onnxfuse._arguments import thread_count
+from onnxfuse._arguments import axis_sizes, optional_integer, thread_count
 from onnxfuse.errors import ModelError
 
 
@@ -39,6 +41,13 @@ def _source_of(model: Model) -> str | bytes:
         ) from error
 
 
+@dataclass
+class RunOptions:
+    """Setting `terminate`, from any thread, stops the runs that were given this object."""
+
+    terminate: bool = False
+
+
 class Session(_native.Session):
     """A loaded model, which any number of threads may run at once.
 
@@ -49,6 +58,7 @@ class Session(_native.Session):
         tf32: Lets float32 matmuls and convolutions use TF32 on the GPU.
         precision: Runs float32 matmuls, convolutions and attention in this type.
         weights: Quantises the large matrices of a float model to this type, by blocks of 32.
+        memory_limit: The most bytes of weights, arenas and results to hold on the device.
     """
 
     def __init__(
@@ -60,15 +70,33 @@ class Session(_native.Session):
         tf32: bool = False,
         precision: Precision | None = None,
         weights: Weights | None = None,
+        memory_limit: int | None = None,
     ) -> None:
         count = thread_count(threads)
         source = _source_of(model)
-        super().__init__(source, str(device), count, tf32, precision, weights)
+        limit = optional_integer("memory_limit", memory_limit)
+        super().__init__(source, str(device), count, tf32, precision, weights, limit)
         self._path = os.path.abspath(source) if isinstance(source, str) else None
-        self._reopen = partial(type(self), tf32=tf32, precision=precision)
-        if weights is not None:  # A subclass need not know of it.
-            self._reopen = partial(self._reopen, weights=weights)
+        # A subclass need not know of the options that it does not use.
+        rare: dict[str, Any] = {"weights": weights, "memory_limit": limit}
+        used = {name: value for name, value in rare.items() if value is not None}
+        self._reopen = partial(type(self), tf32=tf32, precision=precision, **used)
         self._placement = (str(device), threads)
+
+    def warm(
+        self,
+        sizes: Mapping[str, int | Iterable[int]],
+        input_feed: Mapping[str, Any] | None = None,
+        output_names: Sequence[str] | None = None,
+    ) -> None:
+        """Compiles and allocates ahead of time, by running every combination of the sizes.
+
+        Args:
+            sizes: For each dynamic axis, by its name. Axis 1 of "x" is "x:1" if it has none.
+            input_feed: The inputs for which zeros will not do.
+            output_names: As the later runs will ask for them.
+        """
+        self._warm(axis_sizes(sizes), {} if input_feed is None else input_feed, output_names)
 
     def __reduce__(self) -> tuple[partial[Session], tuple[()]]:
         """Pickles the arguments, so that "auto" is decided again where the session is loaded."""

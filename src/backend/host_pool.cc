@@ -13,7 +13,7 @@ Tensor HostPool::allocate(DType type, Shape shape, RunBytes& taken) {
   const int64_t bytes = size_class(needed);
   std::optional<Block> block =
       blocks_->take(bytes, taken.add(bytes), [](const Block&) { return true; });
-  if (!block) block = {allocate_host(bytes), bytes};
+  if (!block) block = {budget_.charge(bytes, "a result"), allocate_host(bytes), bytes};
   std::byte* const data = block->memory.get();
   const std::shared_ptr<const void> lease(
       data,

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "backend/block_pool.h"
+#include "backend/memory_budget.h"
 #include "onnxfuse/tensor.h"
 
 namespace onnxfuse::backend {
@@ -11,6 +12,8 @@ namespace onnxfuse::backend {
 /// computing its contents.
 class HostPool {
  public:
+  explicit HostPool(MemoryBudget budget = MemoryBudget()) : budget_(std::move(budget)) {}
+
   Tensor allocate(DType type, Shape shape, RunBytes& taken);
 
   void clear() { blocks_->clear(); }
@@ -18,10 +21,12 @@ class HostPool {
 
  private:
   struct Block {
+    MemoryBudget::Charge charge;
     std::shared_ptr<std::byte> memory;
     int64_t bytes;
   };
 
+  MemoryBudget budget_;
   std::shared_ptr<BlockPool<Block>> blocks_ = std::make_shared<BlockPool<Block>>();
 };
 

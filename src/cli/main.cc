@@ -157,6 +157,10 @@ class Parser {
              "Run float32 products in this type");
     add_type("--weights", flags_.options.weights, DType::Int8, DType::Int4,
              "Quantise large matrices to this type");
+    added
+        .add_option("--memory-limit", flags_.options.memory_limit,
+                    "The most to hold on the device, as in 512MiB")
+        ->transform(CLI::AsSizeValue(true));
     return added;
   }
 

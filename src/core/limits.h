@@ -20,6 +20,9 @@ inline constexpr int64_t kElements = int64_t{1} << 40;
 /// Of the tensors in one sequence.
 inline constexpr int64_t kSequenceLength = 100'000;
 
+/// Of the combinations of sizes in one call of `warm`.
+inline constexpr int64_t kWarmedShapes = 100'000;
+
 /// Along each side of one bin of a RoiAlign: for each pixel on that side of the image, or if that
 /// is more, in all.
 inline constexpr int64_t kSamplesPerPixel = 4;

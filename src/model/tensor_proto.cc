@@ -15,6 +15,7 @@ namespace {
 struct Bytes {
   std::span<const std::byte> data;
   std::shared_ptr<const void> owner;
+  std::optional<Digest> place;  // In a mapped file.
 };
 
 size_t packed_size(DType type, int64_t count) { return ceil_div(count * bits_of(type), 8); }
@@ -79,7 +80,7 @@ Bytes external_bytes(const proto::TensorProto& proto, size_t needed, ExternalDat
     fail<ModelError>("it needs {} bytes at offset {} of {}, which has {}; the file is truncated",
                      size, offset, quote(location), available);
   }
-  return {file->bytes().subspan(offset, size), file};
+  return {file->bytes().subspan(offset, size), file, file->place_of(offset)};
 }
 
 WeightPtr take_weight(proto::TensorProto& proto, ExternalData& external) {
@@ -103,8 +104,7 @@ WeightPtr take_weight(proto::TensorProto& proto, ExternalData& external) {
     return std::make_shared<Weight>(Tensor::copy_of(*type, shape, bytes.data));
   }
   return std::make_shared<Weight>(
-      Tensor::wrap(*type, shape, bytes.data.data(), {}, {}, bytes.owner),
-      is_external ? Weight::Backing::MappedFile : Weight::Backing::Memory);
+      Tensor::wrap(*type, shape, bytes.data.data(), {}, {}, bytes.owner), bytes.place);
 }
 
 }  // namespace

@@ -14,10 +14,14 @@ void set_option(Options& options, std::string_view name, const std::string& valu
   const auto refuse = [&](std::string_view wanted) {
     fail<InputError>("provider option {} is {}; use {}", quote(name), quote(value), wanted);
   };
-  if (name == "threads") {
+  const auto positive = [&](auto number) {
     const char* end = value.data() + value.size();
-    if (std::from_chars(value.data(), end, options.threads).ptr != end || options.threads < 1)
+    if (std::from_chars(value.data(), end, number).ptr != end || number < 1)
       refuse("a positive integer");
+    return number;
+  };
+  if (name == "threads") {
+    options.threads = positive(int{});
   } else if (name == "tf32") {
     options.tf32 = value == "1" || value == "true" || value == "True";
     if (!options.tf32 && value != "0" && value != "false" && value != "False") refuse("1 or 0");
@@ -27,9 +31,12 @@ void set_option(Options& options, std::string_view name, const std::string& valu
   } else if (name == "weights") {
     options.weights = dtype_from_name(value);
     if (options.weights != DType::Int8 && options.weights != DType::Int4) refuse("int8 or int4");
+  } else if (name == "memory_limit") {
+    options.memory_limit = positive(int64_t{});
   } else {
     fail<InputError>(
-        "provider option {} is unknown; there are threads, tf32, precision and weights",
+        "provider option {} is unknown; there are threads, tf32, precision, weights and "
+        "memory_limit",
         quote(name));
   }
 }
@@ -61,6 +68,11 @@ Provider::Provider(Device device, const OrtSessionOptions* settings, const OrtLo
       options_(read_options(device, settings)),
       logger_(logger),
       copy_kernels_(copy_kernels) {
+  options_.log = [this](LogLevel level, const std::string& message) {
+    const OrtLoggingLevel severity =
+        level == LogLevel::Warning ? ORT_LOGGING_LEVEL_WARNING : ORT_LOGGING_LEVEL_INFO;
+    ORT_CXX_LOG_NOEXCEPT(logger_, severity, ("onnxfuse " + message).c_str());
+  };
   GetName = [](const OrtEp*) noexcept { return kProviderName; };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {
     return guarded([&] { provider(self).claim(Ort::ConstGraph(graph), claims); });
@@ -91,9 +103,7 @@ Provider::Provider(Device device, const OrtSessionOptions* settings, const OrtLo
 }
 
 void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) const {
-  const auto explain = [&](const std::string& message) {
-    ORT_CXX_LOG_NOEXCEPT(logger_, ORT_LOGGING_LEVEL_INFO, ("onnxfuse " + message).c_str());
-  };
+  const auto explain = std::bind_front(options_.log, LogLevel::Info);
   const OrtNodeFusionOptions fusion{kApiVersion, /*drop_constant_initializers=*/true};
   for (const Nodes& group : claim_groups(graph, copy_kernels_ != nullptr, explain)) {
     const std::vector<const OrtNode*> nodes(group.begin(), group.end());

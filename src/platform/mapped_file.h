@@ -4,6 +4,8 @@
 #include <span>
 #include <string_view>
 
+#include "platform/digest.h"
+
 namespace onnxfuse {
 
 /// A whole file, mapped for reading.
@@ -18,7 +20,11 @@ class MappedFile {
   std::span<const std::byte> bytes() const { return {static_cast<std::byte*>(data_), size_}; }
   std::string_view text() const { return {static_cast<char*>(data_), size_}; }
 
+  /// The same for each mapping of a file, by any path, until the file is changed.
+  Digest place_of(size_t offset) const;
+
  private:
+  std::string identity_;
   void* data_ = nullptr;
   size_t size_;
 };

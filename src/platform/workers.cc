@@ -3,6 +3,8 @@
 #include <chrono>
 #include <utility>
 
+#include "platform/busy_threads.h"
+
 namespace onnxfuse {
 namespace {
 
@@ -19,7 +21,7 @@ void relax() {
 #endif
 }
 
-// Gives the new value.
+// Gives the new value. The thread is a busy one, and spins only while it takes nobody's core.
 int await_change(const std::atomic<int>& word, int old) {
   using Clock = std::chrono::steady_clock;
   for (Clock::time_point deadline;;) {
@@ -27,7 +29,9 @@ int await_change(const std::atomic<int>& word, int old) {
       if (const int value = word.load(std::memory_order_acquire); value != old) return value;
     }
     if (deadline == Clock::time_point()) deadline = Clock::now() + kSpinTime;
-    if (Clock::now() > deadline) word.wait(old, std::memory_order_acquire);
+    if (Clock::now() <= deadline && !BusyThread::is_crowded()) continue;
+    const BusyThread::Asleep asleep;
+    word.wait(old, std::memory_order_acquire);
   }
 }
 
@@ -72,6 +76,7 @@ void Workers::work(int thread) {
 }
 
 void Workers::serve(int thread) {
+  const BusyThread busy;
   for (int seen = 0; seen = await_change(batches_, seen), !is_stopping_;) {
     if (attendance_.fetch_add(1, std::memory_order_acquire) >= kOpen) work(thread);
     if (attendance_.fetch_sub(1, std::memory_order_release) == 1) attendance_.notify_one();
@@ -79,6 +84,7 @@ void Workers::serve(int thread) {
 }
 
 void Workers::run(int64_t count, const void* context, Call call) {
+  const BusyThread busy;
   context_ = context;
   call_ = call;
   const int64_t threads = std::ssize(shares_);

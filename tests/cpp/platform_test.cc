@@ -1,9 +1,11 @@
 #include <gtest/gtest.h>
 
 #include <fstream>
+#include <latch>
 #include <map>
 #include <thread>
 
+#include "platform/busy_threads.h"
 #include "platform/cores.h"
 #include "platform/thread_pool.h"
 
@@ -67,6 +69,36 @@ TEST(Concurrency, APoolDoesEachTaskOnceForSeveralCallers) {
   };
   const std::jthread other(call);
   call();
+}
+
+TEST(Concurrency, ThreadsAreCrowdedOnlyWhenMoreAreAwakeThanThereAreCores) {
+  const int cores = available_cores();
+  std::latch all_busy(cores + 1);
+  std::latch checked(1);
+  std::vector<std::jthread> others(cores);
+  for (std::jthread& thread : others) {
+    thread = std::jthread([&] {
+      const BusyThread busy;
+      const BusyThread nested;
+      all_busy.count_down();
+      checked.wait();
+    });
+  }
+  const BusyThread busy;
+  all_busy.arrive_and_wait();
+  EXPECT_EQ(BusyThread::count(), cores + 1);
+  EXPECT_TRUE(BusyThread::is_crowded());
+  {
+    const BusyThread::Asleep asleep;
+    EXPECT_FALSE(BusyThread::is_crowded());
+  }
+  checked.count_down();
+}
+
+TEST(Concurrency, IdleWorkersStopCountingAsBusy) {
+  ThreadPool pool(available_cores() + 3);
+  pool.run(100, [](int64_t /*task*/) { EXPECT_GE(BusyThread::count(), 1); });
+  while (BusyThread::count() > 0) std::this_thread::yield();
 }
 
 TEST(Concurrency, APoolWakesItsWorkersAndPassesOnTheirFailure) {

@@ -36,6 +36,30 @@ TEST(Session, ThrowsItsOwnErrorsAndStaysUsable) {
   EXPECT_EQ(session.run(tokens(1, 1))[0].size(), 5);
 }
 
+TEST(Session, StopsWhenCancelledOrLate) {
+  const Session session(kDemo / "model.onnx");
+  std::stop_source source;
+  const auto later = Deadline::clock::now() + std::chrono::hours(1);
+  session.run(tokens(1, 1), {.stop = source.get_token(), .deadline = later});
+  source.request_stop();
+  EXPECT_THROW(session.run(tokens(1, 1), {.stop = source.get_token()}), CancelledError);
+  EXPECT_THROW(session.run(tokens(1, 1), {.deadline = Deadline::clock::now()}), DeadlineError);
+  EXPECT_EQ(session.stats().runs, 1);
+}
+
+TEST(Session, LogsWhatItPreparesAndNothingOnceWarm) {
+  std::vector<std::string> messages;
+  const auto keep = [&](LogLevel, const std::string& message) { messages.push_back(message); };
+  const Session session(kDemo / "model.onnx", {.device = "cpu", .log = keep});
+  session.warm({{"batch", {1, 2}}, {"length", {4}}});
+  ASSERT_GE(messages.size(), 2);
+  EXPECT_TRUE(messages[0].starts_with("loaded a model of 16 nodes on cpu")) << messages[0];
+  EXPECT_TRUE(messages[1].starts_with("compiled a plan for int64[2,4]")) << messages[1];
+  messages.clear();
+  session.run(tokens(1, 4));
+  EXPECT_TRUE(messages.empty());
+}
+
 TEST(Tensor, RefusesWhatCannotBe) {
   EXPECT_THROW(Tensor::empty(DType::Float32, {-1}), InputError);
   EXPECT_THROW(Tensor::empty(DType::Float32, {INT64_MAX, 2}), InputError);

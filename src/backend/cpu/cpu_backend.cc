@@ -14,6 +14,7 @@
 #include "core/fail.h"
 #include "core/storage.h"
 #include "core/util.h"
+#include "platform/busy_threads.h"
 #include "platform/cores.h"
 #include "platform/mutex.h"
 
@@ -37,6 +38,7 @@ void cap_instruction_set() {
 }
 
 struct Arena {
+  MemoryBudget::Charge charge;
   std::shared_ptr<std::byte> memory;
   int64_t bytes = 0;
 };
@@ -65,7 +67,8 @@ class CpuBackend : public Backend {
   explicit CpuBackend(const Options& options)
       : pool_(options.threads > 0 ? options.threads : available_cores()),
         precision_(options.precision),
-        weight_type_(options.weights) {}
+        weight_type_(options.weights),
+        budget_(options.memory_limit, [this] { drop_idle_memory(); }) {}
 
   Device device() const override { return Device::cpu(); }
   const Table& table() const override { return table_; }
@@ -92,8 +95,9 @@ class CpuBackend : public Backend {
   // Only the size is kept, so that the elements can still be retired once they are packed.
   Tensor resident(const WeightPtr& weight) override {
     Tensor tensor = weight->tensor();
-    plain_.get(weight, {},
-               [&] { return Tensor::wrap(tensor.dtype(), tensor.shape(), tensor.data()); });
+    plain_.get(weight, device().name(), weight->bytes(), [&] {
+      return std::make_shared<Tensor>(Tensor::wrap(tensor.dtype(), tensor.shape(), tensor.data()));
+    });
     return tensor;
   }
 
@@ -104,9 +108,7 @@ class CpuBackend : public Backend {
 
   void release_memory() override {
     prune_weights();
-    results_.clear();
-    const std::scoped_lock lock(mutex_);
-    idle_arenas_.clear();
+    drop_idle_memory();
   }
 
   void add_to(Stats& stats) const override {
@@ -161,13 +163,15 @@ class CpuBackend : public Backend {
       if (arena_.bytes >= bytes) return;
       // A little to spare, so that sizes that grow by steps seldom need a new arena.
       arena_ = {};
-      arena_ = {allocate_host(bytes + bytes / 16), bytes + bytes / 16};
+      bytes += bytes / 16;
+      arena_ = {backend_.budget_.charge(bytes, "an arena"), allocate_host(bytes), bytes};
     }
 
     CpuBackend& backend_;
     const RunRequest& request_;
     Arena arena_;
     RunBytes result_bytes_;
+    BusyThread busy_;
   };
 
   void prune_weights() {
@@ -175,13 +179,20 @@ class CpuBackend : public Backend {
     plain_.prune();
   }
 
+  void drop_idle_memory() {
+    results_.clear();
+    const std::scoped_lock lock(mutex_);
+    idle_arenas_.clear();
+  }
+
   ThreadPool pool_;
   std::optional<DType> precision_;
   std::optional<DType> weight_type_;
-  PackedWeights packed_;
+  MemoryBudget budget_;
+  PackedWeights packed_{budget_};
   Table table_ = make_table(pool_, packed_);
-  WeightCache<> plain_;
-  HostPool results_;
+  WeightCache<std::string> plain_{budget_};
+  HostPool results_{budget_};
 
   mutable Mutex mutex_;
   std::vector<Arena> idle_arenas_;

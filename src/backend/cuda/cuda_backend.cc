@@ -77,7 +77,8 @@ class CudaBackend : public Describer {
   CudaBackend(const Gpu& gpu, const Options& options)
       : Describer(gpu.index(), gpu.traits(), options),
         gpu_(gpu),
-        resources_(std::in_place, gpu, functions()) {}
+        resources_(std::in_place, gpu, functions(), options.memory_limit),
+        weights_(resources_->budget) {}
 
   ~CudaBackend() override {
     const OnGpu current(gpu_);
@@ -103,9 +104,9 @@ class CudaBackend : public Describer {
   }
 
   Tensor resident(const WeightPtr& weight) override {
-    return weights_.get(weight, {}, [&] {
-      const Tensor copy = upload(weight->tensor(), gpu_.index());
-      weight->retire([copy] { return download(copy); });
+    return weights_.get(weight, device().name(), weight->bytes(), [&] {
+      auto copy = std::make_shared<const Tensor>(upload(weight->tensor(), gpu_.index()));
+      weight->retire([copy] { return download(*copy); });
       return copy;
     });
   }
@@ -134,7 +135,7 @@ class CudaBackend : public Describer {
  private:
   const Gpu& gpu_;
   std::optional<Resources> resources_;
-  WeightCache<> weights_;
+  WeightCache<std::string> weights_;
 };
 
 template <typename Describe>

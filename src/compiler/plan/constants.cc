@@ -15,9 +15,9 @@ constexpr double kBatchBytes = 32 << 20;
 
 std::vector<WeightPtr> Constants::fold(ir::Program& program,
                                        const std::vector<const Node*>& nodes) {
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(store_->mutex);
   std::vector<WeightPtr> found =
-      map_to_vector(nodes, [&](const Node* node) { return weights_[node->digest].lock(); });
+      map_to_vector(nodes, [&](const Node* node) { return store_->weights[node->digest].lock(); });
   std::vector<int> missing = integers(0, length(nodes));
   std::erase_if(missing, [&](int i) { return found[i] != nullptr; });
 
@@ -29,7 +29,7 @@ std::vector<WeightPtr> Constants::fold(ir::Program& program,
     program.outputs = ir::permuted(nodes, batch);
     const std::vector<Tensor> results = evaluate_(program);
     for (auto result = results.begin(); const int i : batch)
-      weights_[nodes[i]->digest] = found[i] = std::make_shared<Weight>(*result++);
+      store_->weights[nodes[i]->digest] = found[i] = std::make_shared<Weight>(*result++);
     for (const Node* node : program.live_nodes()) {
       if (const auto* source = node->as<ir::Constant>()) source->weight->evict_pages();
     }
@@ -39,20 +39,20 @@ std::vector<WeightPtr> Constants::fold(ir::Program& program,
 }
 
 void Constants::prune() {
-  const std::scoped_lock lock(mutex_);
-  std::erase_if(weights_, [](const auto& entry) { return entry.second.expired(); });
+  const std::scoped_lock lock(store_->mutex);
+  std::erase_if(store_->weights, [](const auto& entry) { return entry.second.expired(); });
 }
 
 WeightPtr Constants::store(const Node& literal) {
-  const std::scoped_lock lock(mutex_);
-  WeightPtr weight = weights_[literal.digest].lock();
+  const std::scoped_lock lock(store_->mutex);
+  WeightPtr weight = store_->weights[literal.digest].lock();
   if (!weight) {
     const auto concrete = [](const Dims& dims) {
       return map_to_vector(dims, std::mem_fn(&Dim::concrete));
     };
     const Tensor tensor = Tensor::empty(literal.type, concrete(literal.shape));
     ir::store_elements(concrete(literal.as<ir::Literal>()->elements), tensor);
-    weights_[literal.digest] = weight = std::make_shared<Weight>(tensor);
+    store_->weights[literal.digest] = weight = std::make_shared<Weight>(tensor);
   }
   return weight;
 }

@@ -8,15 +8,23 @@
 
 namespace onnxfuse::compiler {
 
-/// The constants that a session's plans have computed, each once. They belong to those plans, and
-/// go with the last of them.
+/// The constants that plans have computed, each once. They belong to those plans, and go with the
+/// last of them.
 class Constants {
  public:
   /// Runs a program that has no inputs, and gives its outputs as dense host tensors.
   using Evaluate = std::function<std::vector<Tensor>(const ir::Program&)>;
 
+  /// Sessions that have one in common find each other's constants.
+  struct Store {
+    Mutex mutex;
+    std::unordered_map<Digest, std::weak_ptr<Weight>> weights;
+  };
+
   /// Without `evaluate`, nothing is folded.
-  explicit Constants(Evaluate evaluate = {}) : evaluate_(std::move(evaluate)) {}
+  explicit Constants(Evaluate evaluate = {},
+                     std::shared_ptr<Store> store = std::make_shared<Store>())
+      : evaluate_(std::move(evaluate)), store_(std::move(store)) {}
 
   bool can_fold() const { return evaluate_ != nullptr; }
 
@@ -31,8 +39,7 @@ class Constants {
 
  private:
   Evaluate evaluate_;
-  Mutex mutex_;
-  std::unordered_map<Digest, std::weak_ptr<Weight>> weights_;
+  std::shared_ptr<Store> store_;
 };
 
 }  // namespace onnxfuse::compiler

@@ -1,25 +1,18 @@
 // The public API, in terms of the layers beneath it.
 
+#include "runtime/session/api.h"
+
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
 #include "core/storage.h"
 #include "model/load.h"
-#include "model/skeleton.h"
 #include "model/tensor_file.h"
 #include "runtime/session/implementations.h"
 #include "runtime/session/profile.h"
-#include "runtime/session/session_core.h"
 #include "runtime/session/state_api.h"
+#include "runtime/session/warm.h"
 
 namespace onnxfuse {
-
-class Session::Impl : public runtime::SessionCore {
- public:
-  Impl(const model::Model& model, const Options& options)
-      : SessionCore(model, options), skeleton(model.skeleton) {}
-
-  std::shared_ptr<model::Skeleton> skeleton;
-};
 
 Session::Session(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
@@ -61,6 +54,10 @@ std::vector<Tensor> Session::run(const Feeds& feeds, const RunOptions& options) 
 
 std::vector<Value> Session::run_values(const ValueFeeds& feeds, const RunOptions& options) const {
   return impl_->run(feeds, options);
+}
+
+void Session::warm(const AxisSizes& sizes, const Feeds& feeds, const RunOptions& options) const {
+  runtime::warm(*impl_, sizes, feeds, options);
 }
 
 void Session::synchronize() const { impl_->synchronize(); }

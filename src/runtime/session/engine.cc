@@ -13,18 +13,24 @@ namespace {
 
 using backend::Address;
 
-/// Counts the steps of a run, and now and then calls the caller's `poll` and `progress`.
+// A binding that takes longer has compiled kernels or loaded weights, which `warm` can do earlier.
+constexpr double kSlowBindingMilliseconds = 20;
+
+/// Counts the steps of a run, ends it if it is cancelled or late, and now and then calls the
+/// caller's `poll` and `progress`.
 class Pacer {
  public:
-  explicit Pacer(const RunOptions& options) : options_(options) {}
+  explicit Pacer(const RunOptions& options) : options_(options) { stop_if_unwanted(); }
 
   void begin_stage(size_t steps) {
     progress_ = {progress_.stage + 1, 0, static_cast<int64_t>(steps)};
+    stop_if_unwanted();
   }
 
   void advance(int steps) {
     constexpr auto kInterval = std::chrono::milliseconds(50);
     progress_.steps_done += steps;
+    stop_if_unwanted();
     if (!options_.poll && !options_.progress) return;
     const Clock::time_point now = Clock::now();
     if (now < next_ || std::exchange(next_, now + kInterval) == Clock::time_point()) return;
@@ -34,6 +40,12 @@ class Pacer {
 
  private:
   using Clock = std::chrono::steady_clock;
+
+  void stop_if_unwanted() const {
+    if (options_.stop.stop_requested()) fail<CancelledError>("the run was cancelled");
+    if (options_.deadline && Clock::now() >= *options_.deadline)
+      fail<DeadlineError>("the run did not end by its deadline");
+  }
 
   const RunOptions& options_;
   Progress progress_;
@@ -173,9 +185,14 @@ class Runner {
       return binding;
     }
     if (run_->is_captured()) refuse_cold_capture();
+    const auto start = std::chrono::steady_clock::now();
     auto binding = std::make_shared<const backend::Binding>(engine_.backend, compiled.executable(),
                                                             selection.sizes, alignments);
     ++engine_.counters.bindings;
+    if (const double elapsed = milliseconds_since(start); elapsed > kSlowBindingMilliseconds) {
+      engine_.log(LogLevel::Info, "prepared kernels and weights for {} in {:.1f} ms",
+                  selection.describe(), elapsed);
+    }
     return compiled.add_binding(key, std::move(binding));
   }
 

@@ -4,6 +4,7 @@
 #include "compiler/plan/constants.h"
 #include "onnxfuse/session.h"
 #include "platform/mutex.h"
+#include "runtime/session/log.h"
 #include "runtime/session/stage.h"
 
 namespace onnxfuse::runtime {
@@ -45,6 +46,7 @@ struct Engine {
   compiler::Constants& constants;
   bool uses_reference;  // Whether the reference evaluator runs each trace.
   std::vector<std::string> forced_implementations;
+  Log log;
   Counters counters;
 
   /// For the engine's own back end, or for one that is being explained.

@@ -95,6 +95,14 @@ std::shared_ptr<CompiledStage> compile_stage(Engine& engine, const TraceRequest&
 
 }  // namespace
 
+std::string Selection::describe() const {
+  constexpr size_t kMostShown = 8;
+  const std::span shown(tensors.data(), std::min(tensors.size(), kMostShown));
+  if (shown.empty()) return "no inputs";
+  return join(shown, ", ", std::mem_fn(&Tensor::describe)) +
+         (shown.size() < tensors.size() ? " and more" : "");
+}
+
 void refuse_cold_capture() {
   fail<InputError>(
       "the stream is being captured, but the session has not yet run with these shapes, strides "
@@ -108,7 +116,8 @@ Selection select(Engine& engine, StageTable& stages, int position, const Store& 
   std::optional<Selection> selection = selector.find(*stage.list());
   if (!selection) {
     if (run.is_captured()) refuse_cold_capture();
-    const std::scoped_lock lock(stage.tracing);
+    const auto start = std::chrono::steady_clock::now();
+    std::unique_lock lock(stage.tracing);
     selection = selector.find(*stage.list());
     if (!selection) {
       const auto fresh = compile_stage(
@@ -118,7 +127,12 @@ Selection select(Engine& engine, StageTable& stages, int position, const Store& 
           observer);
       selection = selector.find({fresh});
       if (!selection) internal_error("a trace does not hold for its own inputs");
-      stage.add(fresh);
+      const bool has_evicted = stage.add(fresh);
+      lock.unlock();
+      engine.log(has_evicted ? LogLevel::Warning : LogLevel::Info,
+                 "compiled a plan for {} in {:.1f} ms{}", selection->describe(),
+                 milliseconds_since(start),
+                 has_evicted ? ", and dropped an older one; pad the inputs to fewer shapes" : "");
     }
   }
   selection->compiled->last_used.store(++engine.counters.stages, std::memory_order_relaxed);

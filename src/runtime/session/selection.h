@@ -9,6 +9,9 @@ struct Selection {
   std::shared_ptr<CompiledStage> compiled;
   std::vector<const Tensor*> tensors;  // For each operand of its signature.
   ir::Sizes sizes;
+
+  /// The first few tensors, for messages.
+  std::string describe() const;
 };
 
 /// Finds one for the stage at `position`, or else traces and compiles a new one.

@@ -5,6 +5,7 @@
 #include "compiler/compile.h"
 #include "runtime/session/explain.h"
 #include "runtime/session/implementations.h"
+#include "runtime/session/sharing.h"
 
 namespace onnxfuse::runtime {
 namespace {
@@ -21,11 +22,13 @@ Options checked(Options options) {
   if (options.weights && options.weights != DType::Int8 && options.weights != DType::Int4) {
     fail<InputError>("weights is {}; use int8 or int4", name_of(*options.weights));
   }
-  if (!options.warn) {
-    options.warn = [](const std::string& message) {
-      fmt::print(stderr, "onnxfuse: {}\n", message);
-    };
-  }
+  if (options.memory_limit && *options.memory_limit < 1)
+    fail<InputError>("memory_limit is {}; give a positive number of bytes", *options.memory_limit);
+  options.warn = [warn = options.warn, log = options.log](const std::string& message) {
+    if (log) log(LogLevel::Warning, message);
+    if (warn) warn(message);
+    if (!log && !warn) fmt::print(stderr, "onnxfuse: {}\n", message);
+  };
   return options;
 }
 
@@ -81,13 +84,22 @@ SessionCore::SessionCore(const model::Model& model, const Options& options)
     : options_(checked(options)),
       script_(model),
       backend_(make_backend(options_)),
-      constants_([threads = options.threads](const ir::Program& program) {
-        return evaluate_constants(program, threads);
-      }),
-      engine_{script_, *backend_, constants_, options.device == "reference",
-              forced_implementations()},
+      constants_([threads = options.threads](
+                     const ir::Program& program) { return evaluate_constants(program, threads); },
+                 folded_constants_on(backend_->device())),
+      engine_{script_,
+              *backend_,
+              constants_,
+              options.device == "reference",
+              forced_implementations(),
+              {options.log}},
       checker_(script_, backend_->device(), backend_->device().is_cpu() && !engine_.uses_reference),
-      all_outputs_(std::make_shared<StageTable>(script_, script_.output_slots)) {}
+      all_outputs_(std::make_shared<StageTable>(script_, script_.output_slots)) {
+  const int64_t shared_bytes = share_weights(script_, backend_->device());
+  log()(LogLevel::Info, "loaded a model of {} nodes on {}{}", script_.model_nodes,
+        backend_->device().name(),
+        shared_bytes > 0 ? fmt::format(", sharing {} bytes of weights", shared_bytes) : "");
+}
 
 std::shared_ptr<StageTable> SessionCore::stages_for(const std::vector<std::string>& output_names,
                                                     std::vector<StatePair> states) {

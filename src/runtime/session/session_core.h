@@ -18,6 +18,7 @@ class SessionCore {
   backend::Backend& backend() const { return *backend_; }
 
   const FeedChecker& checker() const { return checker_; }
+  const Log& log() const { return engine_.log; }
 
   template <typename Item>
   std::vector<Value> run(const std::map<std::string, Item>& feeds, const RunOptions& options,

@@ -68,15 +68,17 @@ std::shared_ptr<const Stage::List> Stage::list() const {
   return list_;
 }
 
-void Stage::add(std::shared_ptr<CompiledStage> compiled) {
+bool Stage::add(std::shared_ptr<CompiledStage> compiled) {
   List grown = *list();
-  if (grown.size() == kMostCompiled) {
+  const bool is_full = grown.size() == kMostCompiled;
+  if (is_full) {
     grown.erase(std::ranges::min_element(grown, {},
                                          [](const auto& each) { return each->last_used.load(); }));
   }
   grown.push_back(std::move(compiled));
   const std::scoped_lock lock(mutex_);
   list_ = std::make_shared<List>(std::move(grown));
+  return is_full;
 }
 
 }  // namespace onnxfuse::runtime

@@ -38,7 +38,7 @@ class CompiledStage {
   std::atomic<int64_t> last_used = 0;
 
  private:
-  static constexpr size_t kMostBindings = 64;
+  static constexpr size_t kMostBindings = 256;
 
   std::unique_ptr<Trace> trace_;
   std::shared_ptr<backend::Executable> executable_;
@@ -58,8 +58,8 @@ class Stage {
   /// A snapshot, which later additions leave as it is.
   std::shared_ptr<const List> list() const;
 
-  /// Forgets the least recently used, if there are too many.
-  void add(std::shared_ptr<CompiledStage> compiled);
+  /// Forgets the least recently used if there are too many, and says whether it did.
+  bool add(std::shared_ptr<CompiledStage> compiled);
 
   /// Held while tracing, so that threads that meet the same new shape trace it once.
   Mutex tracing;

@@ -101,10 +101,11 @@ void Panels::unpack(const std::byte* packed, int64_t group, int64_t panel,
 
 namespace {
 
-Tensor pack_weight(const WeightPtr& weight, int64_t offset, const Panels& panels,
-                   ThreadPool& pool) {
+Weight::Form pack_weight(const WeightPtr& weight, int64_t offset, const Panels& panels,
+                         ThreadPool& pool) {
   const Tensor original = weight->tensor();
-  const std::shared_ptr<std::byte> packed = allocate_host(panels.bytes());
+  auto form = std::make_shared<const Tensor>(Tensor::empty(DType::UInt8, {panels.bytes()}));
+  auto* const packed = static_cast<std::byte*>(form->data());
   const int64_t count = panels.layout().groups * panels.count();
   const int64_t slice = ceil_div(count, 1 + panels.bytes() / kSliceBytes);
   for (int64_t first = 0; first < count; first += slice) {
@@ -112,7 +113,7 @@ Tensor pack_weight(const WeightPtr& weight, int64_t offset, const Panels& panels
       for (int64_t i = first + begin; i < first + end; ++i) {
         const auto [group, panel] = std::div(i, panels.count());
         panels.pack(static_cast<std::byte*>(original.data()) + offset, group, panel,
-                    packed.get() + panels.offset(group, panel));
+                    packed + panels.offset(group, panel));
       }
     };
     pool.run_ranges(std::min(slice, count - first), static_cast<double>(panels.panel_bytes()),
@@ -121,17 +122,17 @@ Tensor pack_weight(const WeightPtr& weight, int64_t offset, const Panels& panels
   }
 
   if (offset == 0 && covers(panels.layout(), original.size())) {
-    weight->retire([panels, packed, count, shape = original.shape()] {
+    weight->retire([panels, form, packed, count, shape = original.shape()] {
       Tensor restored = Tensor::empty(panels.layout().type, shape);
       for (int64_t i = 0; i < count; ++i) {
         const auto [group, panel] = std::div(i, panels.count());
-        panels.unpack(packed.get() + panels.offset(group, panel), group, panel,
+        panels.unpack(packed + panels.offset(group, panel), group, panel,
                       static_cast<std::byte*>(restored.data()));
       }
       return restored;
     });
   }
-  return Tensor::wrap(DType::UInt8, {panels.bytes()}, packed.get(), {}, {}, packed);
+  return form;
 }
 
 }  // namespace
@@ -142,7 +143,7 @@ std::optional<Tensor> PackedWeights::find_or_pack(const Region& region, const Bi
   const ir::Dims dims = concatenated(concatenated(region.shape, region.strides), {region.offset});
   if (!weight || !std::ranges::all_of(dims, &ir::Dim::is_static)) return std::nullopt;
   const int64_t offset = binder.sizes()(region.offset) * static_cast<int64_t>(size_of(region.type));
-  return packed_.get(weight, {offset, panels},
+  return packed_.get(weight, {offset, panels}, panels.bytes(),
                      [&] { return pack_weight(weight, offset, panels, pool); });
 }
 

@@ -72,6 +72,8 @@ class Panels {
 /// The weights that a session has packed. Each replaces its original.
 class PackedWeights {
  public:
+  explicit PackedWeights(const MemoryBudget& budget) : packed_(budget) {}
+
   /// The panels, as bytes, if the region is the same part of a weight on every run.
   std::optional<Tensor> find_or_pack(const Region& region, const Binder& binder,
                                      const Panels& panels, ThreadPool& pool);

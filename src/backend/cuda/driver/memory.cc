@@ -68,7 +68,9 @@ DeviceStorage* storage_of(const Tensor& tensor) {
 
 }  // namespace
 
-DeviceBlock::DeviceBlock(const Gpu& gpu, int64_t bytes, CUstream stream) : gpu(&gpu), bytes(bytes) {
+DeviceBlock::DeviceBlock(const Gpu& gpu, int64_t bytes, CUstream stream,
+                         MemoryBudget::Charge charge)
+    : gpu(&gpu), bytes(bytes), charge(std::move(charge)) {
   CUdeviceptr address = 0;
   const auto allocate = [&] {
     return driver().cuMemAllocFromPoolAsync(&address, round_up(bytes + 1, Binder::kAlignment),
@@ -119,6 +121,7 @@ void DeviceBlock::swap(DeviceBlock& other) noexcept {
   std::swap(data, other.data);
   std::swap(bytes, other.bytes);
   users.swap(other.users);
+  charge.swap(other.charge);
 }
 
 void DeviceBlock::add_user(const EventPtr& event) {

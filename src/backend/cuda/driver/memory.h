@@ -2,6 +2,7 @@
 
 #include "backend/block_pool.h"
 #include "backend/cuda/driver/event.h"
+#include "backend/memory_budget.h"
 #include "onnxfuse/tensor.h"
 
 namespace onnxfuse::backend::cuda {
@@ -11,7 +12,7 @@ struct DeviceBlock {
   DeviceBlock() = default;
 
   /// Usable in the order of `stream`. Throws `OutOfMemoryError`, with the sizes.
-  DeviceBlock(const Gpu& gpu, int64_t bytes, CUstream stream);
+  DeviceBlock(const Gpu& gpu, int64_t bytes, CUstream stream, MemoryBudget::Charge charge = {});
 
   DeviceBlock(DeviceBlock&& other) noexcept { swap(other); }
   DeviceBlock& operator=(DeviceBlock other) noexcept {
@@ -27,6 +28,7 @@ struct DeviceBlock {
   std::byte* data = nullptr;
   int64_t bytes = 0;
   std::vector<EventPtr> users;
+  MemoryBudget::Charge charge;
 
  private:
   void swap(DeviceBlock& other) noexcept;

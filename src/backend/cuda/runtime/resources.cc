@@ -50,7 +50,7 @@ std::unique_ptr<Workspace> Resources::lease(const Event& run) {
   const auto ready =
       std::ranges::find_if(newest_first, [&](const auto& each) { return each->is_ready_for(run); });
   if (ready == newest_first.end() && idle_.size() < kMostBusyWorkspaces) {
-    return std::make_unique<Workspace>(gpu, run.stream());
+    return std::make_unique<Workspace>(gpu, run.stream(), budget);
   }
   const auto chosen = ready == newest_first.end() ? idle_.begin() : std::next(ready).base();
   std::unique_ptr<Workspace> workspace = std::move(*chosen);
@@ -68,7 +68,7 @@ std::unique_ptr<Workspace> Resources::lease_for_capture() {
   collect();
   const std::scoped_lock lock(mutex_);
   if (idle_.empty()) {
-    auto workspace = std::make_unique<Workspace>(gpu, stream.get());
+    auto workspace = std::make_unique<Workspace>(gpu, stream.get(), budget);
     check(driver().cuStreamSynchronize(stream.get()), "making a workspace");
     return workspace;
   }
@@ -110,17 +110,21 @@ void Resources::synchronize() {
   collect();
 }
 
-void Resources::release_memory() {
-  synchronize();
+void Resources::drop_idle_memory() {
   {
     const std::scoped_lock lock(mutex_);
     std::erase_if(idle_, [](const auto& workspace) {
       return workspace->is_idle() && !workspace->has_fault();
     });
   }
-  Capture::keep_orphans({});
   Quarantine::of(gpu).clear();
   device_pool->clear();
+}
+
+void Resources::release_memory() {
+  synchronize();
+  Capture::keep_orphans({});
+  drop_idle_memory();
   host_pool.clear();
   gpu.trim();
 }

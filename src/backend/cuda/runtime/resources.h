@@ -10,8 +10,11 @@ namespace onnxfuse::backend::cuda {
 /// What the runs of one session on a GPU share. The GPU is current for every call.
 class Resources {
  public:
-  Resources(const Gpu& gpu, FunctionCache& functions)
-      : gpu(gpu), stream(make_stream(gpu)), functions_(functions) {}
+  Resources(const Gpu& gpu, FunctionCache& functions, std::optional<int64_t> memory_limit)
+      : gpu(gpu),
+        stream(make_stream(gpu)),
+        budget(memory_limit, [this] { drop_idle_memory(); }),
+        functions_(functions) {}
   ~Resources();
 
   /// For the sole use of one run. First throws any fault that an earlier run has left.
@@ -35,6 +38,7 @@ class Resources {
 
   const Gpu& gpu;
   const Owned<CUstream> stream;
+  const MemoryBudget budget;
   const std::shared_ptr<DevicePool> device_pool = std::make_shared<DevicePool>();
   HostPool host_pool;
   std::atomic<int64_t> graph_replays = 0;
@@ -50,6 +54,8 @@ class Resources {
 
   /// Drops what the GPU is done with, and throws any fault that it has found.
   void collect();
+
+  void drop_idle_memory();
 
   template <typename Visit>
   void for_each_workspace(Visit visit) const;

@@ -31,6 +31,10 @@ class GpuRun : public Run {
     if (owner) intern(owners_, owner);
   }
 
+  DeviceBlock new_block(int64_t bytes, CUstream stream) const {
+    return {resources_.gpu, bytes, stream, resources_.budget.charge(bytes, "an input or a result")};
+  }
+
   OnGpu current_;
   Resources& resources_;
   const RunRequest& request_;
@@ -120,7 +124,7 @@ class QueuedRun : public GpuRun {
   DeviceBlock fresh_block(int64_t bytes) {
     Quarantine& quarantine = Quarantine::of(resources_.gpu);
     if (quarantine.is_full()) quarantine.clear();
-    return with_room([&] { return DeviceBlock(resources_.gpu, bytes, stream_); });
+    return with_room([&] { return new_block(bytes, stream_); });
   }
 
   template <typename Allocate>
@@ -190,8 +194,7 @@ class CapturedRun : public GpuRun {
         resources_.device_pool->take(bytes, 0, [](const DeviceBlock& idle) {
           return std::ranges::all_of(idle.users, &Event::has_passed);
         });
-    if (!block)
-      block = aside([&](CUstream own) { return DeviceBlock(resources_.gpu, bytes, own); });
+    if (!block) block = aside([&](CUstream own) { return new_block(bytes, own); });
     return admit(make_tensor(std::move(*block), {}, nullptr, type, std::move(shape)));
   }
 

@@ -4,8 +4,8 @@
 
 namespace onnxfuse::backend::cuda {
 
-Workspace::Workspace(const Gpu& gpu, CUstream stream)
-    : gpu_(gpu), control_(gpu, sizeof(Control), stream) {
+Workspace::Workspace(const Gpu& gpu, CUstream stream, const MemoryBudget& budget)
+    : gpu_(gpu), budget_(budget), control_(gpu, sizeof(Control), stream) {
   void* memory = nullptr;
   check(driver().cuMemHostAlloc(&memory, sizeof(FaultRecord), CU_MEMHOSTALLOC_DEVICEMAP),
         "allocating pinned memory");
@@ -40,7 +40,8 @@ Address Workspace::arena(int64_t bytes, CUstream stream, const EventPtr& run) {
     recordings_.clear();
     arena_ = DeviceBlock();
     // A little to spare, for each new arena means new graphs.
-    arena_ = DeviceBlock(gpu_, bytes + bytes / 8, stream);
+    bytes += bytes / 8;
+    arena_ = DeviceBlock(gpu_, bytes, stream, budget_.charge(bytes, "an arena"));
     if (run) arena_.add_user(run);
   }
   return {arena_.data};

@@ -11,7 +11,7 @@ namespace onnxfuse::backend::cuda {
 class Workspace {
  public:
   /// Usable in the order of `stream`.
-  Workspace(const Gpu& gpu, CUstream stream);
+  Workspace(const Gpu& gpu, CUstream stream, const MemoryBudget& budget);
 
   int64_t bytes() const { return arena_.bytes + control_.bytes; }
   bool fits(int64_t arena_bytes) const { return arena_bytes <= arena_.bytes; }
@@ -48,6 +48,7 @@ class Workspace {
   };
 
   const Gpu& gpu_;
+  const MemoryBudget& budget_;  // Of the session, which lasts as long as the arena may grow.
   std::shared_ptr<FaultRecord> fault_;
   DeviceBlock control_;
   DeviceBlock arena_;

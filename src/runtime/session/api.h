@@ -1,0 +1,16 @@
+#pragma once
+
+#include "model/skeleton.h"
+#include "runtime/session/session_core.h"
+
+namespace onnxfuse {
+
+class [[gnu::visibility("hidden")]] Session::Impl : public runtime::SessionCore {
+ public:
+  Impl(const model::Model& model, const Options& options)
+      : SessionCore(model, options), skeleton(model.skeleton) {}
+
+  std::shared_ptr<model::Skeleton> skeleton;
+};
+
+}  // namespace onnxfuse
