@@ -40,6 +40,8 @@ test: build
 
 test-huge: build
 	$(PYTHON) -m pytest -q -m huge
+	$(WITH_CUDA) $(BUILD)/package/onnxfuse/bin/unit_tests --gtest_also_run_disabled_tests \
+	  --gtest_filter='*MillionRequests'
 
 test-optional: build wheel
 	scripts/install_packages.sh chromium espeak-ng git

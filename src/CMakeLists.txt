@@ -43,7 +43,7 @@ endif()
 
 onnxfuse_layer(runtime PARTS script trace session USES onnxfuse_ops onnxfuse_backend)
 
-onnxfuse_layer(serving USES onnxfuse_runtime nlohmann_json::nlohmann_json)
+onnxfuse_layer(serving PARTS batching USES onnxfuse_runtime nlohmann_json::nlohmann_json)
 
 if(ORT_INCLUDE_DIR AND ONNXFUSE_ORT)
   onnxfuse_layer(ort USES onnxfuse_runtime)

@@ -1,6 +1,7 @@
 // The public C++ API of onnxfuse.
 #pragma once
 
+#include "onnxfuse/batcher.h"
 #include "onnxfuse/device.h"
 #include "onnxfuse/dtype.h"
 #include "onnxfuse/error.h"

@@ -45,6 +45,7 @@ NB_MODULE(_native, module) {
   python::bind_session(module);
   python::bind_state(module);
   python::bind_generator(module);
+  python::bind_batcher(module);
   module.def("version", version);
   module.def("devices", devices);
   module.def("libraries", libraries);

@@ -25,6 +25,7 @@ from onnxfuse._native import (
     libraries,
     operators,
 )
+from onnxfuse.batcher import Batcher
 from onnxfuse.errors import (
     CancelledError,
     DeadlineError,
@@ -45,6 +46,7 @@ __version__ = _native.version()
 logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 __all__ = [
+    "Batcher",
     "CancelledError",
     "Component",
     "DeadlineError",

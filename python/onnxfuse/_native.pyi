@@ -201,6 +201,33 @@ class State:
     def in_place_updates(self) -> int:
         """How often a run has written only the new positions of a pair."""
 
+class Answer:
+    def results(self) -> list[Any]:
+        """Only once it is ready."""
+    def hasten(self) -> None: ...
+    def cancel(self) -> None: ...
+
+class Batcher:
+    def __init__(
+        self,
+        session: Session,
+        pad: dict[str, float],
+        max_batch: int | None,
+        max_positions: int | None,
+        max_queue: int,
+        round_sizes: bool | None,
+    ) -> None: ...
+    def submit(
+        self,
+        future: object,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        timeout: float | None,
+    ) -> Answer:
+        """Calls `future._settle(answer)` when that is ready."""
+    def close(self) -> None: ...
+    def stats(self) -> dict[str, int]: ...
+
 class Generation:
     """The tokens of one answer, as they are made. Dropping or closing it cancels the rest."""
 

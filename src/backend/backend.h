@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "backend/lane.h"
 #include "backend/launch.h"
 #include "backend/table.h"
 #include "compiler/plan/target.h"
@@ -20,6 +21,7 @@ struct SteeringFault {
 struct RunRequest {
   std::optional<Stream> stream;
   Poll poll = [](int /*steps*/) {};
+  Lane* lane = nullptr;  // In which to stage the results that are copied to the host.
 };
 
 /// For each step of a plan: what a system profiler should call it, and then how long it took.
@@ -71,6 +73,7 @@ class Backend {
   /// The compiler's view of the device and its table.
   virtual compiler::Target target() const = 0;
   virtual Stream stream() const { return {}; }
+  virtual Lane make_lane() const { return Lane(); }
 
   /// The work is not empty, and a call is a scatter, a scan or a sort.
   virtual LaunchPtr bind(const Kernel& kernel, const Binder& binder) = 0;

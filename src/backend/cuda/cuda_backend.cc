@@ -90,6 +90,12 @@ class CudaBackend : public Describer {
 
   Stream stream() const override { return std::bit_cast<Stream>(resources_->stream.get()); }
 
+  Lane make_lane() const override {
+    const OnGpu current(gpu_);
+    return Lane([&gpu = gpu_](size_t bytes) { return allocate_pinned(gpu, bytes); },
+                make_stream(gpu_));
+  }
+
   void prepare(std::span<const LaunchPtr> launches) override {
     const OnGpu current(gpu_);
     weights_.prune();

@@ -60,15 +60,13 @@ class Runner {
         arguments_(arguments),
         store_(arguments.store),
         pacer_(arguments.options),
-        request_{arguments.options.stream, [this](int steps) { pacer_.advance(steps); }},
+        request_{arguments.options.stream, [this](int steps) { pacer_.advance(steps); },
+                 arguments.lane},
         run_(engine.backend.begin_run(request_)) {}
 
   std::vector<Value> run() {
     for (int position = 0;; pacer_.advance(0)) {
-      if (engine_.script.has_randomness) {
-        store_[kDrawNumberKey] = {Tensor::from(std::vector{engine_.counters.draws++}, {})};
-      }
-      Selection selection = select(engine_, stages_, position, store_, *run_, arguments_.observer);
+      Selection selection = select_at(position);
       const Trace& trace = selection.compiled->trace();
       std::vector<Tensor> outputs = execute(selection);
       for (const auto& [index, past] : displaced_) {
@@ -82,7 +80,26 @@ class Runner {
     }
   }
 
+  std::optional<std::vector<Shape>> foresee_shapes() {
+    const Selection selection = select_at(0);
+    const Trace& trace = selection.compiled->trace();
+    const auto steers = [](const Signature::Operand& each) { return each.elements.has_value(); };
+    const auto is_tensor = [](const Export& entry) { return entry.kind == Export::Kind::Tensor; };
+    if (!trace.is_last || std::ranges::any_of(trace.signature.operands, steers) ||
+        !std::ranges::all_of(trace.exports, is_tensor))
+      return std::nullopt;
+    return map_to_vector(trace.exports, [&](const Export& entry) {
+      return selection.sizes(entry.tensors[0].shape);
+    });
+  }
+
  private:
+  Selection select_at(int position) {
+    if (engine_.script.has_randomness)
+      store_[kDrawNumberKey] = {Tensor::from(std::vector{engine_.counters.draws++}, {})};
+    return select(engine_, stages_, position, store_, *run_, arguments_.observer);
+  }
+
   std::optional<StatePair> shared_past(int output, const Tensor& given) const {
     for (const int slot : engine_.script.pasts_of(stages_.outputs()[output])) {
       const Tensor* past = slot == kNoSlot ? nullptr : find_tensor(store_, {slot});
@@ -393,6 +410,14 @@ std::vector<Value> run_stages(Engine& engine, StageTable& stages, RunArguments a
   with_faults_named(engine.script, std::cref(run));
   ++engine.counters.runs;
   return results;
+}
+
+std::optional<std::vector<Shape>> foresee_shapes(Engine& engine, StageTable& stages,
+                                                 RunArguments arguments) {
+  std::optional<std::vector<Shape>> shapes;
+  with_faults_named(engine.script,
+                    [&] { shapes = Runner(engine, stages, arguments).foresee_shapes(); });
+  return shapes;
 }
 
 }  // namespace onnxfuse::runtime

@@ -81,6 +81,7 @@ struct RunArguments {
   bool to_host;
   const RunOptions& options;
   const Observer* observer = nullptr;
+  backend::Lane* lane = nullptr;
 };
 
 /// Thrown, before any output is written, by a run that is given the memory of a past for its
@@ -91,6 +92,10 @@ struct SharedBuffers {
 
 /// Runs stage after stage.
 std::vector<Value> run_stages(Engine& engine, StageTable& stages, RunArguments arguments);
+
+/// The shapes of the results, without a run. Nothing if the data has a say in them.
+std::optional<std::vector<Shape>> foresee_shapes(Engine& engine, StageTable& stages,
+                                                 RunArguments arguments);
 
 /// Calls `action`, and turns a fault in the data into an error that names the node.
 void with_faults_named(const Script& script, const std::function<void()>& action);

@@ -119,6 +119,12 @@ std::vector<Value> SessionCore::run(RunArguments arguments, std::vector<StatePai
   return run_stages(engine_, *stages, std::move(arguments));
 }
 
+std::optional<std::vector<Shape>> SessionCore::foresee_shapes(const Feeds& feeds,
+                                                              const RunOptions& options) {
+  return runtime::foresee_shapes(engine_, *stages_for(options.output_names, {}),
+                                 checker_.arguments(feeds, options));
+}
+
 std::unique_ptr<backend::Backend> SessionCore::stand_in(std::string_view device) const {
   if (device.starts_with("sm_")) return backend::cuda::make_describer(device, options_);
   const Device chosen = device.empty() ? backend_->device() : Device::parse(device);

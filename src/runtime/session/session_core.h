@@ -38,6 +38,9 @@ class SessionCore {
 
   std::vector<Value> run(RunArguments arguments, std::vector<StatePair> states);
 
+  /// See `runtime::foresee_shapes`.
+  std::optional<std::vector<Shape>> foresee_shapes(const Feeds& feeds, const RunOptions& options);
+
   /// A run for all the outputs, in the sight of an observer.
   void watch(const ValueFeeds& feeds, const RunOptions& options, const Observer& observer);
   Explanation explain(const ValueFeeds& feeds, std::string_view device);

@@ -146,6 +146,13 @@ bool share_with(const Tensor& tensor, const EventPtr& user) {
   return storage != nullptr;
 }
 
+std::shared_ptr<std::byte> allocate_pinned(const Gpu& gpu, size_t bytes) {
+  const OnGpu current(gpu);
+  void* memory = nullptr;
+  check(driver().cuMemHostAlloc(&memory, bytes, 0), "allocating pinned memory");
+  return {own(gpu, memory, driver().cuMemFreeHost), static_cast<std::byte*>(memory)};
+}
+
 void copy_async(void* to, const void* from, size_t bytes, CUstream stream) {
   if (bytes > 0)
     check(driver().cuMemcpyAsync(to_handle(to), to_handle(from), bytes, stream),

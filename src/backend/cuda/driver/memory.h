@@ -45,6 +45,9 @@ Tensor make_tensor(DeviceBlock block, std::weak_ptr<DevicePool> pool, EventPtr p
 /// memory until `user` has passed, and returns true.
 bool share_with(const Tensor& tensor, const EventPtr& user);
 
+/// Host memory that the GPU reads and writes without a copy in between.
+std::shared_ptr<std::byte> allocate_pinned(const Gpu& gpu, size_t bytes);
+
 /// In the order of a stream. Either address may be the host's.
 void copy_async(void* to, const void* from, size_t bytes, CUstream stream);
 

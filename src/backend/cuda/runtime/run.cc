@@ -111,7 +111,10 @@ class QueuedRun : public GpuRun {
     if (!to_host) return;
     RunBytes host_bytes;
     for (Tensor& result : results) {
-      const Tensor host = resources_.host_pool.allocate(result.dtype(), result.shape(), host_bytes);
+      const Tensor host =
+          request_.lane != nullptr
+              ? request_.lane->stage(result.dtype(), result.shape())
+              : resources_.host_pool.allocate(result.dtype(), result.shape(), host_bytes);
       copy_async(host.data(), result.data(), host.bytes(), stream_);
       result = host;
     }
