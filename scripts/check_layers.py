@@ -10,7 +10,8 @@ ROOT = Path(__file__).resolve().parent.parent
 # Top first. A folder's own files follow its parts, which they put together.
 ORDER = """
     platform core report model ir ops
-    compiler/plan compiler/passes compiler/attention compiler/memory compiler/fusion compiler
+    compiler/plan compiler/passes compiler/attention compiler/padding compiler/memory
+    compiler/fusion compiler
     backend
     backend/cpu/simd backend/cpu/jit backend/cpu/tile backend/cpu/gemm backend/cpu/conv
     backend/cpu/attention backend/cpu

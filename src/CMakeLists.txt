@@ -14,7 +14,7 @@ onnxfuse_layer(model USES onnxfuse_core onnxfuse_proto ${MINIZIP_LIBRARY})
 onnxfuse_layer(ir USES onnxfuse_core)
 onnxfuse_layer(ops USES onnxfuse_model onnxfuse_ir)
 include(${PROJECT_SOURCE_DIR}/cmake/gguf_codebooks.cmake)
-onnxfuse_layer(compiler PARTS plan passes attention memory fusion USES onnxfuse_ir)
+onnxfuse_layer(compiler PARTS plan passes attention padding memory fusion USES onnxfuse_ir)
 onnxfuse_layer(backend USES onnxfuse_compiler)
 
 onnxfuse_layer(backend/cpu PARTS simd jit tile gemm gemm/x86 conv attention

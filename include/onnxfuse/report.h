@@ -47,6 +47,7 @@ struct ONNXFUSE_API Stats {
   int64_t weight_bytes = 0;     ///< Constants in the memory of the session's device.
   int64_t workspace_bytes = 0;  ///< Arenas and scratch.
   int64_t pool_bytes = 0;       ///< Memory kept for future outputs.
+  int64_t skipped_tokens = 0;   ///< Padding that packed steps have left out.
 
   int64_t bytes_held() const { return weight_bytes + workspace_bytes + pool_bytes; }
 

@@ -48,6 +48,10 @@ struct Options {
 
   /// The most bytes of weights, arenas and results that the session may hold on its device.
   std::optional<int64_t> memory_limit;
+
+  /// The name of an input of [rows, positions] that is zero at padding. Outputs are then zero
+  /// there, and the padding is computed only where other results depend on it.
+  std::string skip_padding;
 };
 
 /// How far a run has come. How many stages follow depends on the data.

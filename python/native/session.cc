@@ -15,9 +15,11 @@ using namespace nb::literals;
 void construct_session(Session* self, nb::handle model, std::string device, int threads, bool tf32,
                        const std::optional<std::string>& precision,
                        const std::optional<std::string>& weights,
-                       std::optional<int64_t> memory_limit) {
+                       std::optional<int64_t> memory_limit,
+                       const std::optional<std::string>& skip_padding) {
   Options options = to_options(std::move(device), threads, tf32, precision, weights);
   options.memory_limit = memory_limit;
+  options.skip_padding = skip_padding.value_or("");
   if (nb::isinstance<nb::bytes>(model)) {
     const auto bytes = nb::borrow<nb::bytes>(model);
     const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
@@ -126,7 +128,8 @@ void bind_session(nb::module_& module) {
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<Session>(module, "Session")
       .def("__init__", construct_session, "model"_a, "device"_a, "threads"_a, "tf32"_a,
-           "precision"_a.none(), "weights"_a = nb::none(), "memory_limit"_a = nb::none())
+           "precision"_a.none(), "weights"_a = nb::none(), "memory_limit"_a = nb::none(),
+           "skip_padding"_a = nb::none())
       .def("run", run, "output_names"_a.none(), "input_feed"_a.none(), "run_options"_a = nb::none(),
            nb::kw_only(), "stream"_a = nb::none(), "outputs"_a = nb::none(),
            "timeout"_a = nb::none())

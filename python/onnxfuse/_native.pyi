@@ -137,6 +137,7 @@ class Session:
         precision: str | None,
         weights: str | None = None,
         memory_limit: int | None = None,
+        skip_padding: str | None = None,
     ) -> None: ...
     def run(
         self,

@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 
 from onnxfuse import _native
 from onnxfuse._arguments import axis_sizes, optional_integer, thread_count
-from onnxfuse.errors import ModelError
+from onnxfuse.errors import InputError, ModelError
 
 
 @runtime_checkable
@@ -59,6 +59,8 @@ class Session(_native.Session):
         precision: Runs float32 matmuls, convolutions and attention in this type.
         weights: Quantises the large matrices of a float model to this type, by blocks of 32.
         memory_limit: The most bytes of weights, arenas and results to hold on the device.
+        skip_padding: The name of an input of [rows, positions] that is zero at padding. Outputs
+            are then zero there, and the padding is computed only where other results need it.
     """
 
     def __init__(
@@ -71,14 +73,21 @@ class Session(_native.Session):
         precision: Precision | None = None,
         weights: Weights | None = None,
         memory_limit: int | None = None,
+        skip_padding: str | None = None,
     ) -> None:
         count = thread_count(threads)
         source = _source_of(model)
         limit = optional_integer("memory_limit", memory_limit)
-        super().__init__(source, str(device), count, tf32, precision, weights, limit)
+        if skip_padding is not None and not (isinstance(skip_padding, str) and skip_padding):
+            raise InputError(f"skip_padding is {skip_padding!r}; give the name of a mask, or None")
+        super().__init__(source, str(device), count, tf32, precision, weights, limit, skip_padding)
         self._path = os.path.abspath(source) if isinstance(source, str) else None
         # A subclass need not know of the options that it does not use.
-        rare: dict[str, Any] = {"weights": weights, "memory_limit": limit}
+        rare: dict[str, Any] = {
+            "weights": weights,
+            "memory_limit": limit,
+            "skip_padding": skip_padding,
+        }
         used = {name: value for name, value in rare.items() if value is not None}
         self._reopen = partial(type(self), tf32=tf32, precision=precision, **used)
         self._placement = (str(device), threads)

@@ -5,16 +5,31 @@
 
 namespace onnxfuse::backend {
 
-BoundAttention::BoundAttention(const Call& call, const Binder& binder)
-    : how(std::get<ir::Attention>(call.primitive)),
-      q(binder.array(call.inputs[0])),
-      k(binder.array(call.inputs[1])),
-      v(binder.array(call.inputs[2])),
-      result(binder.array(call.outputs[0])) {
-  if (how.has_heads_first) return;
+namespace {
+
+Array by_batch(Array array, const ir::Attention& how, const Binder& binder) {
+  if (how.packed.empty()) return array;
+  array.shape[0] = binder.sizes()(how.packed[0]);
+  array.shape[2] = binder.sizes()(how.packed[1]);
+  array.strides[0] = 0;
+  return array;
+}
+
+Array with_heads_first(Array result, const ir::Attention& how) {
+  if (how.has_heads_first) return result;
   std::swap(result.shape[1], result.shape[2]);
   std::swap(result.strides[1], result.strides[2]);
+  return result;
 }
+
+}  // namespace
+
+BoundAttention::BoundAttention(const Call& call, const Binder& binder)
+    : how(std::get<ir::Attention>(call.primitive)),
+      q(by_batch(binder.array(call.inputs[0]), how, binder)),
+      k(by_batch(binder.array(call.inputs[1]), how, binder)),
+      v(by_batch(binder.array(call.inputs[2]), how, binder)),
+      result(by_batch(with_heads_first(binder.array(call.outputs[0]), how), how, binder)) {}
 
 bool BoundAttention::has(Role role) const { return contains(how.programs, role); }
 
@@ -27,7 +42,7 @@ std::string BoundAttention::describe() const {
         std::pair(Role::Lengths, "a length for each batch"), std::pair(Role::Sinks, "sinks")}) {
     if (has(role)) text += fmt::format(", {}", words);
   }
-  return text;
+  return is_packed() ? text + ", packed" : text;
 }
 
 }  // namespace onnxfuse::backend

@@ -5,6 +5,7 @@
 namespace onnxfuse::backend {
 
 /// An attention step at concrete sizes. Every array has the axes [batch, head, position, element].
+/// If it is packed, each batch's positions count from where the lengths say that it starts.
 struct BoundAttention {
   using Role = ir::Attention::Role;
 
@@ -14,6 +15,7 @@ struct BoundAttention {
   int64_t rows() const { return group * queries; }
 
   bool has(Role role) const;
+  bool is_packed() const { return !how.packed.empty(); }
 
   std::string describe() const;
 

@@ -161,6 +161,10 @@ class Parser {
         .add_option("--memory-limit", flags_.options.memory_limit,
                     "The most to hold on the device, as in 512MiB")
         ->transform(CLI::AsSizeValue(true));
+    added
+        .add_option("--skip-padding", flags_.options.skip_padding,
+                    "Leave out the positions at which this input is zero")
+        ->type_name("MASK");
     return added;
   }
 

@@ -22,6 +22,7 @@ struct Pass {
 constexpr Pass kFold{"fold_constants", fold_constants};
 constexpr std::array kPasses{
     Pass{"match_attention", match_attention},
+    Pass{"skip_padding", skip_padding},
     Pass{"inline_scores", inline_scores},
     Pass{"mark_cells", mark_cells},
     Pass{"keep_bytes", keep_bytes},
@@ -43,8 +44,8 @@ constexpr std::string_view kPlan = "plan";
 
 class Compiler {
  public:
-  Compiler(const Target& target, Constants& constants, const Listener* listener, int loop_depth)
-      : context_{target, constants}, listener_(listener), loop_depth_(loop_depth) {}
+  Compiler(Context context, const Listener* listener, int loop_depth)
+      : context_(std::move(context)), listener_(listener), loop_depth_(loop_depth) {}
 
   Plan run(const ir::Program& traced) && {
     inspect(traced, kTrace);
@@ -54,7 +55,7 @@ class Compiler {
       inspect(program, pass.name);
     }
     Plan plan = make_plan(program, context_, [&](const ir::Program& body) {
-      return Compiler(context_.target, context_.constants, listener_, loop_depth_ + 1).run(body);
+      return Compiler({context_.target, context_.constants}, listener_, loop_depth_ + 1).run(body);
     });
     if (listener_ != nullptr) {
       listener_->show(loop_depth_, kPlan,
@@ -93,9 +94,9 @@ std::vector<std::string_view> listing_names() {
 }
 
 Plan compile(const ir::Program& program, const Target& target, Constants& constants,
-             const Listener* listener) {
+             const Listener* listener, const Padding* padding) {
   constants.prune();
-  return Compiler(target, constants, listener, 0).run(program);
+  return Compiler({target, constants, padding}, listener, 0).run(program);
 }
 
 }  // namespace onnxfuse::compiler

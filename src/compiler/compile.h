@@ -18,6 +18,6 @@ std::vector<std::string_view> listing_names();
 
 /// Each output of the plan is a dense buffer of its own.
 Plan compile(const ir::Program& program, const Target& target, Constants& constants,
-             const Listener* listener = nullptr);
+             const Listener* listener = nullptr, const Padding* padding = nullptr);
 
 }  // namespace onnxfuse::compiler

@@ -48,11 +48,25 @@ class Planner {
       }
     }
     attach_epilogues(plan_, context_.target);
+    note_padding();
     plan_.folded = context_.folded;
+    plan_.packed = context_.packed;
     return std::move(plan_);
   }
 
  private:
+  // On the last step that comes from the origin. A mere view has none, and is noted on the very
+  // last.
+  void note_padding() {
+    for (const auto& [origin, reason] : context_.unpacked) {
+      const auto comes_from = [&](const Step& step) { return contains(step.origins, origin); };
+      auto step = std::find_if(plan_.steps.rbegin(), plan_.steps.rend(), comes_from);
+      if (step == plan_.steps.rend()) step = plan_.steps.rbegin();
+      if (step != plan_.steps.rend())
+        intern(step->notes, fmt::format("padding is not skipped here, because {}", reason));
+    }
+  }
+
   KernelSources sources() {
     const auto locate = [this](const Node& node) -> std::optional<Region> {
       if (!fusion_.is_anchor[node.id] && !node.is<ir::Input, ir::Constant, ir::Literal>())

@@ -200,12 +200,16 @@ struct Conv {
 ///
 /// Each further operand is a program: a value that is never stored, for the call computes the
 /// elements that it needs.
+///
+/// If it is `packed`, the arrays and the result have a batch of 1, along whose positions the real
+/// batches lie end to end. Each attends to itself alone. The programs are as if each were padded.
 struct Attention {
   enum class Role : uint8_t {
     Scores,        // float32 [b, heads, s, t], a function of `Products`.
     MaskedScores,  // Takes its place in the cells that are marked as masked.
     Marks,         // int32 [b, heads, cells of s, cells of t], of the two bits below.
     Lengths,       // int32 [b, 1, 1, 1]. Later keys and values are not read.
+                   // If packed, [b, 1, 1, 2]: the length of the queries too, and where they start.
     Sinks,         // float32 [b, heads, s, 1]. One more score, whose value is zero.
   };
 
@@ -224,7 +228,10 @@ struct Attention {
   bool has_heads_first;
   std::vector<Role> programs;
   std::string_view implementation;
-  auto fields() const { return std::tie(scale, zeroes, has_heads_first, programs, implementation); }
+  Dims packed;  // None, or the number of batches and the length that none exceeds.
+  auto fields() const {
+    return std::tie(scale, zeroes, has_heads_first, programs, implementation, packed);
+  }
 };
 
 std::string_view name_of(Attention::Role role);

@@ -108,6 +108,7 @@ class Speller {
             flag(attention.zeroes == Attention::Zeroes::HiddenRows, "zeroes_hidden_rows"),
             flag(attention.zeroes == Attention::Zeroes::UndefinedRows, "zeroes_undefined_rows"),
             flag(attention.has_heads_first, "heads_first"),
+            flag(!attention.packed.empty(), "packed=" + formula(attention.packed)),
             flag(!attention.programs.empty(), "with=" + join(attention.programs, ",", name))};
   }
 

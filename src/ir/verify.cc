@@ -193,8 +193,8 @@ class Rules {
 
   void operator()(const Attention& attention) const {
     takes(Attention::kArrays + length(attention.programs));
-    const Shape q = shape(0, 4);
-    const Shape k = shape(1, 4);
+    Shape q = shape(0, 4);
+    Shape k = shape(1, 4);
     const Shape v = shape(2, 4);
     expect(k == Shape{q[0], v[1], v[2], q[3]} && v[0] == q[0],
            "keys suit the queries and the values");
@@ -205,10 +205,18 @@ class Rules {
     keeps_type(0, Attention::kArrays);
 
     using Role = Attention::Role;
+    const Shape packed = todays(attention.packed);
+    if (!packed.empty()) {
+      expect(packed.size() == 2 && q[0] == 1 && q[2] == k[2] &&
+                 contains(attention.programs, Role::Lengths),
+             "packed queries and keys are one batch, with the extents of the real ones");
+      q[0] = packed[0];
+      q[2] = k[2] = packed[1];
+    }
     const auto cells = [](int64_t size) { return ceil_div(size, Attention::kCellSize); };
     for (int i = Attention::kArrays; const Role role : attention.programs) {
       const Shape wanted = role == Role::Marks     ? Shape{q[0], q[1], cells(q[2]), cells(k[2])}
-                           : role == Role::Lengths ? Shape{q[0], 1, 1, 1}
+                           : role == Role::Lengths ? Shape{q[0], 1, 1, packed.empty() ? 1 : 2}
                            : role == Role::Sinks   ? Shape{q[0], q[1], q[2], 1}
                                                    : Shape{q[0], q[1], q[2], k[2]};
       const bool is_integer = role == Role::Marks || role == Role::Lengths;

@@ -33,10 +33,12 @@ void set_option(Options& options, std::string_view name, const std::string& valu
     if (options.weights != DType::Int8 && options.weights != DType::Int4) refuse("int8 or int4");
   } else if (name == "memory_limit") {
     options.memory_limit = positive(int64_t{});
+  } else if (name == "skip_padding") {
+    options.skip_padding = value;
   } else {
     fail<InputError>(
-        "provider option {} is unknown; there are threads, tf32, precision, weights and "
-        "memory_limit",
+        "provider option {} is unknown; there are threads, tf32, precision, weights, "
+        "memory_limit and skip_padding",
         quote(name));
   }
 }
@@ -80,6 +82,12 @@ Provider::Provider(Device device, const OrtSessionOptions* settings, const OrtLo
   Compile = [](OrtEp* self, const OrtGraph** graphs, const OrtNode** fused, size_t count,
                OrtNodeComputeInfo** groups, OrtNode**) noexcept {
     return guarded([&] {
+      // Nodes that stay with ONNX Runtime might read the padding.
+      if (!provider(self).options_.skip_padding.empty() && !provider(self).has_whole_graph_) {
+        fail<InputError>(
+            "skip_padding needs the whole model, but some nodes stay with ONNX Runtime; leave the "
+            "option out, or log at the info level to see which");
+      }
       for (size_t i = 0; i < count; ++i) {
         auto group = std::make_unique<Group>(Ort::ConstGraph(graphs[i]), Ort::ConstNode(fused[i]),
                                              provider(self).options_);
@@ -102,10 +110,11 @@ Provider::Provider(Device device, const OrtSessionOptions* settings, const OrtLo
   };
 }
 
-void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) const {
+void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) {
   const auto explain = std::bind_front(options_.log, LogLevel::Info);
   const OrtNodeFusionOptions fusion{kApiVersion, /*drop_constant_initializers=*/true};
   for (const Nodes& group : claim_groups(graph, copy_kernels_ != nullptr, explain)) {
+    has_whole_graph_ = graph.GetParentNode() == nullptr && group.size() == graph.GetNodes().size();
     const std::vector<const OrtNode*> nodes(group.begin(), group.end());
     Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(claims, nodes.data(),
                                                                         nodes.size(), &fusion));

@@ -12,11 +12,12 @@ class Provider : public OrtEp {
            const OrtKernelRegistry* copy_kernels);
 
  private:
-  void claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) const;
+  void claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims);
 
   Options options_;
   Ort::Logger logger_;
   const OrtKernelRegistry* copy_kernels_;
+  bool has_whole_graph_ = false;  // Whether the last claim was of the main graph, as one group.
   std::vector<std::unique_ptr<Group>> groups_;
 };
 

@@ -27,7 +27,8 @@ std::vector<std::pair<const char*, int64_t>> Stats::fields() const {
           {"weight_bytes", weight_bytes},
           {"workspace_bytes", workspace_bytes},
           {"pool_bytes", pool_bytes},
-          {"bytes_held", bytes_held()}};
+          {"bytes_held", bytes_held()},
+          {"skipped_tokens", skipped_tokens}};
 }
 
 std::vector<StepReport> Explanation::steps() const {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "compiler/plan/constants.h"
+#include "compiler/plan/padding.h"
 #include "compiler/plan/target.h"
 
 namespace onnxfuse::compiler {
@@ -12,6 +13,15 @@ namespace onnxfuse::compiler {
 struct Context {
   const Target& target;
   Constants& constants;
+
+  /// Null unless there is padding to skip.
+  const Padding* padding = nullptr;
+
+  /// As in the plan.
+  std::optional<RowEnds> packed;
+
+  /// For an origin, why it is computed on padding.
+  std::map<int, std::string_view> unpacked;
 
   /// For the origin of a call, those of the nodes that it has taken the place of.
   std::map<int, std::vector<int>> absorbed;
@@ -34,6 +44,9 @@ struct Context {
 
 /// Makes one step of each attention that some row of the table accepts, however it is spelt.
 void match_attention(ir::Program& program, Context& context);
+
+/// Runs on the computed tokens alone all the work whose padding no output depends on.
+void skip_padding(ir::Program& program, Context& context);
 
 /// Stores the parts of attention's programs that are not plain arithmetic and have only one element
 /// for each query, key or distance. The call computes all the rest.

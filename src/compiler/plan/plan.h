@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "compiler/plan/kernel.h"
+#include "compiler/plan/padding.h"
 #include "ir/node.h"
 
 namespace onnxfuse::compiler {
@@ -80,6 +81,8 @@ struct Plan {
   int outputs = 0;
   /// Every constant that was computed on the way, for other plans to find while this one lasts.
   std::vector<WeightPtr> folded;
+  /// Present if any step runs on packed tokens.
+  std::optional<RowEnds> packed;
 };
 
 }  // namespace onnxfuse::compiler

@@ -7,6 +7,7 @@
 #include "core/storage.h"
 #include "runtime/session/explain.h"
 #include "runtime/session/selection.h"
+#include "runtime/session/token_tables.h"
 
 namespace onnxfuse::runtime {
 namespace {
@@ -73,6 +74,7 @@ class Runner {
         run_->copy(outputs[index], run_->admit(past), 0);
         outputs[index] = past;
       }
+      if (row_ends_of(selection)) engine_.counters.skipped_tokens += skipped_tokens_;
       if (trace.is_last) return results(selection, outputs);
       leave_exports(selection, outputs, position);
       if (trace.stacks_of != nullptr) stack_slices(*trace.stacks_of);
@@ -97,7 +99,41 @@ class Runner {
   Selection select_at(int position) {
     if (engine_.script.has_randomness)
       store_[kDrawNumberKey] = {Tensor::from(std::vector{engine_.counters.draws++}, {})};
+    if (engine_.mask_slot != kNoSlot) return select_with_tables(position);
     return select(engine_, stages_, position, store_, *run_, arguments_.observer);
+  }
+
+  static std::optional<compiler::RowEnds> row_ends_of(const Selection& selection) {
+    const auto& executable = selection.compiled->executable();
+    return executable ? executable->plan().packed : std::nullopt;
+  }
+
+  // The tables depend on the ends that the plan reads, which the first to be compiled tells.
+  Selection select_with_tables(int position) {
+    if (!host_mask_) read_mask();
+    store_[engine_.mask_slot] = mask_;
+    std::atomic<compiler::RowEnds>& known = stages_.stage_at(position).row_ends;
+    for (compiler::RowEnds ends = known;; known = ends) {
+      if (!engine_.uses_reference && std::exchange(tables_ends_, ends) != ends) {
+        skipped_tokens_ =
+            store_token_tables(store_, *host_mask_, ends, !engine_.backend.device().is_cpu());
+      }
+      Selection selection = select(engine_, stages_, position, store_, *run_, arguments_.observer);
+      const compiler::RowEnds read = row_ends_of(selection).value_or(ends);
+      if ((ends | read) == ends) return selection;
+      ends = ends | read;
+    }
+  }
+
+  void read_mask() {
+    mask_ = store_.at(engine_.mask_slot);
+    Tensor& mask = std::get<Tensor>(mask_.value);
+    if (mask.rank() != 2)
+      fail<InputError>("skip_padding names a mask that is {}; give it rank 2", mask.describe());
+    if (run_->is_captured())
+      fail<InputError>("skip_padding reads the mask on the host, which a captured run cannot");
+    host_mask_ = dense_copy(mask.device().is_cpu() ? mask : run_->fetch(mask));
+    if (!mask.is_dense()) mask = *host_mask_;
   }
 
   std::optional<StatePair> shared_past(int output, const Tensor& given) const {
@@ -355,6 +391,12 @@ class Runner {
   // The outputs that are computed apart, and then copied over the pasts whose memory they were
   // given.
   std::map<int, Tensor> displaced_;
+
+  // For skipping padding. The mask is kept for the last stage, whether or not the model reads it.
+  Stored mask_;
+  std::optional<Tensor> host_mask_;
+  std::optional<compiler::RowEnds> tables_ends_;  // For which the store's tables were made.
+  int64_t skipped_tokens_ = 0;
 };
 
 }  // namespace
@@ -364,8 +406,8 @@ std::shared_ptr<const compiler::Plan> Engine::compile(const Trace& trace,
                                                       const compiler::Listener* listener) const {
   compiler::Target target = subject.target();
   target.forced = forced_implementations;
-  return std::make_shared<compiler::Plan>(
-      compiler::compile(trace.program, target, constants, listener));
+  return std::make_shared<compiler::Plan>(compiler::compile(
+      trace.program, target, constants, listener, trace.padding ? &*trace.padding : nullptr));
 }
 
 Stage& StageTable::stage_at(int position) {

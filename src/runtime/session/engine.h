@@ -37,6 +37,7 @@ struct Counters {
   std::atomic<int64_t> cache_hits = 0;
   std::atomic<int64_t> stages = 0;  // Also the clock by which compiled stages age.
   std::atomic<uint64_t> draws = 0;
+  std::atomic<int64_t> skipped_tokens = 0;
 };
 
 /// What the runs of a session share.
@@ -46,6 +47,7 @@ struct Engine {
   compiler::Constants& constants;
   bool uses_reference;  // Whether the reference evaluator runs each trace.
   std::vector<std::string> forced_implementations;
+  int mask_slot;  // Of the input that `Options::skip_padding` names, or `kNoSlot`.
   Log log;
   Counters counters;
 

@@ -14,8 +14,9 @@ std::string describe_origin(const Script& script, int origin) {
 
 // With caches of its own, so that every stage is traced in the observer's sight.
 void run_afresh(const Engine& engine, RunArguments arguments, const Observer& observer) {
-  Engine fresh{engine.script, engine.backend, engine.constants, false,
-               engine.forced_implementations};
+  Engine fresh{
+      engine.script,   engine.backend, engine.constants, false, engine.forced_implementations,
+      engine.mask_slot};
   StageTable stages(engine.script, engine.script.output_slots);
   arguments.observer = &observer;
   run_stages(fresh, stages, std::move(arguments));

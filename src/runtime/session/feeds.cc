@@ -30,7 +30,7 @@ bool is_aligned(const Tensor& tensor) {
 
 }  // namespace
 
-FeedChecker::FeedChecker(const Script& script, Device device, bool takes_strides)
+FeedChecker::FeedChecker(const Script& script, Device device, bool takes_strides, int mask_slot)
     : script_(script), device_(device), takes_strides_(takes_strides) {
   std::map<std::string, int64_t> labels;
   int64_t next_label = 0;
@@ -46,9 +46,25 @@ FeedChecker::FeedChecker(const Script& script, Device device, bool takes_strides
     if (info.shape && !info.is_sequence) hint.sizes = map_to_vector(*info.shape, label_of);
     inputs_[info.name] = {&info, script.input_slots[i], std::make_shared<Hint>(std::move(hint))};
   }
+  for (const auto& [name, input] : inputs_) {
+    if (input.slot == mask_slot) expect_sizes_of_mask(Hint(*input.hint));
+  }
   for (int i = 0; i < length(script.outputs); ++i) outputs_.emplace(script.outputs[i].name, i);
   for (size_t i = 0; i < script.node_outputs.size(); ++i)
     node_outputs_.emplace(script.node_outputs[i].name, script.node_output_slots[i]);
+}
+
+// Leading axes that have no name most likely count the mask's tokens.
+void FeedChecker::expect_sizes_of_mask(const Hint& mask) {
+  for (auto& [name, input] : inputs_) {
+    Hint hint = *input.hint;
+    for (size_t axis = 0; axis < std::min(mask.sizes.size(), hint.sizes.size()); ++axis) {
+      const Dimension& declared = (*input.info->shape)[axis];
+      if (!declared.size && declared.name.empty() && mask.sizes[axis] != Hint::kStatic)
+        hint.sizes[axis] = mask.sizes[axis];
+    }
+    input.hint = std::make_shared<Hint>(std::move(hint));
+  }
 }
 
 const FeedChecker::Input& FeedChecker::find_input(const std::string& name) const {

@@ -10,7 +10,7 @@ namespace onnxfuse::runtime {
 class FeedChecker {
  public:
   /// Without `takes_strides`, strided host tensors are copied.
-  FeedChecker(const Script& script, Device device, bool takes_strides);
+  FeedChecker(const Script& script, Device device, bool takes_strides, int mask_slot);
 
   /// `Item` is `Tensor` or `Value`.
   template <typename Item>
@@ -42,6 +42,7 @@ class FeedChecker {
     std::shared_ptr<const Hint> hint;
   };
 
+  void expect_sizes_of_mask(const Hint& mask);
   const Input& find_input(const std::string& name) const;
   int find_output(const std::string& name) const;
   Tensor checked(const Input& input, const Tensor& tensor, RunArguments& arguments) const;

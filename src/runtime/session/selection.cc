@@ -123,7 +123,7 @@ Selection select(Engine& engine, StageTable& stages, int position, const Store& 
       const auto fresh = compile_stage(
           engine,
           {engine.script, stages.outputs(), stages.states(), stages.liveness(), position, store,
-           selector.reader(), engine.uses_reference ? nullptr : &stage.history},
+           selector.reader(), engine.uses_reference ? nullptr : &stage.history, engine.mask_slot},
           observer);
       selection = selector.find({fresh});
       if (!selection) internal_error("a trace does not hold for its own inputs");

@@ -6,6 +6,7 @@
 #include "runtime/session/explain.h"
 #include "runtime/session/implementations.h"
 #include "runtime/session/sharing.h"
+#include "runtime/session/token_tables.h"
 
 namespace onnxfuse::runtime {
 namespace {
@@ -92,8 +93,10 @@ SessionCore::SessionCore(const model::Model& model, const Options& options)
               constants_,
               options.device == "reference",
               forced_implementations(),
+              find_mask(script_, options.skip_padding),
               {options.log}},
-      checker_(script_, backend_->device(), backend_->device().is_cpu() && !engine_.uses_reference),
+      checker_(script_, backend_->device(), backend_->device().is_cpu() && !engine_.uses_reference,
+               engine_.mask_slot),
       all_outputs_(std::make_shared<StageTable>(script_, script_.output_slots)) {
   const int64_t shared_bytes = share_weights(script_, backend_->device());
   log()(LogLevel::Info, "loaded a model of {} nodes on {}{}", script_.model_nodes,
@@ -114,6 +117,8 @@ std::shared_ptr<StageTable> SessionCore::stages_for(const std::vector<std::strin
 }
 
 std::vector<Value> SessionCore::run(RunArguments arguments, std::vector<StatePair> states) {
+  if (!states.empty() && engine_.mask_slot != kNoSlot)
+    fail<InputError>("a session with skip_padding cannot carry state; open another without it");
   const std::shared_ptr<StageTable> stages =
       stages_for(arguments.options.output_names, std::move(states));
   return run_stages(engine_, *stages, std::move(arguments));
@@ -162,7 +167,8 @@ Stats SessionCore::stats() const {
   Stats stats{.runs = counters.runs,
               .traces = counters.traces,
               .bindings = counters.bindings,
-              .cache_hits = counters.cache_hits};
+              .cache_hits = counters.cache_hits,
+              .skipped_tokens = counters.skipped_tokens};
   backend_->add_to(stats);
   all_outputs_->add_to(stats);
   const std::scoped_lock lock(mutex_);

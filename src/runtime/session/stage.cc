@@ -21,6 +21,11 @@ CompiledStage::CompiledStage(std::unique_ptr<Trace> trace,
   }
   std::map<int, ir::Dim> dims;
   collect_dims(trace_->program, dims);
+  if (plan->packed) {
+    const compiler::Padding& padding = *trace_->padding;
+    for (const ir::Dim dim : {padding.rows, padding.length, padding.tables.count})
+      dims.emplace(dim.identity().first, dim);
+  }
   dims_ = map_to_vector(dims, [](const auto& entry) { return entry.second; });
   executable_ = std::make_shared<backend::Executable>(std::move(plan));
 }

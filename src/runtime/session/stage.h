@@ -65,6 +65,9 @@ class Stage {
   Mutex tracing;
   SizeHistory history;
 
+  /// All that its packed plans have been found to read.
+  std::atomic<compiler::RowEnds> row_ends;
+
  private:
   static constexpr size_t kMostCompiled = 32;
 

@@ -70,6 +70,13 @@ Tensor make_input(const ValueInfo& input, const Combination& sizes) {
                     }));
 }
 
+// With that many real tokens at the start of each row.
+Tensor mask_like(const Tensor& zeros, int64_t real) {
+  std::vector<double> elements(zeros.size());
+  for (int64_t i = 0; i < zeros.size(); ++i) elements[i] = i % zeros.shape()[1] < real ? 1 : 0;
+  return Tensor::from_doubles(zeros.dtype(), zeros.shape(), elements);
+}
+
 }  // namespace
 
 void warm(SessionCore& session, const AxisSizes& sizes, const Feeds& given,
@@ -78,12 +85,25 @@ void warm(SessionCore& session, const AxisSizes& sizes, const Feeds& given,
   check_axis_names(inputs, sizes);
   // A GPU records a graph on a shape's second run.
   const int runs = session.backend().device().is_cpu() ? 1 : 2;
+  const auto run = [&](const Feeds& feeds) {
+    for (int done = 0; done < runs; ++done) {
+      if (options.poll) options.poll();
+      session.run(feeds, options);
+    }
+  };
+  const std::string& mask = session.options().skip_padding;
   for (const Combination& combination : combinations_of(sizes)) {
     Feeds feeds = given;
     for (const ValueInfo& input : inputs) feeds.emplace(input.name, make_input(input, combination));
-    for (int run = 0; run < runs; ++run) {
-      if (options.poll) options.poll();
-      session.run(feeds, options);
+    if (mask.empty() || given.contains(mask)) {
+      run(feeds);
+      continue;
+    }
+    // Rows with padding have a plan of their own.
+    const Tensor zeros = feeds.at(mask);
+    for (const int64_t real : {zeros.shape()[1], ceil_div(zeros.shape()[1], 2)}) {
+      feeds.at(mask) = mask_like(zeros, real);
+      run(feeds);
     }
   }
   session.synchronize();

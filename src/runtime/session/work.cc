@@ -121,8 +121,11 @@ Work work_of_call(const Plan& plan, const Call& call, const ir::Sizes& sizes) {
                        product_of(std::span(filters).subspan(1, filters.size() - 2));
                    return product("convolution", results * taps * (shape(0).back() / conv.groups));
                  },
-                 [&](const ir::Attention&) {
-                   return product("attention", (product_of(shape(0)) + results) * shape(1)[2]);
+                 [&](const ir::Attention& how) {
+                   // Packed batches are taken to be equally long.
+                   const int64_t keys =
+                       shape(1)[2] / (how.packed.empty() ? 1 : sizes(how.packed[0]));
+                   return product("attention", (product_of(shape(0)) + results) * keys);
                  },
                  [&](const ir::Scatter&) { return Work{"scatter", 0, product_of(shape(2))}; },
                  [&](const ir::Scan&) { return Work{"scan", 0, results}; },

@@ -49,6 +49,12 @@ inline constexpr int64_t kDrawNumberKey = -1;
 /// For an empty tensor whose first size is the length of a state. It lasts for the whole run.
 constexpr int64_t length_key(int output) { return (int64_t{1} << 40) + output; }
 
+/// See `compiler::TokenTables`. These too last for the whole run.
+enum class TokenTable : uint8_t { Tokens, Slots, Extents, Positions };
+constexpr int64_t table_key(TokenTable table) {
+  return (int64_t{1} << 41) + static_cast<int>(table);
+}
+
 /// For the values that the lowering of a statement carries into the next stage, in its `call`th use
 /// of the host.
 constexpr int64_t carry_key(int statement, int call) {

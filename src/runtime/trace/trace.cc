@@ -2,6 +2,7 @@
 
 #include "core/limits.h"
 #include "runtime/trace/exports.h"
+#include "runtime/trace/padding.h"
 #include "runtime/trace/states.h"
 #include "runtime/trace/steering.h"
 
@@ -55,6 +56,11 @@ class Tracer : public ops::Host {
     } catch (StageEnd& end) {
       trace_.ending = std::move(end.why);
       carried = std::move(end.carried);
+    }
+    if (trace_.is_last && request_.mask_slot != kNoSlot) {
+      const Value mask = tensor_of(request_.mask_slot);
+      zero_padding(results, request_.outputs, mask, script_, request_.mask_slot);
+      trace_.padding = import_padding(mask, importer_);
     }
     Exporter exporter(trace_, importer_);
     states_.hand_over(results, exporter);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/plan/padding.h"
 #include "runtime/script/liveness.h"
 #include "runtime/trace/importer.h"
 
@@ -41,6 +42,7 @@ struct Trace {
   /// Likewise, for each of its first outputs, which take their memory.
   std::vector<int> overwritten;
   std::vector<Export> exports;
+  std::optional<compiler::Padding> padding;  // If it has any to skip.
 
   int next = 0;  // The statement at which the next stage begins.
   bool is_last = false;
@@ -57,6 +59,7 @@ struct TraceRequest {
   const Store& store;
   const ReadElements& read;
   SizeHistory* history;
+  int mask_slot = kNoSlot;  // Of the input that `Options::skip_padding` names.
 };
 
 /// Lowers statements from `start` until the script ends, or until the data has to be looked at.

@@ -21,6 +21,10 @@ namespace {
 using batching::BatchRunner;
 using batching::RequestPtr;
 
+// How much padding a batch may have. Padding that is skipped is still filled and copied.
+constexpr double kGrowthIfComputed = 1.25;
+constexpr double kGrowthIfSkipped = 16;
+
 // One run fills the CPU. On a GPU, one batch is copied, joined and cut while another runs.
 int count_runners(Device device) { return device.is_cpu() ? 1 : 2; }
 
@@ -35,7 +39,7 @@ batching::Bounds bounds_for(const runtime::SessionCore& session, const BatcherOp
   const int64_t free_positions = is_cpu ? 128 : 4096;
   return {.rows = positive("max_batch", options.max_batch.value_or(is_cpu ? 32 : 256)),
           .positions = positive("max_positions", options.max_positions.value_or(limits::kElements)),
-          .growth = 1.25,
+          .growth = session.options().skip_padding.empty() ? kGrowthIfComputed : kGrowthIfSkipped,
           .free_positions = free_positions};
 }
 

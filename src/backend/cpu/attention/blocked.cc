@@ -33,8 +33,16 @@ struct QueryBlock {
   int64_t heads;
   int64_t first_query;
   int64_t queries;
+  int64_t start = 0;  // Of the batch, if they are packed.
 
   int64_t rows() const { return heads * queries; }
+};
+
+/// What the program of lengths gives for one batch.
+struct BatchExtent {
+  int64_t batch = -1;
+  int64_t length = 0;
+  int64_t start = 0;
 };
 
 /// Rows that the next block will copy. With few keys that would be much of its time, so they are
@@ -68,8 +76,8 @@ class AttentionLaunch : public Launch {
       const Space space(kernel, binder.sizes());
       const bool is_of_scores = role == Role::Scores || role == Role::MaskedScores;
       const int64_t rows = is_of_scores || role == Role::Sinks ? block_queries_ : 1;
-      const int64_t columns =
-          std::min(space.axes[3].extent, is_of_scores ? kMostCells * kCell : cells_);
+      const int64_t all = space.axes[3].extent;
+      const int64_t columns = is_of_scores ? std::min(all, kMostCells * kCell) : all;
       programs_.try_emplace(role, kernel, Tiling::for_blocks(space, rows, columns), binder,
                             is_of_scores ? kScoreStride : 1);
     }
@@ -81,18 +89,28 @@ class AttentionLaunch : public Launch {
         static_cast<double>((block_rows() + 8) * at_.keys * (at_.depth + at_.width)) / 16;
     pool_.run_ranges(at_.batches * at_.key_heads * blocks, cycles, [&](int64_t begin, int64_t end) {
       Buffers buffers = make_buffers();
-      int32_t length = 0;
+      BatchExtent extent;
       for (int64_t task = begin; task < end; ++task) {
-        const QueryBlock block = block_at(task);
+        const int64_t batch = task / (blocks * at_.key_heads);
+        if (batch != extent.batch) extent = extent_of(frame, batch);
+        const QueryBlock block = block_at(task, extent);
+        const int64_t next_head = (task / blocks + 1) * blocks;
+        if (block.queries <= 0) {
+          task = next_head - 1;
+          continue;
+        }
+        // Where the next packed batch starts is not yet known.
+        const int64_t horizon =
+            at_.is_packed() ? std::min(end, (batch + 1) * blocks * at_.key_heads) : end;
         if (task == begin || task % blocks == 0) {
           const int64_t key_head = block.first_head / at_.group;
-          buffers.head.open(row_of(frame, at_.k, block.batch, key_head, 0),
-                            row_of(frame, at_.v, block.batch, key_head, 0));
-          length = length_of(frame, block.batch);
-          look_ahead_to_keys(frame, buffers, (task / blocks + 1) * blocks, end);
+          buffers.head.open(row_of(frame, at_.k, batch, key_head, block.start),
+                            row_of(frame, at_.v, batch, key_head, block.start));
+          if (next_head < horizon) look_ahead_to_keys(frame, buffers, next_head, extent);
         }
-        look_ahead_to_queries(frame, buffers, task + 1, end);
-        attend(frame, buffers, length, block);
+        const int64_t next = block_at(task + 1, extent).queries > 0 ? task + 1 : next_head;
+        if (next < horizon) look_ahead_to_queries(frame, buffers, block_at(next, extent));
+        attend(frame, buffers, extent.length, block);
       }
     });
   }
@@ -120,14 +138,18 @@ class AttentionLaunch : public Launch {
     return ceil_div(at_.queries, block_queries_) * ceil_div(at_.group, block_heads_);
   }
 
-  QueryBlock block_at(int64_t task) const {
+  // It has no queries if it lies beyond the end of a packed batch.
+  QueryBlock block_at(int64_t task, const BatchExtent& extent) const {
     const auto [matrix, within] = std::div(task, count_blocks());
     const auto [row, column] = std::div(within, ceil_div(at_.group, block_heads_));
     const int64_t member = column * block_heads_;
     const int64_t query = row * block_queries_;
-    return {matrix / at_.key_heads, matrix % at_.key_heads * at_.group + member,
-            std::min(block_heads_, at_.group - member), query,
-            std::min(block_queries_, at_.queries - query)};
+    return {matrix / at_.key_heads,
+            matrix % at_.key_heads * at_.group + member,
+            std::min(block_heads_, at_.group - member),
+            query,
+            std::min(block_queries_, (at_.is_packed() ? extent.length : at_.queries) - query),
+            extent.start};
   }
 
   static Upcoming upcoming(const std::byte* row, const Array& array, int64_t count) {
@@ -135,23 +157,19 @@ class AttentionLaunch : public Launch {
     return {row, array.shape[3] * element, array.strides[2] * element, count};
   }
 
-  void look_ahead_to_queries(const Frame& frame, Buffers& buffers, int64_t task,
-                             int64_t end) const {
-    if (task >= end) return;
-    const QueryBlock next = block_at(task);
-    for (int i = 0; const Array* array : {&at_.q, &at_.result}) {
-      buffers.upcoming[i++] =
-          upcoming(row_of(frame, *array, next.batch, next.first_head, next.first_query), *array,
-                   next.queries);
-    }
+  void look_ahead_to_queries(const Frame& frame, Buffers& buffers, const QueryBlock& next) const {
+    for (int i = 0; const Array* array : {&at_.q, &at_.result})
+      buffers.upcoming[i++] = upcoming(first_row_of(frame, *array, next, 0), *array, next.queries);
   }
 
-  void look_ahead_to_keys(const Frame& frame, Buffers& buffers, int64_t task, int64_t end) const {
-    if (task >= end || at_.keys > 2 * kMostCells * kCell) return;
-    const QueryBlock next = block_at(task);
+  void look_ahead_to_keys(const Frame& frame, Buffers& buffers, int64_t task,
+                          const BatchExtent& extent) const {
+    const int64_t keys = at_.is_packed() ? extent.length : at_.keys;
+    if (keys > 2 * kMostCells * kCell) return;
+    const QueryBlock next = block_at(task, extent);
     for (int i = 2; const Array* array : {&at_.k, &at_.v}) {
       buffers.upcoming[i++] = upcoming(
-          row_of(frame, *array, next.batch, next.first_head / at_.group, 0), *array, at_.keys);
+          row_of(frame, *array, next.batch, next.first_head / at_.group, next.start), *array, keys);
     }
   }
 
@@ -175,6 +193,13 @@ class AttentionLaunch : public Launch {
     return frame[array.place].pointer + offset * static_cast<int64_t>(size_of(array.type));
   }
 
+  // Of the queries or the result, for one of the block's heads.
+  static std::byte* first_row_of(const Frame& frame, const Array& array, const QueryBlock& block,
+                                 int64_t head) {
+    return row_of(frame, array, block.batch, block.first_head + head,
+                  block.start + block.first_query);
+  }
+
   // For each head of the block in turn, with the accumulator `head_stride` further on.
   template <typename T>
   void run_program(Role role, const Frame& frame, const QueryBlock& block, KeyRange columns,
@@ -189,10 +214,11 @@ class AttentionLaunch : public Launch {
     }
   }
 
-  int32_t length_of(const Frame& frame, int64_t batch) const {
-    auto length = static_cast<int32_t>(at_.keys);
-    run_program(Role::Lengths, frame, {batch, 0, 1, 0, 1}, {0, 1}, &length);
-    return length;
+  BatchExtent extent_of(const Frame& frame, int64_t batch) const {
+    std::array<int32_t, 2> given{static_cast<int32_t>(at_.keys), 0};
+    run_program(Role::Lengths, frame, {batch, 0, 1, 0, 1}, {0, at_.is_packed() ? 2 : 1},
+                given.data());
+    return {batch, given[0], given[1]};
   }
 
   void mark(const Frame& frame, const Buffers& buffers, const QueryBlock& block) const {
@@ -213,8 +239,7 @@ class AttentionLaunch : public Launch {
               at_.depth,
               {reinterpret_cast<std::byte*>(buffers.queries + head * block.queries * at_.depth),
                at_.depth * 4},
-              {Strip{row_of(frame, at_.q, block.batch, block.first_head + head, block.first_query),
-                     row_bytes}}});
+              {Strip{first_row_of(frame, at_.q, block, head), row_bytes}}});
     }
     layout_.routines.scale(buffers.queries, block.rows() * at_.depth,
                            static_cast<float>(at_.how.scale));
@@ -279,8 +304,7 @@ class AttentionLaunch : public Launch {
     for (int64_t head = 0; head < block.heads; ++head) {
       narrow_({block.queries,
                at_.width,
-               {row_of(frame, at_.result, block.batch, block.first_head + head, block.first_query),
-                row_bytes},
+               {first_row_of(frame, at_.result, block, head), row_bytes},
                {Strip{reinterpret_cast<std::byte*>(buffers.mixed[head * block.queries]),
                       buffers.mixed.stride * 4}}});
     }

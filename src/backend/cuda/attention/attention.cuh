@@ -1,8 +1,8 @@
 // Attention with a running softmax, a tile of keys at a time. A block takes some of the queries
 // that share one head of keys, and all of those keys or a share of them.
 //
-// Given, besides what attention_products.cuh takes: `kThreads`, `kStages` and `kSharedBytes`. No
-// length is given, so a new one compiles nothing.
+// Given, besides what attention_products.cuh takes: `kThreads`, `kStages`, `kSharedBytes` and
+// `kIsPacked`. No length is given, so a new one compiles nothing.
 
 // Either each warp has its own queries, or with few of those each has its own part of a tile.
 constexpr int kTileParts = kTileKeys / kKeys;
@@ -118,7 +118,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   // Under a causal mask the last queries take longest, so they start first.
   const u32 first_row = (row_blocks - 1 - task % row_blocks) * kRows;
   const u32 key_head = task / row_blocks % key_heads, batch = task / row_blocks / key_heads;
-  const int rows = Min<u32>(group * queries - first_row, kRows);
+  int rows = Min<u32>(group * queries - first_row, kRows);
   const int part = threadIdx.x / 32 % kTileParts;
   const int warp_row = threadIdx.x / 32 / kTileParts * kWarpRows,
             own_row = warp_row + threadIdx.x % 32 / 4;
@@ -131,6 +131,16 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   };
 
   await_predecessor();
+  if (kIsPacked) {
+    const int own_rows = programs.lengths(batch, 0, 0, 0) * static_cast<int>(group);
+    rows = Min(rows, own_rows - static_cast<int>(first_row));
+    if (rows <= 0) return;
+    const i64 start = programs.lengths(batch, 0, 0, 1);
+    q += start * q_row;
+    k += start * k_row;
+    v += start * v_row;
+    out += start * out_row;
+  }
   fetch(shared->queries, rows, depth, is_aligned,
         [&](int row) { return ROW(q, head_of(row), query_of(row)); });
   if (kHasLengths) keys = programs.lengths(batch, 0, 0, 0);

@@ -104,9 +104,10 @@ int64_t choose_shares(const GpuAttention& at, const TileShape& tile, int64_t tas
 FunctionPtr flash_function(const GpuAttention& at, const TileShape& tile) {
   const std::string constants = fmt::format(
       "constexpr int kDepth = {}, kWidth = {}, kTileKeys = {}, kKeys = {}, kBands = {};\n"
-      "constexpr int kThreads = {}, kStages = {}, kCellRows = 2;\n",
+      "constexpr int kThreads = {}, kStages = {}, kCellRows = 2;\n"
+      "constexpr bool kIsPacked = {};\n",
       tile.depth, tile.width, tile.keys, tile.keys / tile.parts, tile.bands, kAttentionThreads,
-      tile.stages);
+      tile.stages, at.is_packed());
   return at.function(constants, tile.shared_bytes(), [] {
     return fmt::format("{}{}", device_code::attention_products, device_code::attention);
   });

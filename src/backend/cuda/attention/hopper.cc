@@ -183,6 +183,8 @@ bool hopper_accepts(ir::Value call) {
   const auto is_whole_words = [](const ir::Dim& size) {
     return size % kHalvesInWord == 0 && size <= kLongestHead;
   };
+  // A bulk copy of packed keys would run on into the next batch.
+  if (!call.node().as<ir::Attention>()->packed.empty()) return false;
   return is_half(call.type()) && is_whole_words(call.operand(0).size(-1)) &&
          is_whole_words(call.size(-1));
 }
