@@ -148,16 +148,25 @@ def test_grouped_heads_and_halves_are_packed(device):
         seen = Expand(keys, square)
         a = Attention<q_num_heads=2, kv_num_heads=1, is_causal=1>(q, k, v, seen)
         h = MatMul(a, w3)"""
-    for mask in (MASKS["right"], MASKS["left"], MASKS["right"][:, :8].repeat(3, 0)):
+    short = np.arange(8) <= np.arange(12)[:, None] % 8
+    for mask in (MASKS["right"], MASKS["left"], short):
         steps = check(device, model_of(body), feeds_of(mask), atol=0.05, precision="float16")
         assert packed_attentions(steps) == 1
 
 
 @pytest.mark.parametrize(
-    ("mask", "scale", "packed"), [("right", 1, 1), ("right", 2, 0), ("left", 1, 0)]
+    ("mask", "scale", "flag", "packed"),
+    [
+        ("right", 1, "Identity(mask)", 1),
+        ("right", 1, "Equal(mask, one)", 1),
+        ("right", 1, "Equal(mask, zero)", 0),
+        ("right", 2, "Identity(mask)", 0),
+        ("left", 1, "Identity(mask)", 0),
+    ],
 )
-def test_a_count_of_tokens_stands_for_the_mask_only_if_they_come_first(device, mask, scale, packed):
-    masking = """count = ReduceSum(mask, ones)  bound = Unsqueeze(count, middle)
+def test_a_count_stands_for_the_mask_only_if_tokens_come_first(device, mask, scale, flag, packed):
+    masking = f"""flag = {flag}  each = Cast<to=7>(flag)  count = ReduceSum(each, ones)
+        bound = Unsqueeze(count, middle)
         seen = Less(counted, bound)  masked = Where(seen, scores, lowest)"""
     steps = check(device, model_of(attention(masking)), feeds_of(scale * MASKS[mask]))
     assert packed_attentions(steps) == packed
@@ -194,7 +203,8 @@ TOKENWISE = {
     "rotation": """a, b = Split<axis=2, num_outputs=2>(x)  minus = Neg(b)
         turned = Concat<axis=2>(minus, a)  wave = Sin(own)  h = Mul(turned, wave)""",
     "choices": """k = Constant<value_ints=[4]>()  top, at = TopK(x, k)
-        again = GatherElements<axis=2>(x, at)  two = Constant<value_int=2>()  h = CumSum(again, two)""",
+        again = GatherElements<axis=2>(x, at)  two = Constant<value_int=2>()
+        h = CumSum(again, two)""",
     "a number for each row": "count = ReduceSum(m, ones)  scaled = Mul(x, count)  h = Tanh(scaled)",
 }
 

@@ -67,6 +67,12 @@ Fact fact_of_map(const Node& node, std::span<const Fact> in) {
   return {std::nullopt, is_float(node.type) ? ceiling_of(op, in) : 0};
 }
 
+bool equals_one(const Node& node) {
+  const std::optional<ir::Scalar> value =
+      node.is(Op::Equal) ? uniform_value(node.operand(1)) : std::nullopt;
+  return value && known_equal(*value, 1);
+}
+
 }  // namespace
 
 bool Fact::is_zero(DType type) const {
@@ -120,7 +126,8 @@ bool AtPadding::is_below_count(const Node& node, const TokenAxes& axes) const {
     const bool is_sum = x->is<ir::Reduce>() && x->as<ir::Reduce>()->reducer == ir::Reducer::Sum &&
                         known_equal(x->operand(0).shape, ir::Dims{grid_.rows(), grid_.length()});
     if (is_sum) ++sums;
-    if (!is_sum && !x->is(Op::Cast) && (!x->is<ir::View>() || sums > 0)) break;
+    const bool keeps_count = x->is(Op::Cast) || (sums == 0 ? x->is<ir::View>() : equals_one(*x));
+    if (!is_sum && !keeps_count) break;
     if (row) row = grid_.row_in_operand(*x, 0, *row);
   }
   return false;
