@@ -11,7 +11,13 @@ import onnxfuse
 from support import provider
 from support.devices import Device
 from support.models import assert_close, i64, noise, parse, type_name
-from support.padding import LENGTH, MASKS, obstacles, packed_attentions, product_work
+from support.padding import (
+    LENGTH,
+    MASKS,
+    assert_only_real_tokens_are_multiplied,
+    obstacles,
+    packed_attentions,
+)
 from support.programs import command
 
 WIDTH = 16
@@ -88,11 +94,9 @@ def check(device, model, feeds, atol=2e-5, **options):
     return session.explain(feeds).steps
 
 
-def share_of_work(device, model, feeds):
-    plain, packed = (
-        device.session(model, skip_padding=mask).explain(feeds).steps for mask in (None, "mask")
-    )
-    return product_work(packed) / product_work(plain)
+def check_work(device, model, feeds):
+    packed, plain = (device.session(model, skip_padding=name) for name in ("mask", None))
+    assert_only_real_tokens_are_multiplied(packed, plain, feeds, feeds["mask"])
 
 
 MASKINGS = {
@@ -122,7 +126,7 @@ def test_only_real_tokens_are_computed(device, mask):
     model, feeds = model_of(SELECTED), feeds_of(MASKS[mask])
     steps = check(device, model, feeds)
     assert (packed_attentions(steps), obstacles(steps)) == (1, [])
-    assert share_of_work(device, model, feeds) <= 1.13 * feeds["mask"].mean()
+    check_work(device, model, feeds)
 
 
 @pytest.mark.parametrize("masking", list(MASKINGS)[1:])
@@ -130,7 +134,7 @@ def test_only_real_tokens_are_computed(device, mask):
 def test_attention_is_packed_however_it_is_masked(device, masking, mask):
     model, feeds = model_of(attention(MASKINGS[masking])), feeds_of(MASKS[mask])
     assert packed_attentions(check(device, model, feeds)) == 1
-    assert share_of_work(device, model, feeds) <= 1.13 * feeds["mask"].mean()
+    check_work(device, model, feeds)
 
 
 @pytest.mark.parametrize("masking", ["a selection", "a gather of the flat mask"])
@@ -148,7 +152,7 @@ def test_grouped_heads_and_halves_are_packed(device):
         seen = Expand(keys, square)
         a = Attention<q_num_heads=2, kv_num_heads=1, is_causal=1>(q, k, v, seen)
         h = MatMul(a, w3)"""
-    short = np.arange(8) <= np.arange(12)[:, None] % 8
+    short = np.arange(8) <= np.arange(48)[:, None] % 8
     for mask in (MASKS["right"], MASKS["left"], short):
         steps = check(device, model_of(body), feeds_of(mask), atol=0.05, precision="float16")
         assert packed_attentions(steps) == 1
@@ -213,7 +217,7 @@ TOKENWISE = {
 def test_any_step_that_treats_positions_alike_is_packed(device, body):
     model, feeds = model_of(TOKENWISE[body]), feeds_of(MASKS["holes"])
     assert not obstacles(check(device, model, feeds, atol=3e-4))
-    assert share_of_work(device, model, feeds) <= 1.13 * feeds["mask"].mean()
+    check_work(device, model, feeds)
 
 
 CONVOLVED = """turned = Transpose<perm=[0,2,1]>({})  mixed = Conv<pads=[1,1]>(turned, taps)
@@ -245,7 +249,7 @@ def test_a_step_that_reads_padding_gets_it_and_is_named(device, case):
 def test_work_is_packed_on_both_sides_of_a_convolution_that_is_masked(device):
     model, feeds = model_of("kept = Mul(x, m)" + CONVOLVED.format("kept")), feeds_of(MASKS["holes"])
     assert len(obstacles(check(device, model, feeds))) == 1
-    assert share_of_work(device, model, feeds) <= 1.13 * feeds["mask"].mean()
+    check_work(device, model, feeds)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int32", "float16", "float32"])

@@ -31,7 +31,7 @@ std::span<const int32_t> table_in(const runtime::Store& store, runtime::TokenTab
 
 // Only a GPU's runs round their counts.
 TEST(SkipPadding, RoundedCountsAreFewAndIncludeEveryRealToken) {
-  constexpr int64_t kRows = 16;
+  constexpr int64_t kRows = 64;
   constexpr int64_t kLength = 128;
   std::set<int64_t> counts;
   for (int seed = 0; seed < 200; ++seed) {

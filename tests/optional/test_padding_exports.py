@@ -12,7 +12,12 @@ from benchmarks import zoo
 from examples import rank_sentences
 from support.devices import Device
 from support.models import assert_close
-from support.padding import MASKS, obstacles, packed_attentions, product_work
+from support.padding import (
+    MASKS,
+    assert_only_real_tokens_are_multiplied,
+    obstacles,
+    packed_attentions,
+)
 
 MASK = "attention_mask"
 SIZES = {
@@ -47,8 +52,7 @@ def check(path, attentions, atol):
             assert_close(actual, np.where(mask[..., None], expected, 0), atol=atol)
             steps = session.explain(feeds).steps
             assert (packed_attentions(steps), obstacles(steps)) == (attentions, [])
-            share = product_work(steps) / product_work(plain.explain(feeds).steps)
-            assert share <= 1.13 * mask.mean()
+            assert_only_real_tokens_are_multiplied(session, device.session(path), feeds, mask)
 
 
 @pytest.mark.parametrize(("name", "dynamo"), list(itertools.product(ARCHITECTURES, [True, False])))

@@ -23,5 +23,12 @@ def obstacles(steps):
     return [note for step in steps for note in step.notes if note.startswith("padding")]
 
 
-def product_work(steps):
-    return sum(step.operations for step in steps if step.kind == "matmul")
+def assert_only_real_tokens_are_multiplied(packed, plain, feeds, mask):
+    """Of two sessions. A GPU rounds a count of this size up, and epilogues may add some work."""
+    step = 1 if packed.device == "cpu" else 128
+    share = -(-mask.sum() // step) * step / mask.size
+    done, whole = (
+        sum(each.operations for each in session.explain(feeds).steps if each.kind == "matmul")
+        for session in (packed, plain)
+    )
+    assert 0 < done <= 1.1 * share * whole

@@ -8,9 +8,10 @@
 namespace onnxfuse::runtime {
 namespace {
 
-// Eight for each doubling.
+// Eight for each doubling. Finer steps among small counts would save a GPU little, and would give a
+// batcher more shapes than a plan keeps bindings for.
 int64_t rounded_count(int64_t count) {
-  constexpr int64_t kLeastStep = 16;
+  constexpr int64_t kLeastStep = 128;
   return round_up(count, std::max<int64_t>(std::bit_floor<uint64_t>(count) / 8, kLeastStep));
 }
 
