@@ -1,2 +1,4 @@
-add_executable(host_time host_time.cc)
-target_link_libraries(host_time PRIVATE onnxfuse onnxfuse_options)
+foreach(program batcher_load host_time)
+  add_executable(${program} ${program}.cc)
+  target_link_libraries(${program} PRIVATE onnxfuse onnxfuse_options)
+endforeach()
