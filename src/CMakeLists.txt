@@ -14,7 +14,7 @@ onnxfuse_layer(model USES onnxfuse_core onnxfuse_proto ${MINIZIP_LIBRARY})
 onnxfuse_layer(ir USES onnxfuse_core)
 onnxfuse_layer(ops USES onnxfuse_model onnxfuse_ir)
 include(${PROJECT_SOURCE_DIR}/cmake/gguf_codebooks.cmake)
-onnxfuse_layer(compiler PARTS plan passes attention memory fusion USES onnxfuse_ir)
+onnxfuse_layer(compiler PARTS plan passes attention padding memory fusion USES onnxfuse_ir)
 onnxfuse_layer(backend USES onnxfuse_compiler)
 
 onnxfuse_layer(backend/cpu PARTS simd jit tile gemm gemm/x86 conv attention
@@ -43,7 +43,7 @@ endif()
 
 onnxfuse_layer(runtime PARTS script trace session USES onnxfuse_ops onnxfuse_backend)
 
-onnxfuse_layer(serving USES onnxfuse_runtime nlohmann_json::nlohmann_json)
+onnxfuse_layer(serving PARTS batching USES onnxfuse_runtime nlohmann_json::nlohmann_json)
 
 if(ORT_INCLUDE_DIR AND ONNXFUSE_ORT)
   onnxfuse_layer(ort USES onnxfuse_runtime)

@@ -1,5 +1,7 @@
 """Runs ONNX models on CPUs and NVIDIA GPUs, with reductions and pointwise operators fused."""
 
+import logging
+
 from onnxfuse import _native
 from onnxfuse._native import (
     Component,
@@ -23,22 +25,31 @@ from onnxfuse._native import (
     libraries,
     operators,
 )
+from onnxfuse.batcher import Batcher
 from onnxfuse.errors import (
+    CancelledError,
+    DeadlineError,
     DeviceError,
     Error,
     InputError,
     ModelError,
     OutOfMemoryError,
+    QueueFullError,
     UnsupportedError,
 )
 from onnxfuse.generator import Generator
-from onnxfuse.session import Session
+from onnxfuse.session import RunOptions, Session
 from onnxfuse.state import State
 
 __version__ = _native.version()
 
+logging.getLogger(__name__).addHandler(logging.NullHandler())
+
 __all__ = [
+    "Batcher",
+    "CancelledError",
     "Component",
+    "DeadlineError",
     "DeviceError",
     "Error",
     "Explanation",
@@ -51,6 +62,8 @@ __all__ = [
     "OperatorInfo",
     "OutOfMemoryError",
     "Profile",
+    "QueueFullError",
+    "RunOptions",
     "Session",
     "StageReport",
     "State",

@@ -136,6 +136,8 @@ class Session:
         tf32: bool,
         precision: str | None,
         weights: str | None = None,
+        memory_limit: int | None = None,
+        skip_padding: str | None = None,
     ) -> None: ...
     def run(
         self,
@@ -145,8 +147,15 @@ class Session:
         *,
         stream: object = None,
         outputs: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
     ) -> list[Any]:
         """NumPy arrays for host inputs; `Tensor`s, not yet waited for, if any is on the GPU."""
+    def _warm(
+        self,
+        sizes: dict[str, list[int]],
+        input_feed: Mapping[str, Any],
+        output_names: Sequence[str] | None,
+    ) -> None: ...
     def explain(self, input_feed: Mapping[str, Any], device: str | None = None) -> Explanation:
         """The kernels that these inputs run. "cuda" needs no GPU, nor do "sm_75" and its like."""
     def explain_ir(
@@ -192,6 +201,33 @@ class State:
     @property
     def in_place_updates(self) -> int:
         """How often a run has written only the new positions of a pair."""
+
+class Answer:
+    def results(self) -> list[Any]:
+        """Only once it is ready."""
+    def hasten(self) -> None: ...
+    def cancel(self) -> None: ...
+
+class Batcher:
+    def __init__(
+        self,
+        session: Session,
+        pad: dict[str, float],
+        max_batch: int | None,
+        max_positions: int | None,
+        max_queue: int,
+        round_sizes: bool | None,
+    ) -> None: ...
+    def submit(
+        self,
+        future: object,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        timeout: float | None,
+    ) -> Answer:
+        """Calls `future._settle(answer)` when that is ready."""
+    def close(self) -> None: ...
+    def stats(self) -> dict[str, int]: ...
 
 class Generation:
     """The tokens of one answer, as they are made. Dropping or closing it cancels the rest."""

@@ -7,24 +7,31 @@
 #include "core/storage.h"
 #include "runtime/session/explain.h"
 #include "runtime/session/selection.h"
+#include "runtime/session/token_tables.h"
 
 namespace onnxfuse::runtime {
 namespace {
 
 using backend::Address;
 
-/// Counts the steps of a run, and now and then calls the caller's `poll` and `progress`.
+// A binding that takes longer has compiled kernels or loaded weights, which `warm` can do earlier.
+constexpr double kSlowBindingMilliseconds = 20;
+
+/// Counts the steps of a run, ends it if it is cancelled or late, and now and then calls the
+/// caller's `poll` and `progress`.
 class Pacer {
  public:
-  explicit Pacer(const RunOptions& options) : options_(options) {}
+  explicit Pacer(const RunOptions& options) : options_(options) { stop_if_unwanted(); }
 
   void begin_stage(size_t steps) {
     progress_ = {progress_.stage + 1, 0, static_cast<int64_t>(steps)};
+    stop_if_unwanted();
   }
 
   void advance(int steps) {
     constexpr auto kInterval = std::chrono::milliseconds(50);
     progress_.steps_done += steps;
+    stop_if_unwanted();
     if (!options_.poll && !options_.progress) return;
     const Clock::time_point now = Clock::now();
     if (now < next_ || std::exchange(next_, now + kInterval) == Clock::time_point()) return;
@@ -34,6 +41,12 @@ class Pacer {
 
  private:
   using Clock = std::chrono::steady_clock;
+
+  void stop_if_unwanted() const {
+    if (options_.stop.stop_requested()) fail<CancelledError>("the run was cancelled");
+    if (options_.deadline && Clock::now() >= *options_.deadline)
+      fail<DeadlineError>("the run did not end by its deadline");
+  }
 
   const RunOptions& options_;
   Progress progress_;
@@ -48,21 +61,20 @@ class Runner {
         arguments_(arguments),
         store_(arguments.store),
         pacer_(arguments.options),
-        request_{arguments.options.stream, [this](int steps) { pacer_.advance(steps); }},
+        request_{arguments.options.stream, [this](int steps) { pacer_.advance(steps); },
+                 arguments.lane},
         run_(engine.backend.begin_run(request_)) {}
 
   std::vector<Value> run() {
     for (int position = 0;; pacer_.advance(0)) {
-      if (engine_.script.has_randomness) {
-        store_[kDrawNumberKey] = {Tensor::from(std::vector{engine_.counters.draws++}, {})};
-      }
-      Selection selection = select(engine_, stages_, position, store_, *run_, arguments_.observer);
+      Selection selection = select_at(position);
       const Trace& trace = selection.compiled->trace();
       std::vector<Tensor> outputs = execute(selection);
       for (const auto& [index, past] : displaced_) {
         run_->copy(outputs[index], run_->admit(past), 0);
         outputs[index] = past;
       }
+      if (row_ends_of(selection)) engine_.counters.skipped_tokens += skipped_tokens_;
       if (trace.is_last) return results(selection, outputs);
       leave_exports(selection, outputs, position);
       if (trace.stacks_of != nullptr) stack_slices(*trace.stacks_of);
@@ -70,7 +82,60 @@ class Runner {
     }
   }
 
+  std::optional<std::vector<Shape>> foresee_shapes() {
+    const Selection selection = select_at(0);
+    const Trace& trace = selection.compiled->trace();
+    const auto steers = [](const Signature::Operand& each) { return each.elements.has_value(); };
+    const auto is_tensor = [](const Export& entry) { return entry.kind == Export::Kind::Tensor; };
+    if (!trace.is_last || std::ranges::any_of(trace.signature.operands, steers) ||
+        !std::ranges::all_of(trace.exports, is_tensor))
+      return std::nullopt;
+    return map_to_vector(trace.exports, [&](const Export& entry) {
+      return selection.sizes(entry.tensors[0].shape);
+    });
+  }
+
  private:
+  Selection select_at(int position) {
+    if (engine_.script.has_randomness)
+      store_[kDrawNumberKey] = {Tensor::from(std::vector{engine_.counters.draws++}, {})};
+    if (engine_.mask_slot != kNoSlot) return select_with_tables(position);
+    return select(engine_, stages_, position, store_, *run_, arguments_.observer);
+  }
+
+  static std::optional<compiler::RowEnds> row_ends_of(const Selection& selection) {
+    const auto& executable = selection.compiled->executable();
+    return executable ? executable->plan().packed : std::nullopt;
+  }
+
+  // The tables depend on the ends that the plan reads, which the first to be compiled tells.
+  Selection select_with_tables(int position) {
+    if (!host_mask_) read_mask();
+    store_[engine_.mask_slot] = mask_;
+    std::atomic<compiler::RowEnds>& known = stages_.stage_at(position).row_ends;
+    for (compiler::RowEnds ends = known;; known = ends) {
+      if (!engine_.uses_reference && std::exchange(tables_ends_, ends) != ends) {
+        skipped_tokens_ =
+            store_token_tables(store_, *host_mask_, ends, !engine_.backend.device().is_cpu());
+      }
+      Selection selection = select(engine_, stages_, position, store_, *run_, arguments_.observer);
+      const compiler::RowEnds read = row_ends_of(selection).value_or(ends);
+      if ((ends | read) == ends) return selection;
+      ends = ends | read;
+    }
+  }
+
+  void read_mask() {
+    mask_ = store_.at(engine_.mask_slot);
+    Tensor& mask = std::get<Tensor>(mask_.value);
+    if (mask.rank() != 2)
+      fail<InputError>("skip_padding names a mask that is {}; give it rank 2", mask.describe());
+    if (run_->is_captured())
+      fail<InputError>("skip_padding reads the mask on the host, which a captured run cannot");
+    host_mask_ = dense_copy(mask.device().is_cpu() ? mask : run_->fetch(mask));
+    if (!mask.is_dense()) mask = *host_mask_;
+  }
+
   std::optional<StatePair> shared_past(int output, const Tensor& given) const {
     for (const int slot : engine_.script.pasts_of(stages_.outputs()[output])) {
       const Tensor* past = slot == kNoSlot ? nullptr : find_tensor(store_, {slot});
@@ -174,9 +239,14 @@ class Runner {
     }
     if (run_->is_captured()) refuse_cold_capture();
     engine_.scout.explore(selection.compiled, selection.sizes, alignments);
+    const auto start = std::chrono::steady_clock::now();
     auto binding = std::make_shared<const backend::Binding>(engine_.backend, compiled.executable(),
                                                             selection.sizes, alignments);
     ++engine_.counters.bindings;
+    if (const double elapsed = milliseconds_since(start); elapsed > kSlowBindingMilliseconds) {
+      engine_.log(LogLevel::Info, "prepared kernels and weights for {} in {:.1f} ms",
+                  selection.describe(), elapsed);
+    }
     return compiled.add_binding(key, std::move(binding));
   }
 
@@ -322,6 +392,12 @@ class Runner {
   // The outputs that are computed apart, and then copied over the pasts whose memory they were
   // given.
   std::map<int, Tensor> displaced_;
+
+  // For skipping padding. The mask is kept for the last stage, whether or not the model reads it.
+  Stored mask_;
+  std::optional<Tensor> host_mask_;
+  std::optional<compiler::RowEnds> tables_ends_;  // For which the store's tables were made.
+  int64_t skipped_tokens_ = 0;
 };
 
 }  // namespace
@@ -331,8 +407,8 @@ std::shared_ptr<const compiler::Plan> Engine::compile(const Trace& trace,
                                                       const compiler::Listener* listener) const {
   compiler::Target target = subject.target();
   target.forced = forced_implementations;
-  return std::make_shared<compiler::Plan>(
-      compiler::compile(trace.program, target, constants, listener));
+  return std::make_shared<compiler::Plan>(compiler::compile(
+      trace.program, target, constants, listener, trace.padding ? &*trace.padding : nullptr));
 }
 
 Stage& StageTable::stage_at(int position) {
@@ -377,6 +453,14 @@ std::vector<Value> run_stages(Engine& engine, StageTable& stages, RunArguments a
   with_faults_named(engine.script, std::cref(run));
   ++engine.counters.runs;
   return results;
+}
+
+std::optional<std::vector<Shape>> foresee_shapes(Engine& engine, StageTable& stages,
+                                                 RunArguments arguments) {
+  std::optional<std::vector<Shape>> shapes;
+  with_faults_named(engine.script,
+                    [&] { shapes = Runner(engine, stages, arguments).foresee_shapes(); });
+  return shapes;
 }
 
 }  // namespace onnxfuse::runtime

@@ -5,6 +5,8 @@
 #include "onnxfuse/session.h"
 #include "platform/mutex.h"
 #include "runtime/session/scout.h"
+#include "runtime/session/log.h"
+#include "runtime/session/stage.h"
 
 namespace onnxfuse::runtime {
 
@@ -36,6 +38,7 @@ struct Counters {
   std::atomic<int64_t> cache_hits = 0;
   std::atomic<int64_t> stages = 0;  // Also the clock by which compiled stages age.
   std::atomic<uint64_t> draws = 0;
+  std::atomic<int64_t> skipped_tokens = 0;
 };
 
 /// What the runs of a session share.
@@ -45,6 +48,8 @@ struct Engine {
   compiler::Constants& constants;
   bool uses_reference;  // Whether the reference evaluator runs each trace.
   std::vector<std::string> forced_implementations;
+  int mask_slot;  // Of the input that `Options::skip_padding` names, or `kNoSlot`.
+  Log log;
   Counters counters;
   Scout scout{backend};
 
@@ -80,6 +85,7 @@ struct RunArguments {
   bool to_host;
   const RunOptions& options;
   const Observer* observer = nullptr;
+  backend::Lane* lane = nullptr;
 };
 
 /// Thrown, before any output is written, by a run that is given the memory of a past for its
@@ -90,6 +96,10 @@ struct SharedBuffers {
 
 /// Runs stage after stage.
 std::vector<Value> run_stages(Engine& engine, StageTable& stages, RunArguments arguments);
+
+/// The shapes of the results, without a run. Nothing if the data has a say in them.
+std::optional<std::vector<Shape>> foresee_shapes(Engine& engine, StageTable& stages,
+                                                 RunArguments arguments);
 
 /// Calls `action`, and turns a fault in the data into an error that names the node.
 void with_faults_named(const Script& script, const std::function<void()>& action);

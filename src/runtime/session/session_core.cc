@@ -5,6 +5,8 @@
 #include "compiler/compile.h"
 #include "runtime/session/explain.h"
 #include "runtime/session/implementations.h"
+#include "runtime/session/sharing.h"
+#include "runtime/session/token_tables.h"
 
 namespace onnxfuse::runtime {
 namespace {
@@ -21,11 +23,13 @@ Options checked(Options options) {
   if (options.weights && options.weights != DType::Int8 && options.weights != DType::Int4) {
     fail<InputError>("weights is {}; use int8 or int4", name_of(*options.weights));
   }
-  if (!options.warn) {
-    options.warn = [](const std::string& message) {
-      fmt::print(stderr, "onnxfuse: {}\n", message);
-    };
-  }
+  if (options.memory_limit && *options.memory_limit < 1)
+    fail<InputError>("memory_limit is {}; give a positive number of bytes", *options.memory_limit);
+  options.warn = [warn = options.warn, log = options.log](const std::string& message) {
+    if (log) log(LogLevel::Warning, message);
+    if (warn) warn(message);
+    if (!log && !warn) fmt::print(stderr, "onnxfuse: {}\n", message);
+  };
   return options;
 }
 
@@ -81,13 +85,24 @@ SessionCore::SessionCore(const model::Model& model, const Options& options)
     : options_(checked(options)),
       script_(model),
       backend_(make_backend(options_)),
-      constants_([threads = options.threads](const ir::Program& program) {
-        return evaluate_constants(program, threads);
-      }),
-      engine_{script_, *backend_, constants_, options.device == "reference",
-              forced_implementations()},
-      checker_(script_, backend_->device(), backend_->device().is_cpu() && !engine_.uses_reference),
-      all_outputs_(std::make_shared<StageTable>(script_, script_.output_slots)) {}
+      constants_([threads = options.threads](
+                     const ir::Program& program) { return evaluate_constants(program, threads); },
+                 folded_constants_on(backend_->device())),
+      engine_{script_,
+              *backend_,
+              constants_,
+              options.device == "reference",
+              forced_implementations(),
+              find_mask(script_, options.skip_padding),
+              {options.log}},
+      checker_(script_, backend_->device(), backend_->device().is_cpu() && !engine_.uses_reference,
+               engine_.mask_slot),
+      all_outputs_(std::make_shared<StageTable>(script_, script_.output_slots)) {
+  const int64_t shared_bytes = share_weights(script_, backend_->device());
+  log()(LogLevel::Info, "loaded a model of {} nodes on {}{}", script_.model_nodes,
+        backend_->device().name(),
+        shared_bytes > 0 ? fmt::format(", sharing {} bytes of weights", shared_bytes) : "");
+}
 
 std::shared_ptr<StageTable> SessionCore::stages_for(const std::vector<std::string>& output_names,
                                                     std::vector<StatePair> states) {
@@ -102,9 +117,17 @@ std::shared_ptr<StageTable> SessionCore::stages_for(const std::vector<std::strin
 }
 
 std::vector<Value> SessionCore::run(RunArguments arguments, std::vector<StatePair> states) {
+  if (!states.empty() && engine_.mask_slot != kNoSlot)
+    fail<InputError>("a session with skip_padding cannot carry state; open another without it");
   const std::shared_ptr<StageTable> stages =
       stages_for(arguments.options.output_names, std::move(states));
   return run_stages(engine_, *stages, std::move(arguments));
+}
+
+std::optional<std::vector<Shape>> SessionCore::foresee_shapes(const Feeds& feeds,
+                                                              const RunOptions& options) {
+  return runtime::foresee_shapes(engine_, *stages_for(options.output_names, {}),
+                                 checker_.arguments(feeds, options));
 }
 
 std::unique_ptr<backend::Backend> SessionCore::stand_in(std::string_view device) const {
@@ -148,7 +171,8 @@ Stats SessionCore::stats() const {
   Stats stats{.runs = counters.runs,
               .traces = counters.traces,
               .bindings = counters.bindings,
-              .cache_hits = counters.cache_hits};
+              .cache_hits = counters.cache_hits,
+              .skipped_tokens = counters.skipped_tokens};
   backend_->add_to(stats);
   all_outputs_->add_to(stats);
   const std::scoped_lock lock(mutex_);

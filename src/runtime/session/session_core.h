@@ -18,6 +18,7 @@ class SessionCore {
   backend::Backend& backend() const { return *backend_; }
 
   const FeedChecker& checker() const { return checker_; }
+  const Log& log() const { return engine_.log; }
 
   template <typename Item>
   std::vector<Value> run(const std::map<std::string, Item>& feeds, const RunOptions& options,
@@ -36,6 +37,9 @@ class SessionCore {
   }
 
   std::vector<Value> run(RunArguments arguments, std::vector<StatePair> states);
+
+  /// See `runtime::foresee_shapes`.
+  std::optional<std::vector<Shape>> foresee_shapes(const Feeds& feeds, const RunOptions& options);
 
   /// A run for all the outputs, in the sight of an observer.
   void watch(const ValueFeeds& feeds, const RunOptions& options, const Observer& observer);

@@ -21,6 +21,11 @@ CompiledStage::CompiledStage(std::unique_ptr<Trace> trace,
   }
   std::map<int, ir::Dim> dims;
   collect_dims(trace_->program, dims);
+  if (plan->packed) {
+    const compiler::Padding& padding = *trace_->padding;
+    for (const ir::Dim dim : {padding.rows, padding.length, padding.tables.count})
+      dims.emplace(dim.identity().first, dim);
+  }
   dims_ = map_to_vector(dims, [](const auto& entry) { return entry.second; });
   executable_ = std::make_shared<backend::Executable>(std::move(plan));
 }
@@ -68,15 +73,17 @@ std::shared_ptr<const Stage::List> Stage::list() const {
   return list_;
 }
 
-void Stage::add(std::shared_ptr<CompiledStage> compiled) {
+bool Stage::add(std::shared_ptr<CompiledStage> compiled) {
   List grown = *list();
-  if (grown.size() == kMostCompiled) {
+  const bool is_full = grown.size() == kMostCompiled;
+  if (is_full) {
     grown.erase(std::ranges::min_element(grown, {},
                                          [](const auto& each) { return each->last_used.load(); }));
   }
   grown.push_back(std::move(compiled));
   const std::scoped_lock lock(mutex_);
   list_ = std::make_shared<List>(std::move(grown));
+  return is_full;
 }
 
 }  // namespace onnxfuse::runtime

@@ -68,7 +68,9 @@ DeviceStorage* storage_of(const Tensor& tensor) {
 
 }  // namespace
 
-DeviceBlock::DeviceBlock(const Gpu& gpu, int64_t bytes, CUstream stream) : gpu(&gpu), bytes(bytes) {
+DeviceBlock::DeviceBlock(const Gpu& gpu, int64_t bytes, CUstream stream,
+                         MemoryBudget::Charge charge)
+    : gpu(&gpu), bytes(bytes), charge(std::move(charge)) {
   CUdeviceptr address = 0;
   const auto allocate = [&] {
     return driver().cuMemAllocFromPoolAsync(&address, round_up(bytes + 1, Binder::kAlignment),
@@ -119,6 +121,7 @@ void DeviceBlock::swap(DeviceBlock& other) noexcept {
   std::swap(data, other.data);
   std::swap(bytes, other.bytes);
   users.swap(other.users);
+  charge.swap(other.charge);
 }
 
 void DeviceBlock::add_user(const EventPtr& event) {
@@ -141,6 +144,13 @@ bool share_with(const Tensor& tensor, const EventPtr& user) {
   DeviceStorage* storage = storage_of(tensor);
   if (storage != nullptr) storage->share_with(user);
   return storage != nullptr;
+}
+
+std::shared_ptr<std::byte> allocate_pinned(const Gpu& gpu, size_t bytes) {
+  const OnGpu current(gpu);
+  void* memory = nullptr;
+  check(driver().cuMemHostAlloc(&memory, bytes, 0), "allocating pinned memory");
+  return {own(gpu, memory, driver().cuMemFreeHost), static_cast<std::byte*>(memory)};
 }
 
 void copy_async(void* to, const void* from, size_t bytes, CUstream stream) {

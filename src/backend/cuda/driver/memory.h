@@ -2,6 +2,7 @@
 
 #include "backend/block_pool.h"
 #include "backend/cuda/driver/event.h"
+#include "backend/memory_budget.h"
 #include "onnxfuse/tensor.h"
 
 namespace onnxfuse::backend::cuda {
@@ -11,7 +12,7 @@ struct DeviceBlock {
   DeviceBlock() = default;
 
   /// Usable in the order of `stream`. Throws `OutOfMemoryError`, with the sizes.
-  DeviceBlock(const Gpu& gpu, int64_t bytes, CUstream stream);
+  DeviceBlock(const Gpu& gpu, int64_t bytes, CUstream stream, MemoryBudget::Charge charge = {});
 
   DeviceBlock(DeviceBlock&& other) noexcept { swap(other); }
   DeviceBlock& operator=(DeviceBlock other) noexcept {
@@ -27,6 +28,7 @@ struct DeviceBlock {
   std::byte* data = nullptr;
   int64_t bytes = 0;
   std::vector<EventPtr> users;
+  MemoryBudget::Charge charge;
 
  private:
   void swap(DeviceBlock& other) noexcept;
@@ -42,6 +44,9 @@ Tensor make_tensor(DeviceBlock block, std::weak_ptr<DevicePool> pool, EventPtr p
 /// If the tensor is one of `make_tensor`'s: orders `user`'s stream after its producer, keeps its
 /// memory until `user` has passed, and returns true.
 bool share_with(const Tensor& tensor, const EventPtr& user);
+
+/// Host memory that the GPU reads and writes without a copy in between.
+std::shared_ptr<std::byte> allocate_pinned(const Gpu& gpu, size_t bytes);
 
 /// In the order of a stream. Either address may be the host's.
 void copy_async(void* to, const void* from, size_t bytes, CUstream stream);

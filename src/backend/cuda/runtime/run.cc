@@ -43,6 +43,10 @@ class GpuRun : public Run {
     if (owner) intern(owners_, owner);
   }
 
+  DeviceBlock new_block(int64_t bytes, CUstream stream) const {
+    return {resources_.gpu, bytes, stream, resources_.budget.charge(bytes, "an input or a result")};
+  }
+
   OnGpu current_;
   Resources& resources_;
   const RunRequest& request_;
@@ -119,7 +123,10 @@ class QueuedRun : public GpuRun {
     if (!to_host) return;
     RunBytes host_bytes;
     for (Tensor& result : results) {
-      const Tensor host = resources_.host_pool.allocate(result.dtype(), result.shape(), host_bytes);
+      const Tensor host =
+          request_.lane != nullptr
+              ? request_.lane->stage(result.dtype(), result.shape())
+              : resources_.host_pool.allocate(result.dtype(), result.shape(), host_bytes);
       copy_async(host.data(), result.data(), host.bytes(), stream_);
       result = host;
     }
@@ -132,7 +139,7 @@ class QueuedRun : public GpuRun {
   DeviceBlock fresh_block(int64_t bytes) {
     Quarantine& quarantine = Quarantine::of(resources_.gpu);
     if (quarantine.is_full()) quarantine.clear();
-    return with_room([&] { return DeviceBlock(resources_.gpu, bytes, stream_); });
+    return with_room([&] { return new_block(bytes, stream_); });
   }
 
   template <typename Allocate>
@@ -202,8 +209,7 @@ class CapturedRun : public GpuRun {
         resources_.device_pool->take(bytes, 0, [](const DeviceBlock& idle) {
           return std::ranges::all_of(idle.users, &Event::has_passed);
         });
-    if (!block)
-      block = aside([&](CUstream own) { return DeviceBlock(resources_.gpu, bytes, own); });
+    if (!block) block = aside([&](CUstream own) { return new_block(bytes, own); });
     return admit(make_tensor(std::move(*block), {}, nullptr, type, std::move(shape)));
   }
 
