@@ -95,10 +95,8 @@ def test_a_residual_block_stays_channels_last_and_keeps_nan(device, dtype):
     session = device.session(model)
     (expected,) = onnxfuse.Session(model, "reference").run(None, feeds)
     assert_close(session.run(None, feeds)[0], expected, atol=1e-5 if dtype == "float32" else 5e-3)
-    between = {
-        ("cuda", "float32"): ["pointwise", "convolution", "pointwise"],  # cuDNN fuses only halves.
-        ("cpu", "float16"): ["pointwise", "convolution"],  # Our GEMM takes its rows in float32.
-    }.get((device.name, dtype), ["convolution"])
+    # The CPU's GEMM takes its rows in float32.
+    between = ["pointwise"] * ((device.name, dtype) == ("cpu", "float16")) + ["convolution"]
     kinds = [step.kind for step in session.explain(feeds).steps]
     assert kinds == ["pointwise", "convolution", *between, "matmul", "reduction"]
 

@@ -144,7 +144,8 @@ def test_precision_is_lowered():
     assert_rewrites("lower_precision", model, feeds, before, after, precision="float16")
 
 
-def test_bytes_are_multiplied_as_floats_on_a_gpu():
+def test_bytes_are_multiplied_as_floats_where_no_row_takes_them(monkeypatch):
+    monkeypatch.setenv("ONNXFUSE_IMPLEMENTATIONS", "bytes_as_floats")
     feeds = {"a": noise((4, 8), "uint8"), "b": noise((8, 3), "int8")}
     model = graph("y = MatMulInteger(a, b)", feeds)
     before = """

@@ -34,6 +34,7 @@ class Describer : public Backend {
             .steps_are_costly = true,
             .scatters_in_parallel = true,
             .scatters_in_kernels = true,
+            .divides_slowly = true,
             .precision = precision_,
             .weights = weight_type_};
   }

@@ -153,6 +153,25 @@ void anchor_shared_work(const std::vector<const Node*>& nodes,
   }
 }
 
+// Codes are a quarter the size of the sums that they come from, so it is they that wait in memory
+// for a reader that has another product's epilogue to run.
+void anchor_requantized_products(const std::vector<const Node*>& nodes,
+                                 const std::vector<bool>& is_in_program,
+                                 std::vector<bool>& is_anchor) {
+  std::vector<bool> reads_product(is_anchor.size());
+  for (const Node* node : nodes) {
+    const bool is_inlined = !is_anchor[node->id] && node->is<ir::Map, ir::View, ir::Reshape>();
+    const bool passes_on = is_inlined && std::ranges::any_of(node->operands, [&](const Node* x) {
+                             return reads_product[x->id];
+                           });
+    if (passes_on && is_cast_to_bytes(*node) && !is_in_program[node->id]) {
+      is_anchor[node->id] = true;
+    } else {
+      reads_product[node->id] = passes_on || node->is<ir::MatMul, ir::Conv>();
+    }
+  }
+}
+
 // A program shares much between its branches and is costly to store, so only its depth is bounded.
 void bound_inlining(const std::vector<const Node*>& nodes, const std::vector<bool>& is_in_program,
                     std::vector<bool>& is_anchor) {
@@ -185,6 +204,7 @@ std::vector<bool> choose_anchors(const ir::Program& program) {
   const std::vector<const Node*> nodes = program.live_nodes();
   std::vector<bool> is_anchor = required_anchors(program, nodes);
   const std::vector<bool> is_in_program = find_programs(nodes, is_anchor);
+  anchor_requantized_products(nodes, is_in_program, is_anchor);
   anchor_shared_work(nodes, is_in_program, is_anchor);
   bound_inlining(nodes, is_in_program, is_anchor);
   return is_anchor;

@@ -19,6 +19,9 @@ constexpr int kMostInstructions = 320;
 constexpr int kMostAccesses = 66;
 constexpr int kMostReductions = 6;
 
+// Neither registers nor a near cache hold more than this from one pass of a reduction to the next.
+constexpr double kMostHeldElements = 1 << 16;
+
 /// The order in which a loop nest visits the elements of a dense tensor: extents and strides,
 /// alternating, outermost first, with every merge made. Nests of different shapes can be compared.
 using Walk = Dims;
@@ -155,6 +158,16 @@ class Fuser {
            });
   }
 
+  // Each pass of a long reduction would repeat the work that the product can do once, as it ends.
+  bool is_better_as_epilogue(const Cluster& cluster, const Node& reduction) const {
+    const auto is_product = [&](int index) {
+      return clusters_[index].members[0].node->is<ir::MatMul, ir::Conv>();
+    };
+    return cluster.reductions == 0 && std::ranges::any_of(cluster.needs, is_product) &&
+           ir::estimate(base_of(reduction.operand(0)).shape) >
+               kMostHeldElements * ir::estimate(reduction.shape);
+  }
+
   std::optional<Member> as_member_of(int index, const Node& node, const Summary& summary) const {
     const Cluster& cluster = clusters_[index];
     if (!cluster.is_kernel || cluster.instructions + summary.instructions > kMostInstructions ||
@@ -166,7 +179,9 @@ class Fuser {
     if (node.is<ir::Reduce>()) {
       const bool agrees =
           cluster.reductions == 0 || known_equal(cluster.reduction, summary.reduction);
-      if (!spans_all || !agrees || cluster.reductions == kMostReductions) return std::nullopt;
+      if (!spans_all || !agrees || cluster.reductions == kMostReductions ||
+          is_better_as_epilogue(cluster, node))
+        return std::nullopt;
     } else if (!spans_all && !reads_in_place(summary, index, true)) {
       return std::nullopt;
     }

@@ -9,7 +9,8 @@ namespace {
 
 using ir::Node;
 
-// A result may outgrow its inputs by this much. Anything from a quantised weight at least doubles.
+// A result may outgrow its inputs by either of these. What a quantised weight gives is at least
+// twice its size.
 constexpr double kGrowthFactor = 1.75;
 constexpr double kGrowthBytes = 16 << 10;
 
@@ -44,7 +45,8 @@ std::vector<const Node*> choose_folds(const ir::Program& program) {
     if (!is_needed[node->id]) continue;
     if (node->is_constant &&
         !node->is<ir::Constant, ir::Literal, ir::Iota, ir::View, ir::Reshape>() &&
-        bytes_of(*node) <= kGrowthFactor * source_bytes[node->id] + kGrowthBytes) {
+        bytes_of(*node) <= std::max(kGrowthFactor * source_bytes[node->id],
+                                    source_bytes[node->id] + kGrowthBytes)) {
       folds.push_back(node);
     } else {
       for (const Node* operand : node->operands) is_needed[operand->id] = true;

@@ -23,11 +23,19 @@ int shared_axes(const Node& call, int operand) {
   return call.is<ir::GroupedMatMul>() && operand == 0 ? 2 : 0;
 }
 
+// Storing what is only reshaped serves as well, and its other readers can then share it.
+bool is_needless_copy(const Node& node, const Node& source) {
+  const auto* copy = node.as<ir::Copy>();
+  return copy != nullptr && copy->destination == 0 && !source.is_constant &&
+         source.is<ir::Reshape>() && source.operand(0).is<ir::Map>();
+}
+
 class Inserter {
  public:
   explicit Inserter(const Target& target) : target_(target) {}
 
   std::optional<Value> rewrite_node(ir::Builder& builder, const Node& node, Values operands) {
+    if (!operands.empty() && is_needless_copy(node, operands[0].node())) return operands[0];
     if (const auto* loop = node.as<ir::Loop>()) {
       operands.insert(operands.begin(), builder.iota(loop->trips));
     }

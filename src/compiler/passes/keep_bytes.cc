@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "compiler/passes/passes.h"
+#include "compiler/plan/regions.h"
 #include "ir/math.h"
 #include "ir/views.h"
 
@@ -93,10 +94,6 @@ std::optional<Value> without_round_trip(const Node& node, Value x) {
 }  // namespace
 
 void keep_bytes(ir::Program& program, Context& /*context*/) {
-  const auto is_cast_to_bytes = [](const Node& node) {
-    return node.is(Op::Cast) && (node.type == DType::Int8 || node.type == DType::UInt8) &&
-           node.operand(0).type == DType::Float32;
-  };
   if (std::ranges::none_of(program.nodes, is_cast_to_bytes)) return;
   program = rewrite(program, [&](ir::Builder&, const Node& node, const ir::Values& operands) {
     return is_cast_to_bytes(node) ? without_round_trip(node, operands[0]) : std::nullopt;

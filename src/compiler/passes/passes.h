@@ -93,6 +93,9 @@ void choose_implementations(ir::Program& program, Context& context);
 /// Makes one call of those that multiply the same rows by packed weights, where their row can.
 void join_siblings(ir::Program& program, Context& context);
 
+/// Takes the division and the rounding out of each quantisation to bytes, where cheaper steps do.
+void shorten_quantization(ir::Program& program, Context& context);
+
 /// Adds a copy wherever a call cannot take an operand as it lies, for each piece of a concatenation
 /// that is better stored in place, and for each output that is not a buffer of its own.
 void insert_copies(ir::Program& program, Context& context);

@@ -16,6 +16,11 @@ std::span<const ir::Node* const> programs_of(const ir::Node& call);
 /// Whether the node is a concatenation whose pieces are each stored in place.
 bool is_assembled(const ir::Node& node);
 
+/// Whether the node is the last step of quantising float32 to int8 or uint8.
+inline bool is_cast_to_bytes(const ir::Node& node) {
+  return node.is(ir::Op::Cast) && kBytes.has(node.type) && node.operand(0).type == DType::Float32;
+}
+
 /// What lies under any views and reshapes.
 const ir::Node& base_of(const ir::Node& node);
 

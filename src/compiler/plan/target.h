@@ -20,6 +20,9 @@ struct Target {
   /// Whether a kernel's stores may have a further offset and a condition.
   bool scatters_in_kernels = false;
 
+  /// Whether a division costs more than several `MulAdd`s, and those round only once.
+  bool divides_slowly = false;
+
   /// The type in which to run float32 matmuls, convolutions and attention.
   std::optional<DType> precision;
 

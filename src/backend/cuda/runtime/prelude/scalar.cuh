@@ -115,11 +115,11 @@ OPERATION Sigmoid(T a) {
   return (a < 0 ? e : T(1)) / (1 + e);
 }
 
-// The hardware's conversions saturate.
+// The hardware's conversions saturate. Only that between 32-bit types makes 0 of a NaN.
 template <typename To, typename From>
 DEVICE To Cast(From a) {
   if constexpr (kIsFloat<From> && !kIsFloat<To>) {
-    if (a != a) return 0;
+    if (sizeof(From) + sizeof(To) > 8 && a != a) return 0;
     if constexpr (kSame<To, i32>) return kSame<From, f32> ? __float2int_rz(a) : __double2int_rz(a);
     if constexpr (kSame<To, i64>) return kSame<From, f32> ? __float2ll_rz(a) : __double2ll_rz(a);
     if constexpr (kSame<To, u64>) return kSame<From, f32> ? __float2ull_rz(a) : __double2ull_rz(a);
