@@ -17,7 +17,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/gguf_codebooks.cmake)
 onnxfuse_layer(compiler PARTS plan passes attention padding memory fusion USES onnxfuse_ir)
 onnxfuse_layer(backend USES onnxfuse_compiler)
 
-onnxfuse_layer(backend/cpu PARTS simd jit tile gemm gemm/x86 conv attention
+onnxfuse_layer(backend/cpu PARTS simd jit tile gemm gemm/arm gemm/x86 conv attention
   USES onnxfuse_backend hwy::hwy)
 # The routines keep vectors in arrays, which rules out the targets whose length is not fixed.
 target_compile_definitions(onnxfuse_backend_cpu PRIVATE

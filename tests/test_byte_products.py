@@ -6,7 +6,11 @@ import pytest
 import onnxfuse
 from support.models import assert_close, exact, graph, noise
 
-BYTE_ROWS = {"vnni_bytes", "simd_bytes", "vnni_byte_images", "simd_byte_images", "depthwise_bytes"}
+BYTE_ROWS = {
+    row.name
+    for row in onnxfuse.implementations()
+    if row.device == "cpu" and row.name.endswith(("_bytes", "_byte_images"))
+}
 
 # The image, the filters and the attributes.
 CONVOLUTIONS = {
@@ -143,3 +147,49 @@ def test_activations_stay_bytes_between_layers():
     )
     (stage,) = session.explain(feeds).stages
     assert stage.arena_bytes < 3 * feeds["x"].nbytes
+
+
+def divisions_in(session, feeds):
+    (plan,) = session.explain_ir(feeds, after="plan")
+    return plan.text.count("= Div ") + plan.text.count("= Round ")
+
+
+@pytest.mark.parametrize("scale", [0.02, 0.25, 3.0, 1e-30, 1e-42, 1e30])
+@pytest.mark.parametrize(("dtype", "zero"), [("uint8", 128), ("int8", -3)])
+def test_quantising_rounds_as_a_division_does(device, scale, dtype, zero):
+    scale = np.float32(scale)
+    halves = ((np.arange(-300, 300) + 0.5) * scale).astype(np.float32)
+    extremes = np.float32([0, -0.0, 3e38, -3e38, np.inf, -np.inf, 1e-45])
+    x = np.concatenate([halves, *(np.nextafter(halves, to) for to in extremes[4:6]), extremes])
+    feeds = {"x": x, "scale": np.array(scale)}
+    model = graph("y = QuantizeLinear(x, scale, zero)", feeds, zero=np.array(zero, dtype))
+    with np.errstate(over="ignore"):
+        expected = (np.rint(x / scale) + zero).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    session = device.session(model)
+    np.testing.assert_array_equal(session.run(None, feeds)[0], expected.astype(dtype))
+    assert "Round" not in session.explain_ir(feeds, after="shorten_quantization")[0].text
+
+
+def test_requantising_a_product_divides_nothing(device):
+    feeds = {"x": noise((37, 64), "uint8")}
+    constants = {
+        "w": noise((64, 48), "int8", 1),
+        "b": noise((48,), seed=2),
+        "small": np.float32(0.01),
+        "large": np.float32(0.07),
+        "middle": np.uint8(128),
+        "zero": np.int8(0),
+    }
+    model = graph(
+        """a = DequantizeLinear(x, small, middle) f = DequantizeLinear(w, small, zero)
+        p = MatMul(a, f) s = Add(p, b) r = Relu(s) y = QuantizeLinear(r, large, middle)""",
+        feeds,
+        **constants,
+    )
+    session = device.session(model)
+    (expected,) = onnxfuse.Session(model, "reference").run(None, feeds)
+    differences = session.run(None, feeds)[0].astype(int) - expected
+    assert abs(differences).max() <= 1
+    assert np.count_nonzero(differences) <= 2
+    assert [step.kind for step in session.explain(feeds).steps][-1] == "matmul"
+    assert divisions_in(session, feeds) == 0

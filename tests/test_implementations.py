@@ -82,7 +82,10 @@ def attention_of_halves():
 
 FLOAT_PRODUCTS = "gemm cublaslt reduction"
 OWN_PRODUCTS = "wgmma_product mma_product"
-BYTE_PRODUCTS = f"vnni_bytes simd_bytes bytes_as_floats {OWN_PRODUCTS}"
+BYTE_KERNELS = ["amx", "vnni", "i8mm", "sdot", "simd"]
+BYTE_PRODUCTS = f"{'_bytes '.join(BYTE_KERNELS)}_bytes bytes_as_floats {OWN_PRODUCTS}"
+BYTE_CONVOLUTIONS = f"{'_byte_images '.join(BYTE_KERNELS)}_byte_images byte_images_as_floats"
+BFLOAT16_PRODUCTS = "amx_bfloat16 avx512_bfloat16"
 GROUPED_PRODUCTS = "grouped_gemm gathered_reduction sorted_tiles"
 CONVOLUTIONS = "implicit_gemm cudnn window_reduction mma_convolution"
 
@@ -91,6 +94,8 @@ CASES = {
     "one_row": (product((1, 70), (70, 33)), FLOAT_PRODUCTS),
     "many_rows": (product((53, 70), (70, 133)), f"{FLOAT_PRODUCTS} mma_product"),
     "halves": (product((7, 24), (24, 1029), "float16"), f"{FLOAT_PRODUCTS} {OWN_PRODUCTS}"),
+    "bfloat16": (product((41, 27), (27, 83), "bfloat16"), f"{FLOAT_PRODUCTS} {BFLOAT16_PRODUCTS}"),
+    "deep_bfloat16": (product((17, 1100), (1100, 40), "bfloat16"), BFLOAT16_PRODUCTS),
     "doubles": (product((7, 24), (24, 9), "float64"), FLOAT_PRODUCTS),
     "batches": (product((3, 7, 24), (3, 24, 9)), "gemm cublaslt"),
     "quantized_row": (quantized(1, 130), f"{FLOAT_PRODUCTS} quantized_weights"),
@@ -101,12 +106,11 @@ CASES = {
     ),
     "levels": (levels(5), f"{FLOAT_PRODUCTS} quantized_weights"),
     "one_row_of_levels": (levels(1), f"{FLOAT_PRODUCTS} quantized_weights"),
-    "byte_images": (
-        integer_convolution(7, 1),
-        "vnni_byte_images simd_byte_images byte_images_as_floats wgmma_convolution",
-    ),
+    "byte_images": (integer_convolution(7, 1), f"{BYTE_CONVOLUTIONS} wgmma_convolution"),
+    "groups_of_bytes": (integer_convolution(10, 2), BYTE_CONVOLUTIONS),
     "depthwise_bytes": (integer_convolution(18, 18), "depthwise_bytes byte_images_as_floats"),
     "bytes": (integers((13, 301), (301, 77)), BYTE_PRODUCTS),
+    "deep_bytes": (integers((171, 4500), (4500, 97)), BYTE_PRODUCTS),
     "batches_of_bytes": (integers((2, 5, 18), (2, 18, 7)), BYTE_PRODUCTS),
     "few_choices": (grouped(2), GROUPED_PRODUCTS),
     "many_choices": (grouped(150), GROUPED_PRODUCTS),
@@ -115,6 +119,10 @@ CASES = {
         f"{GROUPED_PRODUCTS} grouped_quantized",
     ),
     "dense": (convolution((2, 5, 9, 11), (7, 5, 3, 2), "pads=[1,0,2,1]"), CONVOLUTIONS),
+    "bfloat16_images": (
+        convolution((2, 5, 9, 11), (7, 5, 3, 2), "pads=[1,0,2,1]", "bfloat16"),
+        f"{CONVOLUTIONS} amx_bfloat16_images avx512_bfloat16_images",
+    ),
     "grouped": (convolution((1, 8, 20), (16, 4, 3), "group=2", "float16"), CONVOLUTIONS),
     "depthwise": (
         convolution((2, 19, 9, 11), (19, 1, 3, 3), "group=19, strides=[2,1], pads=[1,1,1,1]"),

@@ -22,7 +22,7 @@ Value reinterpret(Value x, DType type);
 /// The codes of which `x`, perhaps through views, is the `decode`, if they are narrow floats.
 std::optional<Value> narrow_floats_behind(Value x);
 
-/// Each run of `count` int32 codes along `axis` as one, with the first in its lowest `bits`.
+/// Each run of `count` integer codes along `axis` as one, with the first in its lowest `bits`.
 Value join_fields(Value codes, int axis, int bits, int count);
 
 }  // namespace onnxfuse::ir

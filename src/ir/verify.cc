@@ -175,9 +175,9 @@ class Rules {
 
   void operator()(const Conv& conv) const {
     takes(is_float(node_.type) || (count() == 2 && !conv.implementation.empty()) ? 2 : 3);
-    expect(count() == 2 ||
-               (type(2) == DType::UInt8 && (shape(2).empty() || !conv.implementation.empty())),
-           "bytes are padded with a byte");
+    expect(
+        count() == 2 || (kBytes.has(type(2)) && (shape(2).empty() || !conv.implementation.empty())),
+        "bytes are padded with a byte");
     const size_t axes = conv.before.size();
     expect(
         conv.strides.size() == axes && conv.dilations.size() == axes && shape_.size() == axes + 2,
@@ -186,7 +186,8 @@ class Rules {
     const Shape filters = shape(1, node_.rank());
     expect(image[0] == shape_[0] && filters[0] == shape_.back(),
            "a convolution gives a channel for each filter");
-    const int64_t channels = filters.back() * (is_float(type(1)) ? 1 : size_of(type(1)));
+    const int64_t channels =
+        filters.back() * (is_float(type(1)) ? 1 : size_of(type(1)) / size_of(type(0)));
     expect(channels * conv.groups == image.back() && filters[0] % conv.groups == 0,
            "groups divide the channels");
     if (conv.implementation.empty()) multiplies_floats_or_bytes();

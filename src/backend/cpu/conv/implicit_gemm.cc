@@ -80,24 +80,28 @@ bool convolution_reads_in_place(int operand, const Region& region) {
 
 }  // namespace
 
-TableRow byte_convolution_row(const ByteKernel& kernel, ThreadPool& pool, PackedWeights& packed) {
+TableRow word_convolution_row(const WordKernel& kernel, ThreadPool& pool, PackedWeights& packed) {
   const auto lower = [kernel](ir::Value call) {
     const int last = call.rank() - 1;
-    const ir::Value groups = split_axis(
-        call.operand(0), last, {call.node().as<ir::Conv>()->groups, call.operand(1).size(last)});
-    return with_long_taps(
-        call.with_operands({merge_axes(kernel.padded(groups, last + 1), last, last + 2),
-                            kernel.as_words(call.operand(1), last), call.operand(2)}));
+    ir::Values operands = call.operands();
+    const ir::Value groups =
+        split_axis(kernel.as_rows(operands[0]), last,
+                   {call.node().as<ir::Conv>()->groups, operands[1].size(last)});
+    operands[0] = merge_axes(kernel.padded(groups, last + 1), last, last + 2);
+    operands[1] = kernel.as_words(operands[1], last);
+    if (operands.size() > 2) operands[2] = kernel.as_rows(operands[2]);
+    return kernel.completed(with_long_taps(call.with_operands(operands)), call.operand(1),
+                            integers(1, last + 1));
   };
   return {{.name = kernel.convolution_row,
            .kind = Implementation::Kind::Convolution,
            .summary = kernel.summary,
            .is_available = kernel.microkernels.has_value(),
-           .accepts = [](ir::Value call) { return !is_float(call.type()); },
+           .accepts = [kernel](ir::Value call) { return kernel.accepts(call); },
            .is_preferred = [](ir::Value call) { return !is_depthwise(call); },
            .lower = lower,
            .reads_in_place = convolution_reads_in_place,
-           .multiplies_bytes = true},
+           .multiplies_bytes = kernel.multiplies_bytes()},
           [&, kernel](const Call& call, const Binder& binder) {
             return std::make_shared<ConvolutionLaunch>(
                 call, binder, GemmKernel(*kernel.microkernels), pool, packed);

@@ -11,18 +11,18 @@ namespace {
 
 // A block's rows share each panel, so more of them means less traffic for the weights; but the
 // block's products should stay near the L1 cache for the epilogue.
-constexpr int64_t kMostBlockTiles = 24;
+constexpr int64_t kMostBlockRows = 144;
 
 // With a panel that fits in the L1 cache a tile program is most of the work, and wants small
 // blocks.
 constexpr int64_t kShallowElements = 8192;
-constexpr int64_t kShallowBlockTiles = 8;
+constexpr int64_t kShallowBlockRows = 48;
 
 // Rows that a kernel copies should stay in the L2 cache beside a panel.
 constexpr int64_t kMostPreparedBytes = 192 << 10;
 
 // Dividing further, to give every thread a block, would cost more in traffic than it gains.
-constexpr int64_t kLeastBlockTiles = 4;
+constexpr int64_t kLeastBlockRows = 24;
 
 }  // namespace
 
@@ -39,16 +39,16 @@ Gemm::Gemm(const Call& call, const Binder& binder, GemmKernel kernel, Problem pr
   // Smaller blocks where there would be too few for the threads.
   const int64_t strips = problem_.batches * problem_.right.groups * panels_.count();
   const bool is_shallow = !routine_epilogue_ && problem_.right.terms() * width_ <= kShallowElements;
-  const int64_t tiles = ceil_div(problem_.rows, kernel.tile_rows());
-  const int64_t fitting =
-      kMostPreparedBytes / (kernel.prepared_bytes(panels_) * kernel.tile_rows() + 1);
-  const int64_t shallow_tiles =
-      std::min(kShallowBlockTiles * kernel.tile_columns() / width_, kMostBlockTiles);
+  const auto tiles_of = [&](int64_t rows) { return ceil_div(rows, kernel.tile_rows()); };
+  const int64_t fitting = kMostPreparedBytes / (kernel.prepared_bytes(panels_) + 1);
+  const int64_t shallow_rows =
+      std::min(kShallowBlockRows * kernel.tile_columns() / width_, kMostBlockRows);
   const int64_t most =
-      std::clamp(fitting, kLeastBlockTiles, is_shallow ? shallow_tiles : kMostBlockTiles);
-  const int64_t blocks =
-      std::max(ceil_div(tiles, most),
-               std::min(ceil_div(2 * pool.threads(), strips), ceil_div(tiles, kLeastBlockTiles)));
+      std::clamp(fitting, kLeastBlockRows, is_shallow ? shallow_rows : kMostBlockRows);
+  const int64_t tiles = tiles_of(problem_.rows);
+  const int64_t blocks = std::max(
+      ceil_div(tiles, tiles_of(most)),
+      std::min(ceil_div(2 * pool.threads(), strips), ceil_div(tiles, tiles_of(kLeastBlockRows))));
   block_rows_ = std::min(ceil_div(tiles, blocks) * kernel.tile_rows(), problem_.rows);
   if (routine_epilogue_) return;
   const Space space(*call.epilogue, binder.sizes());
@@ -58,10 +58,11 @@ Gemm::Gemm(const Call& call, const Binder& binder, GemmKernel kernel, Problem pr
 void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& find_right) const {
   const int64_t blocks = ceil_div(problem_.rows, block_rows_);
   const int64_t groups = problem_.right.groups;
-  const int64_t out_bytes = round_up(block_rows_ * width_ * 8, kVectorBytes);
+  const int64_t tiled_rows = round_up(block_rows_, kernel_.tile_rows());
+  const int64_t out_bytes = round_up(tiled_rows * width_ * 8, kVectorBytes);
   const int64_t panel_bytes = packed_ ? 0 : round_up(panels_.panel_bytes(), kVectorBytes);
   const int64_t prepared_bytes =
-      round_up(block_rows_ * kernel_.prepared_bytes(panels_), kVectorBytes);
+      round_up(tiled_rows * kernel_.prepared_bytes(panels_), kVectorBytes);
   const int64_t pointer_bytes = block_rows_ * problem_.segments * 8;
   // With one row the time goes on fetching the panel, which costs as much as several rows.
   const double cycles = static_cast<double>((block_rows_ + 8) * (problem_.right.terms() + 8)) * 2;

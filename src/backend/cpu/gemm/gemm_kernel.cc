@@ -8,10 +8,6 @@
 namespace onnxfuse::backend::cpu {
 namespace {
 
-// This much of a panel stays in the L2 cache while the block's rows pass over it. It also bounds
-// the length of a running sum.
-constexpr int64_t kMostDepth = 512;
-
 // This much of a quantised panel is expanded at a time, and stays in the L1 cache.
 constexpr int64_t kExpandedDepth = 64;
 
@@ -19,16 +15,19 @@ constexpr int64_t kExpandedDepth = 64;
 
 int64_t GemmKernel::prepared_bytes(const Panels& panels) const {
   if (nibbles_) return panels.layout().terms() / RowBytes::kCount * int64_t{sizeof(RowBytes)};
-  return microkernels_.widen != nullptr ? panels.layout().depth() * 4 : 0;
+  if (microkernels_.copy_rows == nullptr) return 0;
+  // An odd number of units apart, rows do not contend for a few sets of the cache.
+  const int64_t unit = microkernels_.depth_unit;
+  return 4 * unit * (ceil_div(panels.layout().depth(), unit) | (unit > 1 ? 1 : 0));
 }
 
 Rows GemmKernel::prepare(const std::byte** pointers, int64_t count, int64_t segments,
                          const Panels& panels, std::byte* memory) const {
-  if (microkernels_.widen == nullptr && !nibbles_) return {pointers, count, segments};
+  if (microkernels_.copy_rows == nullptr && !nibbles_) return {pointers, count, segments};
   const int64_t row_bytes = prepared_bytes(panels);
   if (!nibbles_)
-    microkernels_.widen({pointers, count, segments}, panels.layout().depth() / segments * 2,
-                        memory);
+    microkernels_.copy_rows({pointers, count, segments}, panels.layout().depth() / segments, memory,
+                            row_bytes);
   for (int64_t row = 0; row < count; ++row, memory += row_bytes) {
     if (nibbles_) {
       nibbles_->quantize(reinterpret_cast<const float*>(pointers[row]), panels.layout().terms(),
@@ -81,21 +80,24 @@ void GemmKernel::multiply(Rows rows, const Panels& panels, int64_t panel,
   }
   const DType type = panels.layout().type;
   const int64_t columns = panels.columns(panel);
-  const int64_t out_row_bytes = out_stride * static_cast<int64_t>(size_of(compute_type(type)));
+  const int64_t out_row_bytes = out_stride * microkernels_.total_bytes;
   const int64_t depth = panels.layout().depth() / segments;
   if (depth == 0) std::memset(out, 0, count * out_row_bytes);
   if (depth == 0 && done) done(out, 0, count);
 
   // A chunk is several whole segments, or an even part of one.
-  const int64_t chunk_segments = std::max<int64_t>(kMostDepth / std::max<int64_t>(depth, 1), 1);
-  const int64_t chunk_depth = ceil_div(depth, std::max<int64_t>(ceil_div(depth, kMostDepth), 1));
+  const int64_t most = microkernels_.most_depth;
+  const int64_t chunk_segments = std::max<int64_t>(most / std::max<int64_t>(depth, 1), 1);
+  const int64_t chunk_depth = round_up(ceil_div(depth, std::max<int64_t>(ceil_div(depth, most), 1)),
+                                       microkernels_.depth_unit);
   const int64_t tiles = ceil_div(count, tile_rows());
   const Microkernel full = microkernels_.find(tile_rows(), columns);
   const Microkernel last = microkernels_.find(count - (tiles - 1) * tile_rows(), columns);
   MicroProduct product{.segment_stride = count,
                        .panel = panel_data,
                        .panel_stride = panels.stride(panel),
-                       .out_stride = out_stride};
+                       .out_stride = out_stride,
+                       .row_bytes = prepared_bytes(panels)};
   for (int64_t segment = 0; segment < segments; segment += chunk_segments) {
     product.segments = std::min(chunk_segments, segments - segment);
     for (product.skipped = 0; product.skipped < depth; product.skipped += chunk_depth) {

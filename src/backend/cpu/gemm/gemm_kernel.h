@@ -21,7 +21,7 @@ class GemmKernel {
   int64_t tile_columns() const { return microkernels_.vectors * microkernels_.lanes; }
 
   Panels panels_for(MatrixLayout layout) const {
-    return {std::move(layout), tile_columns(), microkernels_.lanes};
+    return {std::move(layout), tile_columns(), microkernels_.lanes, microkernels_.depth_unit};
   }
 
   /// The memory that `prepare` needs for each row.
@@ -32,7 +32,8 @@ class GemmKernel {
   Rows prepare(const std::byte** pointers, int64_t count, int64_t segments, const Panels& panels,
                std::byte* memory) const;
 
-  /// Writes whole vectors to `out`, whose rows are `out_stride` elements apart.
+  /// Writes whole vectors, and may write whole tiles, to `out`, whose rows are `out_stride`
+  /// elements apart.
   void multiply(Rows rows, const Panels& panels, int64_t panel, const std::byte* panel_data,
                 std::byte* out, int64_t out_stride, const RowsDone& done = {}) const;
 

@@ -1,5 +1,6 @@
 #include "backend/cpu/gemm/gemm.h"
 #include "backend/cpu/gemm/rows.h"
+#include "compiler/plan/regions.h"
 #include "core/util.h"
 #include "ir/math.h"
 
@@ -71,6 +72,10 @@ class MatMulLaunch : public Launch {
 LaunchPtr bind_matmul(const Call& call, const Binder& binder, GemmKernel kernel, ThreadPool& pool,
                       PackedWeights& packed) {
   return std::make_shared<MatMulLaunch>(call, binder, kernel, pool, packed);
+}
+
+bool has_stored_weights(ir::Value call) {
+  return compiler::base_of(call.operand(1).node()).is<ir::Constant, ir::Literal>();
 }
 
 bool gemm_reads_in_place(int operand, const Region& region) {

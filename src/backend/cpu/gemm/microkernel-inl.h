@@ -72,7 +72,8 @@ Microkernels make_microkernels() {
     return std::array<Microkernel, sizeof...(kIndex)>{
         multiply<Arithmetic, kIndex / kMostVectors + 1, kIndex % kMostVectors + 1>...};
   }(std::make_integer_sequence<int, kMicroRows * kMostVectors>());
-  return {kMicroRows, kMostVectors, kLanes<typename Arithmetic::Total>, kTable.data()};
+  using Total = typename Arithmetic::Total;
+  return {kMicroRows, kMostVectors, kLanes<Total>, kTable.data(), sizeof(Total)};
 }
 
 }  // namespace onnxfuse::backend::cpu::HWY_NAMESPACE

@@ -52,13 +52,14 @@ struct WidenedBytes {
 
 // With the longest vectors that a segment fills. Its last overlaps the one before it.
 template <int64_t kCount = kLanes<int16_t>>
-void widen_bytes(Rows rows, int64_t bytes, std::byte* to) {
+void widen_bytes(Rows rows, int64_t pairs, std::byte* to, int64_t row_bytes) {
+  const int64_t bytes = 2 * pairs;
   if constexpr (kCount > 4) {
-    if (bytes < kCount) return widen_bytes<kCount / 2>(rows, bytes, to);
+    if (bytes < kCount) return widen_bytes<kCount / 2>(rows, pairs, to, row_bytes);
   }
   const hn::CappedTag<int16_t, kCount> d;
-  auto* wide = reinterpret_cast<int16_t*>(to);
   for (int64_t row = 0; row < rows.count; ++row) {
+    auto* wide = reinterpret_cast<int16_t*>(to + row * row_bytes);
     for (int64_t segment = 0; segment < rows.segments; ++segment, wide += bytes) {
       const auto* from =
           reinterpret_cast<const uint8_t*>(rows.pointers[segment * rows.count + row]);
@@ -80,7 +81,7 @@ void widen_bytes(Rows rows, int64_t bytes, std::byte* to) {
 Microkernels find_microkernels(DType type) {
   if (type == DType::Int16) {
     Microkernels kernels = make_microkernels<WidenedBytes>();
-    kernels.widen = widen_bytes<>;
+    kernels.copy_rows = widen_bytes<>;
     return kernels;
   }
   if (type == DType::Float16) return make_microkernels<Floats<Float16>>();

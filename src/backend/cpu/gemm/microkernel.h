@@ -38,6 +38,7 @@ struct MicroProduct {
   bool accumulates;
 
   const std::byte* prefetch;  // One line from here on is fetched for each element of depth.
+  int64_t row_bytes;          // From one row to the next, for a kernel that has them copied.
 };
 
 using Microkernel = void (*)(const MicroProduct&);
@@ -49,8 +50,18 @@ struct Microkernels {
   int64_t lanes;  // The columns of a vector.
   const Microkernel* table;
 
-  /// For kernels that take rows of bytes as 16-bit numbers: writes each row's segments in turn.
-  void (*widen)(Rows rows, int64_t segment_bytes, std::byte* to) = nullptr;
+  int64_t total_bytes;
+
+  /// For a kernel that cannot read rows where they lie: writes each row's segments in turn, with
+  /// four bytes for each element of the panel's depth.
+  void (*copy_rows)(Rows rows, int64_t segment_depth, std::byte* to, int64_t row_bytes) = nullptr;
+
+  /// The kernel takes this much depth at a time, so panels and copied rows are padded with zeros.
+  int64_t depth_unit = 1;
+
+  /// This much of a panel stays in the L2 cache while the block's rows pass over it. It also bounds
+  /// the length of a running sum.
+  int64_t most_depth = 512;
 
   Microkernel find(int64_t tile_rows, int64_t tile_columns) const {
     return table[(tile_rows - 1) * vectors + ceil_div(tile_columns, lanes) - 1];
@@ -60,7 +71,24 @@ struct Microkernels {
 /// For panels of `type`. An int16 is two signed bytes along the depth, for rows of unsigned ones.
 Microkernels portable_microkernels(DType type);
 
-/// For words of four such bytes, if the processor has the instructions.
-std::optional<Microkernels> vnni_microkernels();
+#ifdef __aarch64__
+inline constexpr bool kIsArm = true;
+#else
+inline constexpr bool kIsArm = false;
+#endif
+
+// Each of the rest is there only if the processor has the instructions.
+
+/// For words of four such bytes. On Arm the rows are signed too.
+std::optional<Microkernels> dot_microkernels();
+
+/// For words of eight.
+std::optional<Microkernels> i8mm_microkernels();
+
+/// For words of two bfloat16, and rows of the same.
+std::optional<Microkernels> bfloat16_dot_microkernels();
+
+/// For 32-bit words, and rows of uint8 or bfloat16.
+std::optional<Microkernels> amx_microkernels(DType row_type);
 
 }  // namespace onnxfuse::backend::cpu

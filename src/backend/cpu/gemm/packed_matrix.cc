@@ -32,12 +32,13 @@ bool covers(const MatrixLayout& layout, int64_t size) {
 
 int64_t MatrixLayout::depth() const { return product_of(depth_shape); }
 
-Panels::Panels(MatrixLayout layout, int64_t width, int64_t unit)
+Panels::Panels(MatrixLayout layout, int64_t width, int64_t unit, int64_t depth_unit)
     : layout_(std::move(layout)),
       width_(width),
       unit_(unit),
       count_(ceil_div(layout_.columns, width_)),
-      depth_bytes_(layout_.depth() * static_cast<int64_t>(size_of(layout_.type))),
+      depth_bytes_(round_up(layout_.depth(), depth_unit) *
+                   static_cast<int64_t>(size_of(layout_.type))),
       group_bytes_(round_up(layout_.columns, unit_) * depth_bytes_) {}
 
 int64_t Panels::stride(int64_t panel) const { return round_up(columns(panel), unit_); }
@@ -66,6 +67,8 @@ void Panels::pack(const std::byte* matrix, int64_t group, int64_t panel, std::by
   const size_t width = size_of(layout_.type);
   const size_t used = columns(panel) * width;
   const size_t padded = stride(panel) * width;
+  const size_t filled = layout_.depth() * padded;
+  std::memset(packed + filled, 0, depth_bytes_ * stride(panel) - filled);
   // A gather may write past its end, so it goes through memory that has slack.
   constexpr int64_t kChunk = 64;
   alignas(kVectorBytes) std::array<std::byte, (kChunk * 4 + 1) * kVectorBytes> chunk;

@@ -33,7 +33,8 @@ struct MatrixLayout {
 class Panels {
  public:
   /// A full panel is `width` columns wide, and the last is padded to a multiple of `unit`.
-  Panels(MatrixLayout layout, int64_t width, int64_t unit);
+  /// Each is as deep as a multiple of `depth_unit`.
+  Panels(MatrixLayout layout, int64_t width, int64_t unit, int64_t depth_unit = 1);
 
   const MatrixLayout& layout() const { return layout_; }
 

@@ -1,13 +1,13 @@
 // The CPU's products.
 #pragma once
 
-#include "backend/cpu/gemm/byte_products.h"
 #include "backend/cpu/gemm/gemm_kernel.h"
+#include "backend/cpu/gemm/word_kernels.h"
 #include "backend/table.h"
 
 namespace onnxfuse::backend::cpu {
 
-TableRow byte_product_row(const ByteKernel& kernel, ThreadPool& pool, PackedWeights& packed);
+TableRow word_product_row(const WordKernel& kernel, ThreadPool& pool, PackedWeights& packed);
 TableRow bytes_by_nibbles_row(ThreadPool& pool, PackedWeights& packed);
 TableRow quantized_weights_row(ThreadPool& pool, PackedWeights& packed);
 TableRow gemm_row(ThreadPool& pool, PackedWeights& packed);
@@ -22,6 +22,9 @@ LaunchPtr bind_grouped_matmul(const Call& call, const Binder& binder, GemmKernel
 
 LaunchPtr bind_matmul(const Call& call, const Binder& binder, GemmKernel kernel, ThreadPool& pool,
                       PackedWeights& packed);
+
+/// Whether the right operand lies in the model as it is multiplied.
+bool has_stored_weights(ir::Value call);
 
 /// The right operand is packed from any strides, but the rows are read where they are.
 bool gemm_reads_in_place(int operand, const Region& region);

@@ -2,19 +2,20 @@
 #include "backend/cpu/gemm/dequantization.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backend/cpu/gemm/x86/nibbles.cc"
+#define HWY_TARGET_INCLUDE "backend/cpu/gemm/nibbles.cc"
 #include <hwy/foreach_target.h>
 
 #include <cmath>
 #include <cstring>
 
+#include "backend/cpu/gemm/arm/sdot-inl.h"
 #include "backend/cpu/gemm/coded_panel-inl.h"
 #include "backend/cpu/gemm/x86/vnni-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxfuse::backend::cpu::HWY_NAMESPACE {
 
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+#if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || HWY_TARGET == HWY_NEON
 namespace {
 
 using Words = Vector<int32_t>;
@@ -28,13 +29,15 @@ constexpr int kTileVectors = 2;
 constexpr int kStreamingRows = 3;
 constexpr int kPanelVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
 
-struct WithVnni {
+// A code is the same number whether or not its byte is taken to have a sign.
+struct WithDots {
   static HWY_INLINE Words add(Words codes, Words bytes, Words total) {
     return add_dots(codes, bytes, total);
   }
   static HWY_INLINE Words finish(Words total) { return total; }
 };
 
+#if HWY_ARCH_X86
 // A whole stretch of products of nibbles and bytes fits in pairs of 16 bits.
 struct InPairs {
   static HWY_INLINE Words add(Words codes, Words bytes, Words total) {
@@ -50,28 +53,32 @@ struct InPairs {
     return total;
   }
 };
+#endif
 
 void quantize_row(const float* row, int64_t terms, RowBytes* out) {
-  const hn::Full256<float> d;
-  const hn::Full256<int32_t> whole;
-  constexpr std::array<int32_t, 8> kAsNibbles{0, 2, 4, 6, 1, 3, 5, 7};
-  const auto order = hn::SetTableIndices(d, kAsNibbles.data());
+  const hn::CappedTag<float, 8> d;
+  const hn::CappedTag<int32_t, 8> whole;
+  constexpr int64_t kStep = hn::MaxLanes(decltype(d)());
+  const hn::Full128<int8_t> sixteen;
+  constexpr std::array<int8_t, 16> kAsNibbles{0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15};
+  const auto order = hn::LoadU(sixteen, kAsNibbles.data());
   for (const float* end = row + terms; row < end; row += kStretch, ++out) {
     auto largest = hn::Zero(d);
     auto poison = hn::Zero(d);  // NaN, if any element is not finite.
-    for (int64_t i = 0; i < kStretch; i += 8) {
+    for (int64_t i = 0; i < kStretch; i += kStep) {
       largest = hn::Max(largest, hn::Abs(hn::LoadU(d, row + i)));
       poison = hn::MulAdd(hn::LoadU(d, row + i), hn::Zero(d), poison);
     }
     const float scale = std::max(hn::GetLane(hn::MaxOfLanes(d, largest)) / 127, 0x1p-126F);
     auto sum = hn::Zero(whole);
-    for (int64_t i = 0; i < kStretch; i += 8) {
-      const auto codes = hn::NearestInt(hn::TableLookupLanes(hn::LoadU(d, row + i), order) *
-                                        hn::Set(d, 1 / scale));
+    for (int64_t i = 0; i < kStretch; i += kStep) {
+      const auto codes = hn::NearestInt(hn::LoadU(d, row + i) * hn::Set(d, 1 / scale));
       const hn::Rebind<int8_t, decltype(whole)> bytes;
       hn::StoreU(hn::DemoteTo(bytes, codes), bytes, out->codes.data() + i);
       sum = sum + codes;
     }
+    for (int8_t* codes : {out->codes.data(), out->codes.data() + 16})
+      hn::StoreU(hn::TableLookupBytes(hn::LoadU(sixteen, codes), order), sixteen, codes);
     out->scale = scale + hn::GetLane(hn::SumOfLanes(d, poison));
     out->sum = static_cast<float>(hn::GetLane(hn::SumOfLanes(whole, sum)));
   }
@@ -174,7 +181,12 @@ void multiply_rows(const std::byte* const* rows, int64_t count, const CodedPanel
 }  // namespace
 
 std::optional<NibbleKernel> nibble_kernel() {
-  return NibbleKernel{quantize_row, has_vnni() ? multiply_rows<WithVnni> : multiply_rows<InPairs>};
+  if (has_dots()) return NibbleKernel{quantize_row, multiply_rows<WithDots>};
+#if HWY_ARCH_X86
+  return NibbleKernel{quantize_row, multiply_rows<InPairs>};
+#else
+  return std::nullopt;
+#endif
 }
 #else
 std::optional<NibbleKernel> nibble_kernel() { return std::nullopt; }
