@@ -27,10 +27,11 @@ def exported(name: str, folder: Path) -> Path:
     if not path.exists():
         workload = zoo.MODELS[name]()
         axes = dict(workload.dynamic_axes)
-        if "pixel_values" in axes:
+        has_images = "pixel_values" in axes
+        if has_images:
             axes["pixel_values"] = {0: "batch", 2: "height", 3: "width"}
         folder.mkdir(parents=True, exist_ok=True)
-        zoo.write(replace(workload, dynamic_axes=axes), path, dynamo=False, half=True)
+        zoo.write(replace(workload, dynamic_axes=axes), path, dynamo=not has_images, half=True)
     return path
 
 

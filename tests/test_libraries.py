@@ -15,14 +15,31 @@ from support.programs import DEMO, command, run
 pytestmark = pytest.mark.skipif(not HAS_NVRTC, reason="this build has no CUDA support")
 
 
+def with_driver(folder, version):
+    source = f'extern "C" int cuDriverGetVersion(int* to) {{ *to = {version}; return 0; }}'
+    run("g++", "-shared", "-x", "c++", "-", "-o", folder / "libcuda.so.1", input=source)
+    path = os.pathsep.join([str(folder), os.environ.get("LD_LIBRARY_PATH", "")])
+    return os.environ | {"LD_LIBRARY_PATH": path}
+
+
 def test_an_old_driver(tmp_path):
-    source = 'extern "C" int cuDriverGetVersion(int* version) { *version = 12040; return 0; }'
-    run("g++", "-shared", "-x", "c++", "-", "-o", tmp_path / "libcuda.so.1", input=source)
-    path = os.pathsep.join([str(tmp_path), os.environ.get("LD_LIBRARY_PATH", "")])
     text = command(
-        "run", DEMO / "model.onnx", "-d", "cuda", code=6, env=os.environ | {"LD_LIBRARY_PATH": path}
+        "run", DEMO / "model.onnx", "-d", "cuda", code=6, env=with_driver(tmp_path, 12020)
     )
-    assert "supports CUDA 12.4, which is older than NVRTC's 13.0; install" in text
+    assert "supports CUDA 12.2, which is older than 12.4; install" in text
+
+
+@pytest.mark.parametrize(
+    ("version", "files", "extra"),
+    [(12060, "libnvrtc.so.12", "cuda12"), (13010, "libnvrtc.so.13 or libnvrtc.so.12", "cuda13")],
+)
+def test_the_driver_decides_which_libraries_will_do(tmp_path, version, files, extra):
+    text = command(
+        "devices", env=with_driver(tmp_path, version) | {"ONNXFUSE_CUDA_PATH": str(tmp_path)}
+    )
+    assert (
+        f"NVRTC ({files}) was not found; install it with `pip install 'onnxfuse[{extra}]'`" in text
+    )
 
 
 def test_devices_gives_the_remedy_for_each_library(tmp_path):
@@ -35,14 +52,15 @@ def test_devices_gives_the_remedy_for_each_library(tmp_path):
     ("body", "code", "message"),
     [
         ("y = Softmax(x)", 0, "cuda:0"),
-        ("y = MatMul(x, x)", 6, "cuBLASLt (libcublasLt.so.13) was not found; install it"),
+        ("y = MatMul(x, x)", 6, "libcublasLt.so.12) was not found; install it"),
         ("y = Conv(x, x)", 0, "cuda:0"),
     ],
 )
 def test_only_float32_products_need_more_than_nvrtc(cuda, tmp_path, body, code, message):
     onnxfuse.libraries()
     loaded = Path("/proc/self/maps").read_text(encoding="utf-8")
-    (tmp_path / "libnvrtc.so.13").symlink_to(re.findall(r"/\S*/libnvrtc\.so\S*", loaded)[0])
+    path, name = re.findall(r"(/\S*/(libnvrtc\.so\.\d+)\S*)", loaded)[0]
+    (tmp_path / name).symlink_to(path)
     onnx.save(graph(body, {"x": noise((8, 8, 4, 4))}), tmp_path / "m.onnx")
     environment = os.environ | {"ONNXFUSE_CUDA_PATH": str(tmp_path)}
     assert message in command("run", tmp_path / "m.onnx", "-d", "cuda", code=code, env=environment)

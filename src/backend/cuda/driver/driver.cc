@@ -9,9 +9,9 @@
 namespace onnxfuse::backend::cuda {
 namespace {
 
-constexpr int kOldestDriver = 13000;
+constexpr int kOldestDriver = 12040;
 constexpr int kOldestArchitecture = 75;
-constexpr std::string_view kInstallDriver = "install NVIDIA's driver, version 580 or later";
+constexpr std::string_view kInstallDriver = "install NVIDIA's driver, version 550 or later";
 
 std::string error_text(const Driver& api, CUresult result) {
   const char* name = "an unknown error";
@@ -35,11 +35,9 @@ CUdevice device_at(int index) {
 }  // namespace
 
 NvidiaLibrary Driver::open() {
-  NvidiaLibrary library("NVIDIA's driver", "libcuda.so.1", kInstallDriver);
-  int version = 0;
-  library.find<decltype(&::cuDriverGetVersion)>("cuDriverGetVersion")(&version);
-  if (version < kOldestDriver) {
-    fail<DeviceError>("NVIDIA's driver supports CUDA {}.{}, which is older than NVRTC's 13.0; {}",
+  NvidiaLibrary library("NVIDIA's driver", {kDriverFile}, kInstallDriver);
+  if (const int version = driver_version().value_or(0); version < kOldestDriver) {
+    fail<DeviceError>("NVIDIA's driver supports CUDA {}.{}, which is older than 12.4; {}",
                       version / 1000, version % 1000 / 10, kInstallDriver);
   }
   return library;
@@ -97,6 +95,13 @@ GpuTraits traits_of(int index) {
   if (traits.architecture < kOldestArchitecture) {
     fail<DeviceError>("{} has compute capability {:.1f}; use a GPU of 7.5 or later", traits.name,
                       traits.architecture / 10.0);
+  }
+  if (const std::optional<GpuTraits> older = GpuTraits::emulated()) {
+    traits.architecture = std::min(traits.architecture, older->architecture);
+    traits.shared_bytes_per_block =
+        std::min(traits.shared_bytes_per_block, older->shared_bytes_per_block);
+    traits.threads_per_multiprocessor =
+        std::min(traits.threads_per_multiprocessor, older->threads_per_multiprocessor);
   }
   return traits;
 }

@@ -42,10 +42,11 @@ struct Driver {
   ONNXFUSE_IMPORT(cuEventCreate);
   ONNXFUSE_IMPORT(cuEventDestroy);
   ONNXFUSE_IMPORT(cuEventRecord);
-
   ONNXFUSE_IMPORT(cuEventQuery);
   ONNXFUSE_IMPORT(cuEventSynchronize);
-  ONNXFUSE_IMPORT(cuEventElapsedTime);
+  // The header's newer version of this takes the same arguments, and needs CUDA 12.8.
+  decltype(&::cuEventElapsedTime) cuEventElapsedTime =
+      library.find<decltype(&::cuEventElapsedTime)>("cuEventElapsedTime");
   ONNXFUSE_IMPORT(cuMemGetInfo);
   ONNXFUSE_IMPORT(cuMemAlloc);
   ONNXFUSE_IMPORT(cuMemFree);

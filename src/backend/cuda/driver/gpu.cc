@@ -22,4 +22,9 @@ GpuTraits GpuTraits::typical_of(std::string_view architecture) {
                    join(gpus, ", ", name));
 }
 
+std::optional<GpuTraits> GpuTraits::emulated() {
+  const char* architecture = std::getenv("ONNXFUSE_ARCHITECTURE");
+  return architecture != nullptr ? std::optional(typical_of(architecture)) : std::nullopt;
+}
+
 }  // namespace onnxfuse::backend::cuda

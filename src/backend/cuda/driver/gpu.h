@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -18,6 +19,9 @@ struct GpuTraits {
 
   /// Those of a common GPU of an architecture such as "sm_75".
   static GpuTraits typical_of(std::string_view architecture);
+
+  /// Of the older GPU whose kernels ONNXFUSE_ARCHITECTURE has a newer one run, to test them.
+  static std::optional<GpuTraits> emulated();
 
   bool has_clusters() const { return architecture >= 90; }
   bool has_wgmma() const { return architecture == 90; }

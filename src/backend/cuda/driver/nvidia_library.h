@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "platform/shared_library.h"
 
@@ -10,10 +11,15 @@ namespace onnxfuse::backend::cuda {
 /// One of NVIDIA's libraries, opened for the rest of the process's life.
 class NvidiaLibrary {
  public:
-  /// Looks where the dynamic linker does, then in NVIDIA's wheels beside our own, then in the
-  /// toolkit. ONNXFUSE_CUDA_PATH, a list of folders, replaces all three for every library but the
-  /// driver. Throws `DeviceError`, which ends with `remedy`.
-  NvidiaLibrary(std::string_view title, const std::string& file, std::string_view remedy);
+  /// Takes the first of the files that it finds. It looks in NVIDIA's wheels beside our own, then
+  /// where the dynamic linker does, then in the toolkit. ONNXFUSE_CUDA_PATH, a list of folders,
+  /// replaces all three for every library but the driver. Throws `DeviceError`, which ends with
+  /// `remedy`.
+  NvidiaLibrary(std::string_view title, const std::vector<std::string>& files,
+                std::string_view remedy);
+
+  /// One that comes in a version for each CUDA: the newest that the driver can run.
+  static NvidiaLibrary of_toolkit(std::string_view title, std::string_view stem);
 
   template <typename Function>
   Function find(const char* symbol) const {
@@ -28,8 +34,10 @@ class NvidiaLibrary {
   std::optional<SharedLibrary> library_;
 };
 
-inline constexpr std::string_view kInstallLibraries =
-    "install it with `pip install 'onnxfuse[cuda]'`, or with the CUDA 13 toolkit";
+inline constexpr const char* kDriverFile = "libcuda.so.1";
+
+/// The newest CUDA that the driver supports, as in 12040 for 12.4, if there is a driver.
+std::optional<int> driver_version();
 
 }  // namespace onnxfuse::backend::cuda
 

@@ -15,7 +15,7 @@ namespace {
 constexpr uint64_t kMostScratchBytes = 32 << 20;
 
 struct Cublas {
-  NvidiaLibrary library{"cuBLASLt", "libcublasLt.so.13", kInstallLibraries};
+  NvidiaLibrary library = NvidiaLibrary::of_toolkit("cuBLASLt", "libcublasLt");
   ONNXFUSE_IMPORT(cublasLtCreate);
   ONNXFUSE_IMPORT(cublasLtGetVersion);
   ONNXFUSE_IMPORT(cublasLtGetStatusString);

@@ -11,9 +11,10 @@ namespace onnxfuse::backend::cuda {
 namespace {
 
 struct Cudnn {
-  NvidiaLibrary library{"cuDNN", "libcudnn.so.9",
-                        "it is optional, and `pip install 'onnxfuse[cuda]'` installs it"};
+  NvidiaLibrary library{
+      "cuDNN", {"libcudnn.so.9"}, "it is optional, and `pip install 'onnxfuse[cuda]'` installs it"};
   ONNXFUSE_IMPORT(cudnnGetVersion);
+  ONNXFUSE_IMPORT(cudnnGetCudartVersion);
   ONNXFUSE_IMPORT(cudnnGetErrorString);
   ONNXFUSE_IMPORT(cudnnCreate);
   ONNXFUSE_IMPORT(cudnnSetStream);
@@ -40,8 +41,9 @@ void check_cudnn(cudnnStatus_t status) {
 bool has_cudnn() {
   static const bool kIsFound = [] {
     try {
-      cudnn();
-      return true;
+      // Its file has one name, whichever CUDA it was built for.
+      return cudnn().cudnnGetCudartVersion() / 1000 <=
+             driver_version().value_or(CUDA_VERSION) / 1000;
     } catch (const DeviceError&) {
       return false;
     }

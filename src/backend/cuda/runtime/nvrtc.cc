@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "backend/cuda/device_code.h"
+#include "backend/cuda/driver/gpu.h"
 #include "backend/cuda/driver/nvidia_library.h"
 #include "core/fail.h"
 #include "core/util.h"
@@ -13,7 +14,7 @@ namespace onnxfuse::backend::cuda {
 namespace {
 
 struct Nvrtc {
-  NvidiaLibrary library{"NVRTC", "libnvrtc.so.13", kInstallLibraries};
+  NvidiaLibrary library = NvidiaLibrary::of_toolkit("NVRTC", "libnvrtc");
   ONNXFUSE_IMPORT(nvrtcVersion);
   ONNXFUSE_IMPORT(nvrtcGetErrorString);
   ONNXFUSE_IMPORT(nvrtcCreateProgram);
@@ -23,6 +24,8 @@ struct Nvrtc {
   ONNXFUSE_IMPORT(nvrtcGetProgramLog);
   ONNXFUSE_IMPORT(nvrtcGetCUBINSize);
   ONNXFUSE_IMPORT(nvrtcGetCUBIN);
+  ONNXFUSE_IMPORT(nvrtcGetPTXSize);
+  ONNXFUSE_IMPORT(nvrtcGetPTX);
 };
 
 const Nvrtc& nvrtc() {
@@ -39,8 +42,9 @@ const std::string& prelude() {
 std::vector<std::string> options_for(int architecture) {
   const std::string_view with_wgmma = architecture == 90 ? "a" : "";
   // Without --fmad=false, a multiply and an add of different nodes would be contracted.
-  return {fmt::format("--gpu-architecture=sm_{}{}", architecture, with_wgmma), "--std=c++20",
-          "--fmad=false", "--minimal"};
+  return {fmt::format("--gpu-architecture={}_{}{}", GpuTraits::emulated() ? "compute" : "sm",
+                      architecture, with_wgmma),
+          "--std=c++20", "--fmad=false", "--minimal"};
 }
 
 }  // namespace
@@ -69,16 +73,20 @@ std::string compile_cubin(const std::string& source, int architecture) {
   if (result == NVRTC_SUCCESS)
     result = api.nvrtcCompileProgram(program, length(pointers), pointers.data());
 
-  const bool compiled = result == NVRTC_SUCCESS;
-  size_t size = 0;
-  (compiled ? api.nvrtcGetCUBINSize : api.nvrtcGetProgramLogSize)(program, &size);
-  std::string output(size, '\0');
-  (compiled ? api.nvrtcGetCUBIN : api.nvrtcGetProgramLog)(program, output.data());
-  if (!compiled) {
+  const auto output = [&](auto get_size, auto get) {
+    size_t size = 0;
+    get_size(program, &size);
+    std::string bytes(size, '\0');
+    get(program, bytes.data());
+    return bytes;
+  };
+  if (result != NVRTC_SUCCESS) {
     fail<DeviceError>("NVRTC {} could not compile a kernel for sm_{} ({}):\n{}", nvrtc_version(),
-                      architecture, api.nvrtcGetErrorString(result), output.c_str());
+                      architecture, api.nvrtcGetErrorString(result),
+                      output(api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog).c_str());
   }
-  return output;
+  return GpuTraits::emulated() ? output(api.nvrtcGetPTXSize, api.nvrtcGetPTX)
+                               : output(api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN);
 }
 
 }  // namespace onnxfuse::backend::cuda
