@@ -3,7 +3,7 @@
 BUILD := build/release
 BIN := $(CURDIR)/.venv/bin
 PYTHON = $(WITH_CUDA) PYTHONPATH=$(CURDIR)/$(BUILD)/package $(BIN)/python
-CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.cc' -o -name '*.h' -o -name '*.cuh')
+CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.cc' -o -name '*.c' -o -name '*.h' -o -name '*.cuh')
 
 # NVIDIA's libraries, where `make setup` had to take them from wheels.
 CUDA_WHEELS = $(wildcard $(CURDIR)/.venv/lib/*/site-packages/nvidia/cu*/lib)

@@ -1,8 +1,18 @@
+# It finds the rest from where it lies, so an installation may be moved.
+function(install_pkg_config pc_libdir pc_includedir)
+  file(RELATIVE_PATH pc_to_prefix /${pc_libdir}/pkgconfig /)
+  configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/onnxfuse.pc.in onnxfuse.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/onnxfuse.pc DESTINATION ${pc_libdir}/pkgconfig)
+endfunction()
+
 if(SKBUILD)
   set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN)
   set_target_properties(onnxfuse_cli PROPERTIES INSTALL_RPATH $ORIGIN/..)
   install(TARGETS onnxfuse _native LIBRARY DESTINATION onnxfuse)
   install(TARGETS onnxfuse_cli RUNTIME DESTINATION onnxfuse/bin)
+  install(FILES include/onnxfuse/c_api.h include/onnxfuse/export.h
+    DESTINATION onnxfuse/include/onnxfuse)
+  install_pkg_config(onnxfuse onnxfuse/include)
   include(${CMAKE_CURRENT_LIST_DIR}/notices.cmake)
   return()
 endif()
@@ -13,6 +23,7 @@ set_target_properties(onnxfuse_cli PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_I
 install(TARGETS onnxfuse EXPORT onnxfuse)
 install(TARGETS onnxfuse_cli)
 install(DIRECTORY include/onnxfuse TYPE INCLUDE)
+install_pkg_config(${CMAKE_INSTALL_LIBDIR} ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT onnxfuse NAMESPACE onnxfuse:: FILE onnxfuse-config.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(onnxfuse-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/onnxfuse-config-version.cmake DESTINATION ${package_dir})

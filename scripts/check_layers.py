@@ -18,7 +18,7 @@ ORDER = """
     backend/cuda/driver backend/cuda/runtime backend/cuda/codegen backend/cuda/gemm
     backend/cuda/conv backend/cuda/libraries backend/cuda/attention backend/cuda
     runtime/script runtime/trace runtime/session
-    serving ort
+    serving c_api ort
 """.split()  # noqa: SIM905 - the lines are the groups
 
 # What a folder, with its parts, must not know although it stands above.

@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 scripts/install_packages.sh \
-  ccache cmake g++ ninja-build python3-dev python3-venv \
+  ccache cmake g++ ninja-build pkg-config python3-dev python3-venv \
   libcli11-dev libfmt-dev libgtest-dev libhwy-dev libminizip-dev libprotobuf-dev libxbyak-dev \
   libxxhash-dev nlohmann-json3-dev protobuf-compiler
 

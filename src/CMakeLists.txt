@@ -45,6 +45,8 @@ onnxfuse_layer(runtime PARTS script trace session USES onnxfuse_ops onnxfuse_bac
 
 onnxfuse_layer(serving PARTS batching USES onnxfuse_runtime nlohmann_json::nlohmann_json)
 
+onnxfuse_layer(c_api USES onnxfuse_core)
+
 if(ORT_INCLUDE_DIR AND ONNXFUSE_ORT)
   onnxfuse_layer(ort USES onnxfuse_runtime)
   target_include_directories(onnxfuse_ort SYSTEM PRIVATE ${ORT_INCLUDE_DIR})

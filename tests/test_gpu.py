@@ -174,7 +174,7 @@ def test_auto_warns_of_a_gpu_that_it_cannot_use(cuda, tmp_path):
         text=True,
     )
     assert result.stdout == "cpu\n"
-    assert "NVRTC (libnvrtc.so.13) was not found; install it" in result.stderr
+    assert "libnvrtc.so.12) was not found; install it" in result.stderr
 
 
 def test_the_kernels_of_other_sizes_are_compiled_ahead_of_need(cuda, tmp_path, monkeypatch):

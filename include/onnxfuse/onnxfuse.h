@@ -3,6 +3,7 @@
 
 #include "onnxfuse/batcher.h"
 #include "onnxfuse/device.h"
+#include "onnxfuse/dlpack.h"
 #include "onnxfuse/dtype.h"
 #include "onnxfuse/error.h"
 #include "onnxfuse/generator.h"

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string_view>
 
 #include "onnxfuse/export.h"
 
@@ -13,6 +14,9 @@ inline constexpr const char* kProviderName = "OnnxFuseExecutionProvider";
 /// The library to register with ONNX Runtime, which is this one. Throws `Error` if it was built
 /// without ONNX Runtime's headers.
 ONNXFUSE_API std::filesystem::path provider_library_path();
+
+/// Throws the `InputError` that the provider would.
+ONNXFUSE_API void check_provider_option(std::string_view name, std::string_view value);
 
 /// Over all the sessions of ONNX Runtime in this process.
 struct ProviderStats {

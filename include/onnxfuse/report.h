@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,6 +27,17 @@ struct ONNXFUSE_API ValueInfo {
 
   /// As in "float32[batch,3]".
   std::string describe() const;
+};
+
+/// What a model says of itself, with the names that ONNX Runtime gives the same.
+struct ModelMetadata {
+  std::string producer_name;
+  std::string graph_name;
+  std::string domain;
+  std::string description;
+  std::string graph_description;
+  int64_t version = 0;
+  std::map<std::string, std::string> custom_metadata_map;
 };
 
 /// A value within a model.

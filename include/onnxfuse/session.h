@@ -110,6 +110,8 @@ class ONNXFUSE_API Session {
   /// The stream of runs that name none.
   Stream stream() const;
 
+  const ModelMetadata& metadata() const;
+
   /// The inputs that must be fed, and those that have a default.
   const std::vector<ValueInfo>& inputs() const;
   const std::vector<ValueInfo>& overridable_initializers() const;

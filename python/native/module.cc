@@ -52,6 +52,7 @@ NB_MODULE(_native, module) {
   module.def("operators", operators);
   module.def("implementations", implementations);
   module.def("get_ep_name", [] { return kProviderName; });
+  module.def("check_provider_option", check_provider_option);
   module.def("get_library_path",
              [] { return nb::steal(PyUnicode_DecodeFSDefault(provider_library_path().c_str())); });
   module.def("get_ep_stats", [] {

@@ -122,6 +122,20 @@ nb::bytes to_bytes(const Session& session) {
   return nb::bytes(model.data(), model.size());
 }
 
+// A model's text need not be valid UTF-8.
+nb::object to_text(const std::string& bytes) {
+  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
+}
+
+nb::tuple metadata(const Session& session) {
+  const ModelMetadata& model = session.metadata();
+  const nb::dict custom;
+  for (const auto& [key, value] : model.custom_metadata_map) custom[to_text(key)] = to_text(value);
+  return nb::make_tuple(to_text(model.producer_name), to_text(model.graph_name),
+                        to_text(model.domain), to_text(model.description),
+                        to_text(model.graph_description), model.version, custom);
+}
+
 }  // namespace
 
 void bind_session(nb::module_& module) {
@@ -142,6 +156,7 @@ void bind_session(nb::module_& module) {
       .def("get_outputs", &Session::outputs)
       .def("get_overridable_initializers", &Session::overridable_initializers)
       .def_prop_ro("device", [](const Session& session) { return session.device().name(); })
+      .def("_metadata", metadata)
       .def("_to_bytes", to_bytes)
       .def("stats", [](const Session& session) { return to_counts(session.stats()); })
       .def("synchronize", &Session::synchronize, Unlocked())

@@ -3,6 +3,7 @@
 import logging
 
 from onnxfuse import _native
+from onnxfuse._inference_session import ModelMetadata
 from onnxfuse._native import (
     Component,
     Explanation,
@@ -38,6 +39,7 @@ from onnxfuse.errors import (
     UnsupportedError,
 )
 from onnxfuse.generator import Generator
+from onnxfuse.plugin import get_ep_names, preferred, register
 from onnxfuse.session import RunOptions, Session
 from onnxfuse.state import State
 
@@ -59,6 +61,7 @@ __all__ = [
     "InputError",
     "Listing",
     "ModelError",
+    "ModelMetadata",
     "OperatorInfo",
     "OutOfMemoryError",
     "Profile",
@@ -75,9 +78,12 @@ __all__ = [
     "check_cuda_source",
     "devices",
     "get_ep_name",
+    "get_ep_names",
     "get_ep_stats",
     "get_library_path",
     "implementations",
     "libraries",
     "operators",
+    "preferred",
+    "register",
 ]

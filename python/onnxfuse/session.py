@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, Protocol, runtime_checkable
 
-from onnxfuse import _native
 from onnxfuse._arguments import axis_sizes, optional_integer, thread_count
+from onnxfuse._inference_session import InferenceSession
 from onnxfuse.errors import InputError, ModelError
 
 
@@ -48,7 +48,7 @@ class RunOptions:
     terminate: bool = False
 
 
-class Session(_native.Session):
+class Session(InferenceSession):
     """A loaded model, which any number of threads may run at once.
 
     Args:
@@ -81,7 +81,7 @@ class Session(_native.Session):
         if skip_padding is not None and not (isinstance(skip_padding, str) and skip_padding):
             raise InputError(f"skip_padding is {skip_padding!r}; give the name of a mask, or None")
         super().__init__(source, str(device), count, tf32, precision, weights, limit, skip_padding)
-        self._path = os.path.abspath(source) if isinstance(source, str) else None
+        self._model_path = os.path.abspath(source) if isinstance(source, str) else None
         # A subclass need not know of the options that it does not use.
         rare: dict[str, Any] = {
             "weights": weights,
@@ -90,6 +90,7 @@ class Session(_native.Session):
         }
         used = {name: value for name, value in rare.items() if value is not None}
         self._reopen = partial(type(self), tf32=tf32, precision=precision, **used)
+        self._options = {"threads": count, "tf32": tf32, "precision": precision, **used}
         self._placement = (str(device), threads)
 
     def warm(
@@ -109,4 +110,4 @@ class Session(_native.Session):
 
     def __reduce__(self) -> tuple[partial[Session], tuple[()]]:
         """Pickles the arguments, so that "auto" is decided again where the session is loaded."""
-        return partial(self._reopen, self._path or self._to_bytes(), *self._placement), ()
+        return partial(self._reopen, self._model_path or self._to_bytes(), *self._placement), ()

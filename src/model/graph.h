@@ -89,6 +89,7 @@ struct Skeleton;
 
 struct Model {
   Graph graph;
+  ModelMetadata metadata;
 
   /// By domain, name and overload.
   std::map<std::tuple<std::string, std::string, std::string>, Function> functions;

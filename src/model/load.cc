@@ -83,6 +83,10 @@ class Reader {
 
   Model read(proto::ModelProto& proto) {
     const Opsets opsets = opsets_of(proto);
+    model_.metadata = {proto.producer_name(), proto.graph().name(),       proto.domain(),
+                       proto.doc_string(),    proto.graph().doc_string(), proto.model_version()};
+    for (const proto::StringStringEntryProto& entry : proto.metadata_props())
+      model_.metadata.custom_metadata_map[entry.key()] = entry.value();
     model_.graph = read_graph(*proto.mutable_graph(), opsets);
     for (proto::FunctionProto& function : *proto.mutable_functions()) {
       read_function(function, read_opsets(function.opset_import(), opsets));

@@ -84,8 +84,12 @@ class Factory : public OrtEpFactory {
   OrtEpDevice* describe(Device device, const OrtHardwareDevice* hardware) {
     Ort::KeyValuePairs metadata;
     metadata.Add(kDeviceKey, device.name().c_str());
+    Ort::KeyValuePairs options;
+    const int after_gpus = gpus_.empty() ? 0 : gpus_.back().device.index + 1;
+    const int number = device.is_cpu() ? after_gpus : device.index;
+    options.Add(kDeviceIdKey, std::to_string(number).c_str());
     Ort::ConstHardwareDevice viewed(hardware);
-    return Ort::EpDevice(*this, viewed, metadata.GetConst()).release();
+    return Ort::EpDevice(*this, viewed, metadata.GetConst(), options.GetConst()).release();
   }
 
   size_t offer(std::span<const OrtHardwareDevice* const> found, std::span<OrtEpDevice*> offered) {

@@ -5,7 +5,9 @@
 #include "backend/cuda/cuda_backend.h"
 #include "core/storage.h"
 #include "onnxfuse/provider.h"
+#include "ort/host_threads.h"
 #include "ort/read_graph.h"
+#include "ort/termination.h"
 #include "platform/mutex.h"
 
 namespace onnxfuse::ort {
@@ -28,6 +30,7 @@ model::Model read_group(Ort::ConstGraph graph, Ort::ConstNode fused) {
 Group::Group(Ort::ConstGraph graph, Ort::ConstNode fused, const Options& options)
     : OrtNodeComputeInfo{kApiVersion}, session_(read_group(graph, fused), options) {
   run_options_.keep_on_device = true;
+  run_options_.poll = check_termination;
   if (!session_.backend().device().is_cpu()) run_options_.stream = Stream{};
   CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*, void** state) -> OrtStatus* {
     *state = nullptr;
@@ -48,6 +51,8 @@ Group::~Group() {
 
 void Group::compute(Ort::KernelContext context) {
   const Device device = session_.backend().device();
+  std::optional<HostThreads> threads;
+  if (session_.options().threads == 0) threads.emplace(context);
   Feeds feeds;
   for (const ValueInfo& input : session_.script().inputs)
     feeds.emplace(input.name, view_of(context.GetInput(feeds.size()), device));

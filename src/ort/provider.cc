@@ -1,47 +1,14 @@
 #include "ort/provider.h"
 
-#include <charconv>
-
+#include "core/text_option.h"
 #include "onnxfuse/provider.h"
 #include "ort/claim.h"
+#include "ort/termination.h"
 
 namespace onnxfuse::ort {
 namespace {
 
 constexpr std::string_view kOptionPrefix = "ep.onnxfuseexecutionprovider.";
-
-void set_option(Options& options, std::string_view name, const std::string& value) {
-  const auto refuse = [&](std::string_view wanted) {
-    fail<InputError>("provider option {} is {}; use {}", quote(name), quote(value), wanted);
-  };
-  const auto positive = [&](auto number) {
-    const char* end = value.data() + value.size();
-    if (std::from_chars(value.data(), end, number).ptr != end || number < 1)
-      refuse("a positive integer");
-    return number;
-  };
-  if (name == "threads") {
-    options.threads = positive(int{});
-  } else if (name == "tf32") {
-    options.tf32 = value == "1" || value == "true" || value == "True";
-    if (!options.tf32 && value != "0" && value != "false" && value != "False") refuse("1 or 0");
-  } else if (name == "precision") {
-    options.precision = dtype_from_name(value);
-    if (!options.precision || !is_half(*options.precision)) refuse("float16 or bfloat16");
-  } else if (name == "weights") {
-    options.weights = dtype_from_name(value);
-    if (options.weights != DType::Int8 && options.weights != DType::Int4) refuse("int8 or int4");
-  } else if (name == "memory_limit") {
-    options.memory_limit = positive(int64_t{});
-  } else if (name == "skip_padding") {
-    options.skip_padding = value;
-  } else {
-    fail<InputError>(
-        "provider option {} is unknown; there are threads, tf32, precision, weights, "
-        "memory_limit and skip_padding",
-        quote(name));
-  }
-}
 
 Options read_options(Device device, const OrtSessionOptions* settings) {
   OrtKeyValuePairs* entries = nullptr;
@@ -51,11 +18,11 @@ Options read_options(Device device, const OrtSessionOptions* settings) {
     if (key == "ep.context_enable" && value == "1") {
       fail<InputError>(
           "ep.context_enable is set, but onnxfuse compiles for each shape as it comes and writes "
-          "no "
-          "EPContext model; unset it, for kernels are kept on disk without it");
+          "no EPContext model; unset it, for kernels are kept on disk without it");
     }
-    if (key.starts_with(kOptionPrefix))
-      set_option(options, key.substr(kOptionPrefix.size()), value);
+    if (!key.starts_with(kOptionPrefix)) continue;
+    const std::string name = key.substr(kOptionPrefix.size());
+    if (name != kDeviceIdKey) set_provider_option(options, name, value);
   }
   return options;
 }
@@ -97,7 +64,12 @@ Provider::Provider(Device device, const OrtSessionOptions* settings, const OrtLo
   };
   // The groups go when the provider does.
   ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo**, size_t) noexcept {};
+  OnRunStart = [](OrtEp*, const OrtRunOptions* options) noexcept -> OrtStatus* {
+    enter_run(options);
+    return nullptr;
+  };
   OnRunEnd = [](OrtEp* self, const OrtRunOptions*, bool waits) noexcept {
+    enter_run(nullptr);
     return guarded([&] {
       if (!waits) return;
       for (const std::unique_ptr<Group>& group : provider(self).groups_)

@@ -4,6 +4,9 @@
 
 namespace onnxfuse::ort {
 
+/// The option by which ONNX Runtime chooses among the devices of a provider that is named.
+inline constexpr const char* kDeviceIdKey = "device_id";
+
 /// Serves one session of ONNX Runtime, on one device.
 class Provider : public OrtEp {
  public:

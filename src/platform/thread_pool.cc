@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <system_error>
 #include <tuple>
+#include <utility>
 
 #include "platform/mutex.h"
 
@@ -14,7 +15,12 @@ constexpr double kLeastTaskCycles = 12'000;
 // Several tasks for each thread let the others make up for one that is delayed.
 constexpr int64_t kTasksPerThread = 4;
 
+thread_local const BorrowedThreads* borrowed = nullptr;
+
 }  // namespace
+
+BorrowedThreads::BorrowedThreads() : outer_(std::exchange(borrowed, this)) {}
+BorrowedThreads::~BorrowedThreads() { borrowed = outer_; }
 
 ThreadPool::~ThreadPool() { abandon_inherited_workers(); }
 
@@ -55,6 +61,7 @@ void ThreadPool::dispatch(int64_t count, const void* task, Workers::Call call) {
     taken->store(0, std::memory_order_release);
   };
   const std::unique_ptr<std::atomic<int>, decltype(give_back)> lease(&taken_at_);
+  if (borrowed != nullptr) return borrowed->run(count, task, call);
   abandon_inherited_workers();
   if (!workers_) start_workers();
   workers_->run(count, task, call);

@@ -8,6 +8,21 @@
 
 namespace onnxfuse {
 
+/// Another library's threads. While this lasts, they do the tasks that its thread gives any pool.
+class BorrowedThreads {
+ public:
+  BorrowedThreads();
+  BorrowedThreads(const BorrowedThreads&) = delete;
+  BorrowedThreads& operator=(const BorrowedThreads&) = delete;
+  virtual ~BorrowedThreads();
+
+  /// As `Workers::run`.
+  virtual void run(int64_t count, const void* task, Workers::Call call) const = 0;
+
+ private:
+  const BorrowedThreads* outer_;
+};
+
 /// Divides work among threads, which start when they are first needed. If the system refuses some,
 /// fewer do the same tasks.
 class ThreadPool {

@@ -41,4 +41,9 @@ add_test(NAME InstalledPackage.BuildsTheExample COMMAND sh -ec [[
   "$0" --build consumer
   consumer/classify "$2/examples/demo/model.onnx"
   installed/bin/onnxfuse devices
+  export PKG_CONFIG_PATH=$(dirname $(find installed -name onnxfuse.pc))
+  cc -std=c99 -Wall -Wextra -pedantic -Werror "$2/examples/c/classify.c" -o classify_in_c \
+    $(pkg-config --cflags --libs onnxfuse)
+  LD_LIBRARY_PATH=$PKG_CONFIG_PATH/.. ./classify_in_c "$2/examples/demo/model.onnx" > from_c.txt
+  test "$(tail -n +2 from_c.txt)" = "$(consumer/classify "$2/examples/demo/model.onnx")"
 ]] ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR})

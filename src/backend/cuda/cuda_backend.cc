@@ -23,7 +23,7 @@ class Describer : public Backend {
         traits_(std::move(traits)),
         precision_(options.precision),
         weight_type_(options.weights),
-        setting_{traits_, functions_, options.tf32} {}
+        setting_{traits_, functions_, options.tf32, options.memory_limit} {}
 
   Device device() const override { return Device::cuda(index_); }
 

@@ -37,6 +37,7 @@ Session::~Session() = default;
 
 Device Session::device() const { return impl_->backend().device(); }
 Stream Session::stream() const { return impl_->backend().stream(); }
+const ModelMetadata& Session::metadata() const { return impl_->metadata; }
 const std::vector<ValueInfo>& Session::inputs() const { return impl_->script().inputs; }
 const std::vector<ValueInfo>& Session::outputs() const { return impl_->script().outputs; }
 

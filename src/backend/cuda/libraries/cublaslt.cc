@@ -12,7 +12,12 @@ namespace onnxfuse::backend::cuda {
 namespace {
 
 // What NVIDIA recommends for Hopper. An algorithm takes only what it needs of it.
-constexpr uint64_t kMostScratchBytes = 32 << 20;
+constexpr int64_t kMostScratchBytes = 32 << 20;
+
+// Scratch only buys speed, so it may not be what breaks a limit on memory.
+int64_t most_scratch_bytes(const Setting& setting) {
+  return std::min(kMostScratchBytes, setting.memory_limit.value_or(INT64_MAX) / 32);
+}
 
 struct Cublas {
   NvidiaLibrary library = NvidiaLibrary::of_toolkit("cuBLASLt", "libcublasLt");
@@ -83,6 +88,7 @@ struct MatmulProblem {
   Matrix result;
   int64_t batches;
   bool allows_tf32;
+  int64_t most_scratch_bytes;
   Fused fused;
 
   auto operator<=>(const MatmulProblem&) const = default;
@@ -185,7 +191,7 @@ class Algorithm {
       check_cublas(
           api_.cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof value));
     };
-    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostScratchBytes);
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, problem_.most_scratch_bytes);
     // A split over the depth must add its parts in float32, and in a fixed order.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
@@ -223,6 +229,7 @@ LaunchPtr bind_matmul(const Call& call, const Binder& binder, const Setting& set
       .result = {columns, rows, columns, rows * columns, false, operands.result_alignment},
       .batches = product_of(std::span(left.shape).first(left.shape.size() - 2)),
       .allows_tf32 = setting.allows_tf32,
+      .most_scratch_bytes = most_scratch_bytes(setting),
       .fused = operands.fused};
   return std::make_shared<LibraryLaunch<MatmulProblem, Algorithm>>(
       operands, problem,

@@ -9,6 +9,7 @@ struct Setting {
   const GpuTraits& gpu;
   FunctionCache& functions;
   bool allows_tf32;
+  std::optional<int64_t> memory_limit;
 };
 
 }  // namespace onnxfuse::backend::cuda
