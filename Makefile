@@ -46,6 +46,7 @@ test-huge: build
 test-optional: build wheel
 	scripts/install_packages.sh chromium espeak-ng git
 	$(BIN)/pip install --quiet --disable-pip-version-check -r scripts/requirements-optional.txt
+	scripts/install_optimum.sh
 	$(PYTHON) -m pytest -q tests/optional
 
 plans: build

@@ -171,6 +171,23 @@ def test_terminate_stops_a_group_that_is_running():
     assert_close(session.run(None, feeds | {"n": np.array(1)})[0], np.cos(feeds["x"]), atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("cuts", "layer", "groups"),
+    [(3, "Relu(s{0})", 3), (12, "Relu(s{0})", 0), (12, "MatMul(s{0}, s{0})", 12)],
+)
+@in_own_process
+def test_many_groups_are_claimed_only_if_each_is_worth_a_call(cuts, layer, groups):
+    cut = "s{0} = ai.onnx.ml.Scaler<offset=[0.0], scale=[1.0]>(x{0}) x{1} = " + layer
+    body = " ".join(cut.format(i, i + 1) for i in range(cuts))
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["" : 18, "ai.onnx.ml" : 3]>'
+        f"g (float[4,4] x0) => (float[4,4] x{cuts}) {{ {body} }}"
+    )
+    identity = np.eye(4, dtype=np.float32)
+    assert_close(cpu_session(model, 2).run(None, {"x0": identity})[0], identity)
+    assert provider.runs() == groups
+
+
 def test_metadata_is_what_onnx_runtime_gives():
     model = onnx.load(MODEL)
     model.producer_name, model.domain, model.model_version = "maker", "org.example", 7
@@ -181,6 +198,20 @@ def test_metadata_is_what_onnx_runtime_gives():
     assert vars(ours) == {name: getattr(theirs, name) for name in vars(ours)}
     damaged = model.SerializeToString().replace(b"maker", b"ma\xffer")
     assert onnxfuse.Session(damaged).get_modelmeta().producer_name == "ma\ufffder"
+
+
+@in_own_process
+def test_a_session_takes_onnx_runtimes_own_objects():
+    session = onnxfuse.Session(MODEL)
+    (expected,) = session.run(None, TOKENS)
+    for binding in (session.io_binding(), ort.IOBinding(session)):
+        binding.bind_cpu_input("tokens", TOKENS["tokens"])
+        binding.bind_output(session.get_outputs()[0].name)
+        session.run_with_iobinding(binding)
+        assert_close(binding.copy_outputs_to_cpu()[0], expected, atol=1e-6)
+    values = {"tokens": ort.OrtValue.ortvalue_from_numpy(TOKENS["tokens"])}
+    assert_close(session.run_with_ort_values(None, values)[0].numpy(), expected, atol=1e-6)
+    assert provider.runs() == 3
 
 
 def test_a_session_answers_as_an_inference_session_does():

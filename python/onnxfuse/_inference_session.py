@@ -5,13 +5,13 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from threading import Thread
 from typing import Any
 
 from onnxfuse import _native
 from onnxfuse.errors import Error, InputError
-
-Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
+from onnxfuse.plugin import Provider, name_of, provider_for
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,6 @@ class ModelMetadata:
     graph_description: str
     version: int
     custom_metadata_map: dict[str, str]
-
-
-def name_of(provider: str | tuple[str, Mapping[str, Any]]) -> str:
-    return provider if isinstance(provider, str) else provider[0]
 
 
 class InferenceSession(_native.Session):
@@ -56,7 +52,7 @@ class InferenceSession(_native.Session):
 
     def set_providers(
         self,
-        providers: Providers | None = None,
+        providers: Sequence[Provider] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         """A session cannot move, so the first provider must be ours, or name its kind of device."""
@@ -79,8 +75,34 @@ class InferenceSession(_native.Session):
     def get_profiling_start_time_ns(self) -> int:
         return 0
 
-    def io_binding(self) -> None:
-        raise Error("there is no IOBinding; give `run` tensors on the GPU, and its `outputs`")
+    @cached_property
+    def _hosted(self) -> Any:
+        """The same model under the plugin, for the calls that take ONNX Runtime's own objects."""
+        options = {name: value for name, value in self._options.items() if value}
+        return importlib.import_module("onnxruntime").InferenceSession(
+            self._model_path or self._to_bytes(),
+            providers=[provider_for(self.device, options)],
+            enable_fallback=0,
+        )
+
+    @property
+    def _sess(self) -> Any:
+        """`onnxruntime.IOBinding(session)` reads it by this name."""
+        return self._hosted._sess
+
+    def io_binding(self) -> Any:
+        return self._hosted.io_binding()
+
+    def run_with_iobinding(self, iobinding: Any, run_options: object = None) -> None:
+        self._hosted.run_with_iobinding(iobinding, run_options)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, Any],
+        run_options: object = None,
+    ) -> Any:
+        return self._hosted.run_with_ort_values(output_names, input_dict_ort_values, run_options)
 
     def run_async(
         self,

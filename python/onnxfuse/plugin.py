@@ -5,19 +5,20 @@ from __future__ import annotations
 import importlib
 import inspect
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any
 
 from onnxfuse import _native
-from onnxfuse._inference_session import name_of
 from onnxfuse.errors import DeviceError, Error
 
-_lock = threading.RLock()
+Provider = str | tuple[str, Mapping[str, Any]]
 
-# The provider options of each `preferred` that has not ended, oldest first.
-_preferences: list[dict[str, str]] = []
+_lock = threading.Lock()
+
+# One for each `preferred` that has not ended, oldest first.
+_preferences: list[Provider] = []
 _undo = ExitStack()
 
 
@@ -46,18 +47,25 @@ def register() -> str:
     return name
 
 
-def _device_id(device: str) -> str:
+def _choice_of(device: str) -> dict[str, str]:
+    """The provider options that choose it. ONNX Runtime takes the first device unasked."""
     offered = {each.ep_metadata["device"]: each.ep_options["device_id"] for each in _our_devices()}
-    for name, number in offered.items():
+    for position, (name, number) in enumerate(offered.items()):
         if device in ("auto", name, name.partition(":")[0]):
-            return str(number)
+            return {"device_id": number} if position > 0 else {}
     raise DeviceError(f"there is no device {device!r}; use one of {', '.join(offered)}")
 
 
-def _check(options: dict[str, str]) -> None:
-    """In a library's session a bad option would only make ONNX Runtime go on without us."""
-    for name, value in options.items():
+def provider_for(device: str, options: Mapping[str, object]) -> Provider:
+    """An entry for `providers`. Given a bad option, ONNX Runtime would only go on without us."""
+    texts = {name: str(value) for name, value in options.items() if value is not None}
+    for name, value in texts.items():
         _native.check_provider_option(name, value)
+    return register(), texts | _choice_of(device)
+
+
+def name_of(provider: Provider) -> str:
+    return provider if isinstance(provider, str) else provider[0]
 
 
 def _with_ours_first(initialise: Callable[..., None]) -> Callable[..., None]:
@@ -70,7 +78,7 @@ def _with_ours_first(initialise: Callable[..., None]) -> Callable[..., None]:
         name = _native.get_ep_name()
         # A library may have kept this function, or be in it as the last `preferred` ends.
         for latest in _preferences[-1:]:
-            own = [each for each in providers if name_of(each) == name] or [(name, latest)]
+            own = [each for each in providers if name_of(each) == name] or [latest]
             others = [each for each in providers if name_of(each) != name]
             call.arguments.update(providers=own + others, provider_options=None)
         initialise(*call.args, **call.kwargs)
@@ -88,10 +96,7 @@ def preferred(device: str = "auto", **options: object) -> Iterator[str]:
         device: As for a `Session`.
         options: Provider options, such as `precision="float16"`.
     """
-    name = register()
-    texts = {key: str(value) for key, value in options.items() if value is not None}
-    _check(texts)
-    preference = {**texts, "device_id": _device_id(device)}
+    preference = provider_for(device, options)
     # The class itself is changed, for libraries import it by name and derive from it.
     session = _host().InferenceSession
     with _lock:
@@ -100,7 +105,7 @@ def preferred(device: str = "auto", **options: object) -> Iterator[str]:
             session.__init__ = _with_ours_first(session.__init__)
         _preferences.append(preference)
     try:
-        yield name
+        yield name_of(preference)
     finally:
         with _lock:
             _preferences[:] = [each for each in _preferences if each is not preference]

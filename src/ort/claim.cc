@@ -9,9 +9,14 @@
 namespace onnxfuse::ort {
 namespace {
 
-// In units of one pointwise node on the CPU: a tensor's trip to or from the GPU, and a product.
+// In units of one pointwise node on the CPU: a call of a group, a tensor's trip to or from the GPU,
+// and a product.
+constexpr int kCallCost = 3;
 constexpr int kCopyCost = 3;
 constexpr int kProductCost = 100;
+
+// A call takes a few microseconds, which do not matter until there are this many.
+constexpr size_t kManyGroups = 8;
 
 int cost_on_cpu(Ort::ConstNode node) {
   const std::string type = node.GetOperatorType();
@@ -81,7 +86,7 @@ class Claimer {
   std::vector<Nodes> groups(bool is_gpu) && {
     do {
       assign_levels();
-    } while (leave_awkward_borders() || (is_gpu && leave_small_islands()));
+    } while (leave_awkward_borders() || (is_gpu ? leave_small_islands() : leave_small_groups()));
     std::map<int, Nodes> by_level;
     for (const Entry& entry : entries_) {
       if (entry.is_claimed) by_level[entry.level].push_back(entry.node);
@@ -135,6 +140,20 @@ class Claimer {
       const std::string why = quote(edge.value.GetName()) +
                               " is a sequence, an optional or packed, and cannot be handed over";
       for (const int end : {edge.from, edge.to}) has_left |= leave(end, why);
+    }
+    return has_left;
+  }
+
+  bool leave_small_groups() {
+    std::map<int, int64_t> costs;
+    for (const Entry& entry : entries_) {
+      if (entry.is_claimed) costs[entry.level] += cost_on_cpu(entry.node);
+    }
+    bool has_left = false;
+    for (int index = 0; index < length(entries_) && costs.size() >= kManyGroups; ++index) {
+      if (is_claimed(index) && costs[entries_[index].level] <= kCallCost)
+        has_left |= leave(
+            index, "it is in one of many small groups, whose calls would cost more than they save");
     }
     return has_left;
   }

@@ -65,7 +65,7 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
       round_up(tiled_rows * kernel_.prepared_bytes(panels_), kVectorBytes);
   const int64_t pointer_bytes = block_rows_ * problem_.segments * 8;
   // With one row the time goes on fetching the panel, which costs as much as several rows.
-  const double cycles = static_cast<double>((block_rows_ + 8) * (problem_.right.terms() + 8)) * 2;
+  const double cycles = static_cast<double>((block_rows_ + 16) * (problem_.right.terms() + 8)) * 2;
 
   const int64_t tasks = problem_.batches * groups * blocks * panels_.count();
   const auto rows_of = [&](const Block& block, std::byte* memory) {
