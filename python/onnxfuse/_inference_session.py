@@ -79,7 +79,9 @@ class InferenceSession(_native.Session):
     def _hosted(self) -> Any:
         """The same model under the plugin, for the calls that take ONNX Runtime's own objects."""
         options = {name: value for name, value in self._options.items() if value}
-        return importlib.import_module("onnxruntime").InferenceSession(
+        # The package's own name for the class may have been given to ours.
+        home = importlib.import_module("onnxruntime.capi.onnxruntime_inference_collection")
+        return home.InferenceSession(
             self._model_path or self._to_bytes(),
             providers=[provider_for(self.device, options)],
             enable_fallback=0,
