@@ -9,7 +9,7 @@ CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.c
 CUDA_WHEELS = $(wildcard $(CURDIR)/.venv/lib/*/site-packages/nvidia/cu*/lib)
 WITH_CUDA = $(if $(CUDA_WHEELS),ONNXFUSE_CUDA_PATH=$(subst $() ,:,$(CUDA_WHEELS)))
 
-.PHONY: demo setup build wheel test test-huge test-optional plans sanitize fuzz lint format clean
+.PHONY: demo setup build wheel test test-arm test-huge test-optional plans sanitize fuzz lint format clean
 
 demo: build
 	$(WITH_CUDA) $(BUILD)/package/onnxfuse/bin/onnxfuse run examples/demo/model.onnx \
@@ -26,17 +26,17 @@ build: setup
 	  -DONNXFUSE_PYTHON=ON -DONNXFUSE_TESTS=ON
 	cmake --build $(BUILD) --parallel $(shell nproc)
 
-# From the source distribution, so that it is known to be complete.
 wheel: setup
-	$(BIN)/pip install --quiet --disable-pip-version-check auditwheel build patchelf
 	rm -rf dist
-	$(BIN)/python -m build
-	PATH=$(BIN):$$PATH auditwheel repair --strip --wheel-dir dist dist/*-linux_x86_64.whl
-	rm dist/*-linux_x86_64.whl
+	scripts/build_wheel.sh x86_64
+	scripts/build_wheel.sh aarch64
 
 test: build
 	$(WITH_CUDA) ctest --test-dir $(BUILD) --output-on-failure --parallel $(shell nproc)
 	$(PYTHON) -m pytest -q -n auto
+
+test-arm: setup
+	scripts/test_arm.sh
 
 test-huge: build
 	$(PYTHON) -m pytest -q -m huge

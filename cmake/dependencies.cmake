@@ -8,11 +8,12 @@ find_package(nlohmann_json 3 REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_library(MINIZIP_LIBRARY minizip REQUIRED)
 
-# Shared, for Debian's static build is not position-independent. A wheel bundles it, renamed.
+# Shared by default, for Debian's static build is not position-independent.
 find_package(Protobuf REQUIRED)
 
 if(ONNXFUSE_PYTHON)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy
+    ${SKBUILD_SABI_COMPONENT})
 else()
   find_package(Python 3.10 COMPONENTS Interpreter)
 endif()

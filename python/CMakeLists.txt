@@ -1,7 +1,8 @@
 find_package(nanobind CONFIG REQUIRED HINTS ${python_paths} PATH_SUFFIXES nanobind/cmake)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cc)
-nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN onnxfuse ${sources})
+nanobind_add_module(_native STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN onnxfuse
+  ${sources})
 onnxfuse_batch(_native)
 target_link_libraries(_native PRIVATE onnxfuse onnxfuse_options fmt::fmt Python::NumPy)
 

@@ -29,6 +29,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   target_compile_definitions(onnxfuse_backend_cpu PRIVATE HWY_DISABLE_PCLMUL_AES)
   find_path(XBYAK_INCLUDE_DIR xbyak/xbyak.h REQUIRED)
   target_include_directories(onnxfuse_backend_cpu SYSTEM PRIVATE ${XBYAK_INCLUDE_DIR})
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+  # Highway's NEON includes the instructions for AES. We use none, so any Arm processor will do.
+  target_compile_options(onnxfuse_backend_cpu PRIVATE -march=armv8-a+crypto)
+  target_compile_definitions(onnxfuse_backend_cpu PRIVATE HWY_COMPILE_ONLY_STATIC)
 endif()
 
 if(CUDA_INCLUDE_DIRS)

@@ -8,6 +8,13 @@
 namespace onnxfuse {
 namespace {
 
+// Before version 13, GCC's C++ has only Arm's own name for it there.
+#ifdef __aarch64__
+using NativeHalf = __fp16;
+#else
+using NativeHalf = _Float16;
+#endif
+
 template <typename T>
 T load(const void* address) {
   T value;
@@ -37,7 +44,7 @@ uint16_t to_bfloat16(double value) {
 double load_real(DType type, const void* address) {
   switch (type) {
     case DType::Float16:
-      return static_cast<double>(load<_Float16>(address));
+      return static_cast<double>(load<NativeHalf>(address));
     case DType::BFloat16:
       return std::bit_cast<float>(uint32_t{load<uint16_t>(address)} << 16);
     case DType::Float32:
@@ -50,7 +57,7 @@ double load_real(DType type, const void* address) {
 void store_real(DType type, void* address, double value) {
   switch (type) {
     case DType::Float16:
-      return store(address, static_cast<_Float16>(value));
+      return store(address, static_cast<NativeHalf>(value));
     case DType::BFloat16:
       return store(address, to_bfloat16(value));
     case DType::Float32:

@@ -17,7 +17,7 @@ constexpr int kI8mmLanes = 4;
 constexpr int kWordBytes = 8;
 
 template <int kRows, int kVectors>
-[[gnu::target("arch=armv8.2-a+i8mm")]] void multiply_pairs(const MicroProduct& product) {
+[[gnu::target("arch=armv8.2-a+crypto+i8mm")]] void multiply_pairs(const MicroProduct& product) {
   constexpr int kRowPairs = (kRows + 1) / 2;
   constexpr int kColumnPairs = 2 * kVectors;
   std::array<int32x4_t, kRowPairs * kColumnPairs> totals{};

@@ -18,7 +18,7 @@ inline bool has_dots() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
 
 /// All the bytes are signed.
 HWY_INLINE Vector<int32_t> add_dots(Vector<int32_t> a, Vector<int32_t> b, Vector<int32_t> total) {
-  asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+  asm(".arch armv8.2-a+crypto+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
       : "+w"(total.raw)
       : "w"(a.raw), "w"(b.raw));
   return total;
