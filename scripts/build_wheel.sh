@@ -27,7 +27,8 @@ scripts/unpack_packages.sh "$debian" alone "$root" libcli11-dev libhwy-dev libhw
 scripts/unpack_packages.sh "$debian" source "$work/sources" fmtlib protobuf
 
 # That Linux has an older C++ library too, so each binary takes what it needs from the new one.
-link="-static-libstdc++ -Wl,--exclude-libs,ALL -Wl,-rpath-link,$libraries:$root/lib/$processor-linux-gnu"
+link="-static-libstdc++ -Wl,--exclude-libs,ALL"
+link+=" -Wl,-rpath-link,$libraries:$root/lib/$processor-linux-gnu:$tools/$processor-conda-linux-gnu/lib"
 cat > "$work/toolchain.cmake" <<END
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR $processor)
@@ -51,7 +52,7 @@ cmake -S "$work/sources/protobuf" -B "$work/protobuf" --log-level=NOTICE -Dproto
 cmake --build "$work/protobuf" --target libprotobuf-lite
 
 # From the source distribution, so that it is known to be complete.
-_PYTHON_HOST_PLATFORM=linux-$processor "$tools/bin/python" -m build --outdir "$work/dist" \
+_PYTHON_HOST_PLATFORM=linux-$processor "$tools/bin/python" -m build -Cbuild.tool-args=-k0 --outdir "$work/dist" \
   -Ccmake.define.Protobuf_INCLUDE_DIR="$work/sources/protobuf/src" \
   -Ccmake.define.Protobuf_LITE_LIBRARY="$work/protobuf/libprotobuf-lite.a"
 

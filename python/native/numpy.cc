@@ -96,7 +96,7 @@ std::optional<Tensor> from_numpy(nb::handle object, const Usage& usage) {
 nb::object to_numpy(Tensor host) {
   auto* owned = new Tensor(std::move(host));
   nb::capsule owner(owned, [](void* tensor) noexcept { delete static_cast<Tensor*>(tensor); });
-  Py_INCREF(descriptor_of(owned->dtype()));
+  Py_INCREF(reinterpret_cast<PyObject*>(descriptor_of(owned->dtype())));
   nb::object array = checked(PyArray_NewFromDescr(
       &PyArray_Type, descriptor_of(owned->dtype()), owned->rank(), owned->shape().data(), nullptr,
       owned->data(), owned->is_read_only() ? NPY_ARRAY_CARRAY_RO : NPY_ARRAY_CARRAY, nullptr));

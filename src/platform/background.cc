@@ -1,6 +1,7 @@
 #include "platform/background.h"
 
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -13,6 +14,9 @@
 
 namespace onnxfuse {
 namespace {
+
+// The C library of the oldest Linux that we support has no function for it.
+pid_t thread_number() { return static_cast<pid_t>(syscall(SYS_gettid)); }
 
 constexpr int kNiceness = 10;
 
@@ -48,7 +52,8 @@ class Background {
 
  private:
   void work() {
-    setpriority(PRIO_PROCESS, gettid(), std::max(kNiceness, getpriority(PRIO_PROCESS, gettid())));
+    setpriority(PRIO_PROCESS, thread_number(),
+                std::max(kNiceness, getpriority(PRIO_PROCESS, thread_number())));
     while (const std::function<void()> job = take()) {
       try {
         job();
@@ -89,7 +94,7 @@ struct ExitBarrier {
 void run_in_background(std::function<void()> job) {
   static const ExitBarrier kAmongStatics;
   // The main thread's own objects end before any static does, even one that a job makes later.
-  if (gettid() == getpid()) thread_local const ExitBarrier kBeforeStatics;
+  if (thread_number() == getpid()) thread_local const ExitBarrier kBeforeStatics;
   Background::instance().add(std::move(job));
 }
 
