@@ -2,6 +2,8 @@
 
 import re
 
+import ml_dtypes
+import numpy as np
 import pytest
 
 import onnxfuse
@@ -77,6 +79,43 @@ def test_other_kernels(architecture, name):
         s for step in plan(architecture, body, outputs, dtype, x=shape) for s in step.sources
     }
     assert sources
+    for source in sources:
+        assert_fits(source, architecture)
+        onnxfuse.check_cuda_source(source, architecture)
+
+
+def product_models():
+    def of(body, shape, dtype="float16", **weights):
+        feeds = {"x": noise(shape, dtype)}
+        return graph(body, feeds, dynamic=True, **weights), feeds
+
+    w, filters = noise((512, 512), "float16"), noise((64, 64, 3, 3), "float16")
+    four_bits = {"w": noise((512, 16, 16), "uint8"), "s": noise((512, 16), "float16")}
+    n_bits = "y = com.microsoft.MatMulNBits<K=512, N=512, bits=4, block_size=32>(x, w, s)"
+    eights = "a = DequantizeLinear(x, s) b = DequantizeLinear(w, s) y = MatMul(a, b)"
+    float8 = {"w": w.astype(ml_dtypes.float8_e4m3fn), "s": np.float16(1)}
+    pairs = noise((300, 512), "float16").astype(ml_dtypes.float8_e4m3fn)
+    limits = {"most": i64(9), "b": noise((1, 300, 4))}
+    return {
+        "few rows": of("p = MatMul(x, w) y = Gelu(p)", (8, 512), w=w),
+        "one row of int4": of(n_bits, (1, 512), **four_bits),
+        "many rows of int4": of(n_bits, (600, 512), **four_bits),
+        "bytes": of("y = MatMulInteger(x, w)", (300, 512), "uint8", w=noise((512, 512), "int8")),
+        "float8": (graph(eights, {"x": pairs}, **float8), {"x": pairs}),
+        "convolution": of("c = Conv(x, w) y = Relu(c)", (4, 64, 30, 30), w=filters),
+        "depthwise": of("y = Conv<group=64>(x, w)", (4, 64, 30, 30), w=filters[:, :1]),
+        "suppression": of("y = NonMaxSuppression(b, x, most)", (1, 2, 300), "float32", **limits),
+    }
+
+
+@pytest.mark.parametrize("architecture", LIMITS)
+@pytest.mark.parametrize("name", product_models())
+def test_products_and_their_kin(architecture, name):
+    model, feeds = product_models()[name]
+    steps = onnxfuse.Session(model, "cpu").explain(feeds, architecture).steps
+    sources = {s for step in steps if step.kind != "pointwise" for s in step.sources}
+    # Before there are tensor cores for it, float8 is widened for cuBLASLt.
+    assert sources or (name == "float8" and int(architecture[3:]) < 89)
     for source in sources:
         assert_fits(source, architecture)
         onnxfuse.check_cuda_source(source, architecture)

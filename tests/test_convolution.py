@@ -127,6 +127,8 @@ def test_transposed_convolution(device, image, filters, attributes):
         "y = AveragePool<kernel_shape=[3,8], pads=[1,2,0,3], strides=[2,3]>(x)",
         "y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(x)",
         'y = AveragePool<kernel_shape=[4,4], auto_pad="SAME_UPPER", strides=[3,3]>(x)',
+        "y = MaxPool<kernel_shape=[13,13], pads=[6,6,6,6]>(x)",
+        "y = AveragePool<kernel_shape=[5,3], pads=[2,0,1,2], dilations=[1,2]>(x)",
         "y = LpPool<kernel_shape=[2,3], p=3>(x)",
         "y = GlobalLpPool(x)",
     ],

@@ -78,6 +78,15 @@ Value convolve(Value image, Value filters, const Conv& conv, const Dims& sizes) 
   if (product(spatial_sizes(image.shape())) * filters.size() == 0)
     return full(builder, image.type(), shape, 0);
   if (!is_float(image.type())) return convolve_by_windows(image, filters, conv, shape);
+  // A few filters for each channel make a poor product, but are depthwise on repeated channels.
+  constexpr int64_t kMostRepeats = 8;
+  const int64_t repeats = (filters.size(0) / conv.groups).known().value_or(1);
+  if (conv.groups > 1 && known_equal(filters.size(-1), 1) && repeats > 1 &&
+      repeats <= kMostRepeats) {
+    Conv depthwise = conv;
+    depthwise.groups *= repeats;
+    return convolve(repeat(compact(image), image.rank() - 1, repeats), filters, depthwise, sizes);
+  }
   return convolve_as(image.type(), {image, filters}, conv, sizes);
 }
 

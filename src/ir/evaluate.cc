@@ -190,6 +190,41 @@ class Evaluator {
     });
   }
 
+  Elements operator()(const Find& /*find*/) const {
+    Elements positions;
+    for (int64_t i = 0; i < in_[0].shape[0]; ++i) {
+      if (in_[0][{i}].concrete() != 0) positions.emplace_back(i);
+    }
+    positions.resize(shape_[0], 0);
+    return positions;
+  }
+
+  Elements operator()(const Suppress& /*suppress*/) const {
+    const auto shared = [&](int64_t a, int64_t b) {
+      const auto at = [&](int64_t box, int side) {
+        return static_cast<float>(real_from_bits(in_[0][{box, side}].concrete()));
+      };
+      const auto along = [&](int axis) {
+        return std::max(
+            std::min(at(a, axis + 2), at(b, axis + 2)) - std::max(at(a, axis), at(b, axis)), 0.0F);
+      };
+      return along(0) * along(1);
+    };
+    Elements are_kept(shape_[0], 0);
+    for (int64_t list = 0; list + 1 < in_[1].shape[0]; ++list) {
+      std::vector<int64_t> kept;
+      for (int64_t a = in_[1][{list}].concrete();
+           a < in_[1][{list + 1}].concrete() && std::ssize(kept) < in_[3][{}].concrete(); ++a) {
+        const auto suppresses = [&](int64_t b) {
+          return shared(a, b) / (shared(a, a) + shared(b, b) - shared(a, b)) >
+                 real_from_bits(in_[2][{}].concrete());
+        };
+        if (std::ranges::none_of(kept, suppresses)) are_kept[kept.emplace_back(a)] = 1;
+      }
+    }
+    return are_kept;
+  }
+
   Elements operator()(const MatMul& /*matmul*/) const {
     const size_t last = shape_.size() - 1;
     return each([&](const Shape& at) {

@@ -1,5 +1,7 @@
 #include "ir/indexing.h"
 
+#include <cmath>
+
 #include "core/fail.h"
 #include "core/util.h"
 #include "ir/math.h"
@@ -96,6 +98,48 @@ Value argsort(Value x, int axis, Dim count, bool descending) {
   const Value order =
       x.builder().add(Sort{descending}, DType::Int64, {rows.size(0), count}, {rows});
   return move_axis(split_axis(order, 0, sizes_of(moved.shape(), 0, last)), last, axis);
+}
+
+namespace {
+
+// For each whole block. Narrow sums fill a vector with more flags.
+Value block_counts(Value flags) {
+  const Dim blocks = flags.size() / Find::kBlock;
+  const Value whole = reshape(slice(flags, 0, 0, blocks * Find::kBlock), {blocks, Find::kBlock});
+  return cast(squeeze(sum(cast(whole, DType::Int32), {1}), {1}), DType::Int64);
+}
+
+}  // namespace
+
+Value count_true(Value flags) {
+  const Dim rest = flags.size() % Find::kBlock;
+  return sum(block_counts(flags), {0}) +
+         sum(cast(slice(flags, 0, flags.size() - rest, rest), DType::Int64), {0});
+}
+
+Value find_true(Value flags, Dim count) {
+  const Value starts = scan(Reducer::Sum, pad_axis(block_counts(flags), 0, 1, 0), 0);
+  return flags.builder().add(Find{}, DType::Int64, {count}, {flags, starts});
+}
+
+// As in a tree with many branches: the blocks' last elements choose a block, which is read whole.
+Value search_sorted(Value sorted, Value values) {
+  constexpr int64_t kBranches = 32;
+  const auto count_among = [&](Value candidates) {
+    return squeeze(sum(cast(candidates <= unsqueeze(values, {2}), DType::Int32), {2}), {2});
+  };
+  const Dim size = sorted.size(1);
+  if (known_equal(values.size(1), 1) || size <= 2 * kBranches)
+    return cast(count_among(unsqueeze(sorted, {1})), DType::Int64);
+  const Dim whole = size / kBranches;
+  const Value block = search_sorted(slice(sorted, 1, kBranches - 1, whole, kBranches), values);
+  const Value padded = compact(pad_axis(sorted, 1, 0, (whole + 1) * kBranches - size,
+                                        sorted.builder().real(sorted.type(), HUGE_VAL)));
+  const Dims shape = concatenated(values.shape(), {kBranches});
+  const Value members = gather(split_axis(padded, 1, {whole + 1, kBranches}),
+                               {coordinate(sorted.builder(), shape, 0), unsqueeze(block, {2}),
+                                coordinate(sorted.builder(), shape, 2)});
+  return block * kBranches + cast(count_among(members), DType::Int64);
 }
 
 }  // namespace onnxfuse::ir

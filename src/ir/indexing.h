@@ -35,4 +35,11 @@ Value scan(Reducer reducer, Value x, int axis);
 /// The positions along `axis` of the first `count` elements in sorted order. See `Sort`.
 Value argsort(Value x, int axis, Dim count, bool descending);
 
+/// How many of a vector of bools are true, as int64 [1]; and the positions of the first `count`.
+Value count_true(Value flags);
+Value find_true(Value flags, Dim count);
+
+/// For each of `values` [rows, k], how many of its row of `sorted` [rows, n] are at most it.
+Value search_sorted(Value sorted, Value values);
+
 }  // namespace onnxfuse::ir

@@ -136,6 +136,21 @@ struct Sort {
   auto fields() const { return std::tie(descending); }
 };
 
+/// From bools [n], and int64 [n / kBlock + 1], which counts those that are true before each block:
+/// the positions of the first that are true. Zeros follow if there are too few.
+struct Find {
+  static constexpr int64_t kBlock = 1024;
+  static auto fields() { return std::tuple(); }
+};
+
+/// Which boxes a greedy choice keeps, as bools [n]. From float32 [n, 4], each box's least and then
+/// greatest coordinates; int64 [lists + 1], where each list of them starts; a float32 threshold;
+/// and an int64 limit. A box is kept if its list has fewer than the limit so far, and none of
+/// those has an intersection over union with it that is above the threshold.
+struct Suppress {
+  static auto fields() { return std::tuple(); }
+};
+
 /// Of quantised weights that an implementation has packed as int32 words. Each `block` of the depth
 /// has its scale and, unless all have the same, its zero. On the CPU these come first, as float32,
 /// and the block's codes follow, the first in the lowest bits. On the GPU they are a third operand.
@@ -271,8 +286,8 @@ struct Copy {
 };
 
 using Primitive = std::variant<Input, Literal, Constant, Iota, Map, View, Reshape, Concat, Pad,
-                               Gather, Reduce, Scatter, Scan, Sort, MatMul, GroupedMatMul, Conv,
-                               Attention, Products, Loop, LoopResult, Copy>;
+                               Gather, Reduce, Scatter, Scan, Sort, Find, Suppress, MatMul,
+                               GroupedMatMul, Conv, Attention, Products, Loop, LoopResult, Copy>;
 
 struct Node {
   static constexpr int kNoOrigin = -1;

@@ -43,6 +43,8 @@ class Speller {
   Words operator()(const Reshape& /*reshape*/) const { return {"reshape"}; }
   Words operator()(const Gather& /*gather*/) const { return {"gather"}; }
   Words operator()(const Products& /*products*/) const { return {"products"}; }
+  Words operator()(const Find& /*find*/) const { return {"find"}; }
+  Words operator()(const Suppress& /*suppress*/) const { return {"suppress"}; }
   Words operator()(const View& view) const { return {"view", positions_of(view)}; }
   Words operator()(const Pad& pad) const { return {"pad", "before=" + formula(pad.before)}; }
   Words operator()(const Sort& sort) const { return {"sort", flag(sort.descending, "descending")}; }

@@ -147,6 +147,24 @@ class Rules {
            "a sort gives int64 positions for part of each row");
   }
 
+  void operator()(const Find& /*find*/) const {
+    takes(2);
+    expect(type(0) == DType::Bool && type(1) == DType::Int64 &&
+               shape(1) == Shape{shape(0, 1)[0] / Find::kBlock + 1},
+           "a find takes bools, and a count for each block of them");
+    expect(node_.type == DType::Int64 && node_.rank() == 1, "a find gives a vector of int64");
+  }
+
+  void operator()(const Suppress& /*suppress*/) const {
+    takes(4);
+    expect(type(0) == DType::Float32 && type(1) == DType::Int64 && type(2) == DType::Float32 &&
+               type(3) == DType::Int64 && shape(1, 1)[0] > 0 && shape(2).empty() &&
+               shape(3).empty(),
+           "a suppression takes boxes, the starts of their lists, a threshold and a limit");
+    expect(node_.type == DType::Bool && node_.rank() == 1 && shape(0) == Shape{shape_[0], 4},
+           "a suppression gives a bool for each box");
+  }
+
   void operator()(const MatMul& matmul) const {
     takes(matmul.coding.bits != 0 && count() == 3 ? 3 : 2);
     expect(node_.rank() >= 2, "a matmul gives matrices");

@@ -10,7 +10,7 @@ Value exact_gelu(Value x, DType type) {
   return x * mul_add(map_for(type, Op::Erf, x * (1 / std::numbers::sqrt2)), 0.5, 0.5);
 }
 
-const ActivationKind& activation_named(const OpContext& op, std::string name) {
+ActivationKind activation_named(const OpContext& op, std::string name) {
   static const std::map<std::string, ActivationKind> kinds{
       {"relu", {{}, {}, [](Value x, double, double) { return max(x, 0); }}},
       {"tanh", {{}, {}, [](Value x, double, double) { return tanh(x); }}},

@@ -12,7 +12,7 @@ struct ActivationKind {
 };
 
 /// By its operator's name, in any case. Refuses an unknown one.
-const ActivationKind& activation_named(const OpContext& op, std::string name);
+ActivationKind activation_named(const OpContext& op, std::string name);
 
 // These take float32 or float64, and are as accurate as a result of `type` needs.
 Value exact_gelu(Value x, DType type);

@@ -1,5 +1,7 @@
 #include "ir/convolution.h"
 
+#include <numeric>
+
 #include "ops/operator.h"
 #include "ops/sampling.h"
 #include "ops/window.h"
@@ -22,31 +24,69 @@ Value convolution(OpContext& op) {
 
 namespace {
 
-// Zeros between neighbours.
-Value dilate(Value x, int axis, Dim dilation) {
-  const Value spread =
-      merge_axes(pad_axis(unsqueeze(x, {axis + 1}), axis + 1, 0, dilation - 1), axis, axis + 2);
-  return slice(spread, axis, 0, (x.size(axis) - 1) * dilation + 1);
+// Taps that are this many apart fall on the same pixels, modulo the stride.
+int64_t count_phases(const ir::Conv& conv, int axis) {
+  return conv.strides[axis] / std::gcd(conv.strides[axis], conv.dilations[axis]);
+}
+
+// The first of `taps` that falls on each position, modulo the stride, if any does.
+Value first_taps(Value positions, Dim taps, int64_t stride, int64_t dilation) {
+  if (dilation == 1) return positions % stride;
+  const Value misses =
+      (unsqueeze(positions, {1}) - positions.builder().iota(taps) * dilation) % stride;
+  return squeeze(reduce(Reducer::ArgMin, abs(misses), {1}), {1});
+}
+
+/// Where the windows along one spatial axis lie.
+struct Cover {
+  int taps_axis;
+  int windows_axis;
+  int64_t stride;
+  int64_t dilation;
+  int64_t phases;
+};
+
+// Each of `positions` sums what the windows hold for it, and looks only at the taps of its phase.
+// They take the place of the windows' axis, and that of the taps is dropped.
+Value overlap_add(Value x, const Cover& cover, Value positions) {
+  const auto [taps_axis, windows_axis, stride, dilation, phases] = cover;
+  const Dim taps = x.size(taps_axis);
+  Dims shape = x.shape();
+  shape[taps_axis] = divide_up(taps, phases);
+  shape[windows_axis] = positions.size();
+  if (x.size(windows_axis) == 0) return pick(full(x.builder(), x.type(), shape, 0), taps_axis, 0);
+  const auto spread = [&](Value vector, int axis) { return along_axis(vector, axis, x.rank()); };
+  const Value tap =
+      spread(first_taps(positions, min(taps, phases), stride, dilation), windows_axis) +
+      spread(x.builder().iota(shape[taps_axis]) * phases, taps_axis);
+  const Value start = spread(positions, windows_axis) - tap * dilation;
+  const Value covers = (tap < taps) & (start >= 0) & equal(start % stride, 0) &
+                       (start / stride < x.size(windows_axis));
+  Values indices = map_to_vector(integers(0, x.rank()),
+                                 [&](int axis) { return coordinate(x.builder(), shape, axis); });
+  indices[taps_axis] = compact(where(covers, tap, 0));
+  indices[windows_axis] = compact(where(covers, start / stride, 0));
+  return squeeze(sum(where(compact(covers), gather(x, indices), 0), {taps_axis}), {taps_axis});
 }
 
 // Each phase of the result, modulo the strides, is a plain convolution with a share of the taps.
 // One convolution computes them all as channels, which are then interleaved.
 Value spread_image(Value image, Value filters, const Window& window) {
   const int rank = window.rank();
-  const Dim groups = window.conv.groups;
+  const ir::Conv& conv = window.conv;
+  const Dim groups = conv.groups;
   // [group, filter, channel, window...], and then a phase after each axis of the window.
   filters = move_axis(split_axis(filters, 0, {groups, filters.size(0) / groups}), 1, 2);
-  ir::Conv plain{std::vector<int64_t>(rank, 1), std::vector<int64_t>(rank, 1), Dims(rank),
-                 window.conv.groups};
+  ir::Conv plain{std::vector<int64_t>(rank, 1), conv.dilations, Dims(rank), conv.groups};
   Dims counts(rank);
   for (int axis = rank - 1; axis >= 0; --axis) {
-    const Dim stride = window.conv.strides[axis];
-    const Dim taps = divide_up(window.reach(axis), stride);
-    const Value padded = pad_axis(dilate(filters, axis + 3, window.conv.dilations[axis]), axis + 3,
-                                  0, taps * stride - window.reach(axis));
-    filters = reverse(split_axis(padded, axis + 3, {taps, stride}), axis + 3);
-    plain.before[axis] = taps - 1;
-    counts[axis] = image.size(axis + 2) + taps - 1;
+    const int64_t phases = count_phases(conv, axis);
+    const Dim taps = divide_up(window.size[axis], phases);
+    const Value padded = pad_axis(filters, axis + 3, 0, taps * phases - window.size[axis]);
+    filters = reverse(split_axis(padded, axis + 3, {taps, phases}), axis + 3);
+    plain.dilations[axis] /= conv.strides[axis] / phases;
+    plain.before[axis] = (taps - 1) * plain.dilations[axis];
+    counts[axis] = image.size(axis + 2) + plain.before[axis];
   }
   std::vector<int> order{0};
   for (int axis = 0; axis < rank; ++axis) order.push_back(2 * axis + 4);
@@ -54,11 +94,20 @@ Value spread_image(Value image, Value filters, const Window& window) {
   for (int axis = 0; axis < rank; ++axis) order.push_back(2 * axis + 3);
   filters = transpose(filters, concatenated(order, {2}));
 
-  const Value phases =
+  const Value all =
       convolve(channels_last(image), compact(merge_axes(filters, 0, rank + 2)), plain, counts);
-  Value result = split_axis(phases, rank + 1, ir::sizes_of(filters.shape(), 0, rank + 2));
+  Value result = split_axis(all, rank + 1, ir::sizes_of(filters.shape(), 0, rank + 2));
   for (int axis = 0; axis < rank; ++axis) {
-    result = merge_axes(move_axis(result, rank + 2, axis + 2), axis + 1, axis + 3);
+    const int64_t stride = conv.strides[axis];
+    const int64_t dilation = conv.dilations[axis];
+    result = move_axis(result, rank + 2, axis + 2);
+    if (stride == 1 || dilation == 1) {
+      result = merge_axes(result, axis + 1, axis + 3);
+      continue;
+    }
+    const Dim size = max((image.size(axis + 2) - 1) * stride + window.reach(axis), 0);
+    result = overlap_add(result, {axis + 2, axis + 1, stride, dilation, count_phases(conv, axis)},
+                         image.builder().iota(size));
   }
   return channels_first(merge_axes(result, rank + 1, rank + 3));
 }
@@ -131,7 +180,6 @@ Value deformable_convolution(OpContext& op) {
                            channels_first(split_axis(squeeze(result, {2}), 1, window.counts)));
 }
 
-// Each pixel sums what the windows that cover it hold for it, one axis at a time.
 Value columns_to_image(OpContext& op) {
   const Value x = op.input(0, 3);
   const Dims image = op.sizes(1);
@@ -144,20 +192,11 @@ Value columns_to_image(OpContext& op) {
       reshape(widen(x),
               concatenated(concatenated({x.size(0), x.size(1) / product(window.size)}, window.size),
                            window.counts));
-  for (int axis = rank - 1; axis >= 0; --axis) {
-    const Dims plane{window.size[axis], image[axis]};
-    const Value tap = coordinate(op.builder(), plane, 0);
-    const Value start = coordinate(op.builder(), plane, 1) + window.conv.before[axis] -
-                        tap * window.conv.dilations[axis];
-    const Value number = start / window.conv.strides[axis];
-    const Value covers = equal(number * window.conv.strides[axis], start) & (number >= 0) &
-                         (number < window.counts[axis]);
-    // The taps of this axis are the last that remain, and go next to its counts.
-    const int at = 2 * axis + 2;
-    const Value paired = merge_axes(move_axis(result, axis + 2, at), at, at + 2);
-    const Value terms = take(paired, where(covers, tap * window.counts[axis] + number, 0), at);
-    result = squeeze(sum(where(unsqueeze(covers, integers(2, terms.rank() - at)), terms, 0), {at}),
-                     {at});
+  // The last axis is gathered element by element, so it comes when the least is left.
+  for (int axis = 0; axis < rank; ++axis) {
+    const Cover cover{2, rank + 2, window.conv.strides[axis], window.conv.dilations[axis],
+                      count_phases(window.conv, axis)};
+    result = overlap_add(result, cover, op.builder().iota(image[axis]) + window.conv.before[axis]);
   }
   return result;
 }

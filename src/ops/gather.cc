@@ -18,14 +18,7 @@ Value element_indices(OpContext& op, int axis) {
 }
 
 Value true_positions(OpContext& op, Value flags) {
-  const Value ones = cast(flags, DType::Int64);
-  const Dim count = max(op.host().read(sum(ones, {0}))[0], 0);
-  // Within a caller's CUDA graph, the count may be stale.
-  const Value place = scan(Reducer::Sum, ones, 0) - 1;
-  const Value positions = scatter(
-      full(op.builder(), DType::Int64, {count, 1}, 0), where(flags & (place < count), place, -1),
-      unsqueeze(op.builder().iota(flags.size()), {1}), {.rows_are_unique = true});
-  return squeeze(positions, {1});
+  return find_true(flags, max(op.host().read(count_true(flags))[0], 0));
 }
 
 namespace {

@@ -13,7 +13,7 @@ Value fused_conv(OpContext& op) {
   Value x = widen(convolution(op));
   if (op.has_input(3)) x = x + widen(op.input_shaped(3, x.shape()));
   if (op.text("activation", "").empty()) return x;
-  const ActivationKind& kind = activation_named(op, op.text("activation", ""));
+  const ActivationKind kind = activation_named(op, op.text("activation", ""));
   const auto* given = op.node().attribute<std::vector<float>>("activation_params");
   const auto parameter = [&](size_t index, std::optional<double> fallback) {
     return given != nullptr && index < given->size() ? (*given)[index] : fallback.value_or(0);
@@ -24,7 +24,7 @@ Value fused_conv(OpContext& op) {
 Value fused_gemm(OpContext& op) {
   const Value x = widen(gemm(op));
   if (op.text("activation", "").empty()) return x;
-  const ActivationKind& kind = activation_named(op, op.text("activation", ""));
+  const ActivationKind kind = activation_named(op, op.text("activation", ""));
   const auto parameter = [&](std::string_view name, std::optional<double> fallback) {
     return op.real(name, static_cast<float>(fallback.value_or(0)));
   };

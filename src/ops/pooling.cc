@@ -39,6 +39,16 @@ Value taps_before(ir::Builder& builder, const Window& window, int axis, Dim posi
   return min((distance + (dilation - 1)) / dilation, window.size[axis]);
 }
 
+Dim padding_after(Value x, const Window& window, int axis) {
+  const Dim end = (window.counts[axis] - 1) * window.conv.strides[axis] + window.reach(axis);
+  return max(end - window.conv.before[axis] - x.size(axis + 2), 0);
+}
+
+Value windows_along(Value padded, const Window& window, int axis) {
+  return windows(padded, axis + 2, window.counts[axis], window.conv.strides[axis],
+                 window.size[axis], window.conv.dilations[axis]);
+}
+
 /// An image with one spatial axis as two: the windows, and their taps.
 struct Unfolded {
   Value taps;
@@ -50,15 +60,12 @@ struct Unfolded {
 Unfolded unfold(Value x, const Window& window, int axis, Value fill) {
   ir::Builder& builder = x.builder();
   const Dim extent = x.size(axis + 2);
-  const Dim count = window.counts[axis];
-  const Dim stride = window.conv.strides[axis];
   const int64_t dilation = window.conv.dilations[axis];
   const Value starts = unsqueeze(window_starts(builder, window, axis), {1});
   if (window.size[axis] <= kShortWindow || window.size[axis] <= kOversized * extent) {
-    const Dim before = window.conv.before[axis];
-    const Dim after = max((count - 1) * stride + window.reach(axis) - before - extent, 0);
-    return {windows(pad_axis(x, axis + 2, before, after, fill), axis + 2, count, stride,
-                    window.size[axis], dilation),
+    const Value padded =
+        pad_axis(x, axis + 2, window.conv.before[axis], padding_after(x, window, axis), fill);
+    return {windows_along(padded, window, axis),
             starts + builder.iota(window.size[axis]) * dilation};
   }
   const Value numbers = unsqueeze(taps_before(builder, window, axis, 0), {1}) +
@@ -68,11 +75,31 @@ Unfolded unfold(Value x, const Window& window, int axis, Value fill) {
   return {take(pad_axis(x, axis + 2, 0, 1, fill), inside, axis + 2), positions};
 }
 
+// Where several taps reach into padding, storing it once costs less than a condition on each.
+bool is_worth_padding(const Window& window) {
+  constexpr int64_t kLongestReach = 16;
+  const auto is_near = [&](int axis) { return window.reach(axis) <= kLongestReach; };
+  return std::ranges::all_of(integers(0, window.rank()), is_near) &&
+         std::ranges::all_of(window.conv.strides, [](int64_t stride) { return stride == 1; }) &&
+         std::ranges::any_of(window.conv.before, [](Dim before) { return known_less(1, before); });
+}
+
+Value with_padding(Value x, const Window& window, Value fill) {
+  const Dims after = map_to_vector(integers(0, window.rank()),
+                                   [&](int axis) { return padding_after(x, window, axis); });
+  return compact(
+      pad(x, concatenated(Dims(2), window.conv.before), concatenated(Dims(2), after), fill));
+}
+
 // Axis by axis, which takes the sum of the window's sides where all at once takes their product.
 Value pool(Reducer reducer, Value x, const Window& window) {
+  const Value fill = identity_for(reducer, x);
+  const bool is_padded = is_worth_padding(window);
+  if (is_padded) x = with_padding(x, window, fill);
   for (int axis = 0; axis < window.rank(); ++axis) {
-    const Value taps = unfold(x, window, axis, identity_for(reducer, x)).taps;
-    if (window.size[axis] > kShortWindow) {
+    const Value taps =
+        is_padded ? windows_along(x, window, axis) : unfold(x, window, axis, fill).taps;
+    if (window.size[axis] > kShortWindow && !is_padded) {
       x = squeeze(reduce(reducer, taps, {axis + 3}), {axis + 3});
       continue;
     }

@@ -59,10 +59,9 @@ Value bernoulli(OpContext& op) {
 Value multinomial(OpContext& op) {
   const Value bounds = scan(Reducer::Sum, softmax(op.input(0, 2), {1}), 1);
   if (bounds.size(1) == 0) op.reject("{}, has no classes", op.describe(0));
-  const Value total = unsqueeze(slice(bounds, 1, bounds.size(1) - 1, 1), {2});
-  const Value draws =
-      uniform(op, {bounds.size(0), op.positive("sample_size", 1), 1}, bounds.type()) * total;
-  return squeeze(sum(cast(unsqueeze(bounds, {1}) <= draws, DType::Int32), {2}), {2});
+  const Value total = slice(bounds, 1, bounds.size(1) - 1, 1);
+  return search_sorted(
+      bounds, uniform(op, {bounds.size(0), op.positive("sample_size", 1)}, bounds.type()) * total);
 }
 
 Data dropout(OpContext& op) {

@@ -24,7 +24,7 @@ std::vector<Activation> read_activations(OpContext& op, std::vector<std::string>
                                                                          : fallback.value_or(0);
   };
   return map_to_vector(names, [&](const std::string& name) -> Activation {
-    const ActivationKind& kind = activation_named(op, name);
+    const ActivationKind kind = activation_named(op, name);
     return
         [apply = kind.apply, alpha = parameter("activation_alpha", kind.alpha),
          beta = parameter("activation_beta", kind.beta)](Value x) { return apply(x, alpha, beta); };

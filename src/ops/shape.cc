@@ -98,8 +98,14 @@ Value tile(OpContext& op) {
     op.reject("repeats {} must have an entry for each axis of {}", ir::text(repeats),
               op.describe(0));
   }
-  for (int axis = 0; axis < x.rank(); ++axis) {
+  constexpr int64_t kShortRun = 16;
+  bool has_short_runs = false;
+  for (int axis = x.rank() - 1; axis >= 0; --axis) {
     if (known_equal(repeats[axis], 1)) continue;
+    // Short runs are slow to copy, so they are joined before they are repeated again.
+    if (has_short_runs) x = compact(x);
+    const double run = ir::estimate(ir::sizes_of(x.shape(), axis, x.rank()));
+    has_short_runs = run > 1 && run < kShortRun;
     x = merge_axes(windows(x, axis, repeats[axis], 0, x.size(axis), 1), axis, axis + 2);
   }
   return x;

@@ -84,52 +84,98 @@ Dim most_of(OpContext& op, Value counts) {
   return max(op.host().read(most)[0], 1);
 }
 
-Value roi_align(OpContext& op) {
-  const Value x = op.input(0, 4);
-  const Dim regions = op.input(2, 1).size(0);
+/// How regions divide along one axis of the image. Each member is a vector, or the same for all.
+struct Bins {
+  Dim count;
+  Value begin;
+  Value size;
+  Value samples;
+};
+
+Bins bins_along(OpContext& op, Value regions, int axis) {
   const bool is_centred = op.text("coordinate_transformation_mode",
                                   op.opset() < 16 ? "" : "half_pixel") == "half_pixel";
-  const Value corners = widen(op.input_shaped(1, {regions, 4})) * op.real("spatial_scale", 1) -
-                        (is_centred ? 0.5 : 0);
-  const DType type = corners.type();
-  const int64_t ratio = op.integer("sampling_ratio");
+  const Value corners = widen(regions) * op.real("spatial_scale", 1) - (is_centred ? 0.5 : 0);
+  const Dim count = op.positive(axis == 0 ? "output_height" : "output_width", 1);
+  const Value begin = pick(corners, 1, 1 - axis);
+  const Value span = pick(corners, 1, 3 - axis) - begin;
+  const Value size = (is_centred ? span : max(span, 1)) / count;
+  const auto ratio = static_cast<double>(op.integer("sampling_ratio"));
+  return {count, begin, size, ratio > 0 ? full_like(size, ratio) : max(ceil(size), 0)};
+}
 
+// Gives [region, bin down, bin across, channel]. No bin has more samples along an axis than `most`.
+Value pool_regions(OpContext& op, Value regions, Value images, const Dims& most) {
+  const Value x = op.input(0);
+  const DType type = widen(regions).type();
   std::vector<Taps> axes;
   Value samples = op.builder().real(type, 1);
   Value is_wanted = op.builder().integer(DType::Bool, 1);
   for (const int axis : {0, 1}) {
-    const Dim bins = op.positive(axis == 0 ? "output_height" : "output_width", 1);
     const Dim size = x.size(axis + 2);
-    const Value begin = per_region(pick(corners, 1, 1 - axis));
-    const Value span = per_region(pick(corners, 1, 3 - axis)) - begin;
-    const Value bin = (is_centred ? span : max(span, 1)) / bins;
-    const Value count = ratio > 0 ? op.builder().integer(type, ratio) : max(ceil(bin), 0);
-    const Dim most = ratio > 0 ? ratio : most_of(op, count);
-    if (most > max(limits::kSamplesPerPixel * size, limits::kSamplesPerBin)) {
+    if (most[axis] > max(limits::kSamplesPerPixel * size, limits::kSamplesPerBin)) {
       op.reject(
           "{} samples along a bin are past the limit for {}; use a smaller region or "
           "sampling_ratio",
-          most.text(), op.describe(0));
+          most[axis].text(), op.describe(0));
     }
-    const Value number = counting(op, most, axis + 3, type);
-    const Value position =
-        begin + counting(op, bins, axis + 1, type) * bin + (number + 0.5) * bin / count;
+    const Bins bins = bins_along(op, regions, axis);
+    const Value bin = per_region(bins.size);
+    const Value count = per_region(bins.samples);
+    const Value number = counting(op, most[axis], axis + 3, type);
+    const Value position = per_region(bins.begin) + counting(op, bins.count, axis + 1, type) * bin +
+                           (number + 0.5) * bin / count;
     const Value is_inside = (position >= -1) & (position <= size) & (number < count);
     axes.push_back(clamp_to_edge(linear_taps(clamp(position, 0, size - 1)), size));
     for (Tap& tap : axes.back()) tap.weight = where(is_inside, tap.weight, 0);
     samples = samples * count;
     is_wanted = is_wanted & (number < max(count, 1));
   }
-  const Value image = per_region(checked_position(op.input(2), x.size(0)));
-  const auto pooled = [](Value bins) { return channels_first(squeeze(bins, {3, 4})); };
   if (op.text("mode", "avg") == "avg") {
-    return pooled(sum(interpolate(x, image, axes), {3, 4}) /
-                  unsqueeze(max(samples, 1), {samples.rank()}));
+    return squeeze(sum(interpolate(x, per_region(images), axes), {3, 4}) /
+                       unsqueeze(max(samples, 1), {kSampleRank}),
+                   {3, 4});
   }
-  const Values terms = weighted_neighbours(x, image, axes);
+  const Values terms = weighted_neighbours(x, per_region(images), axes);
   const Value best = max(max(terms[0], terms[1]), max(terms[2], terms[3]));
-  return pooled(
-      reduce(Reducer::Max, where(unsqueeze(is_wanted, {kSampleRank}), best, -HUGE_VAL), {3, 4}));
+  return squeeze(
+      reduce(Reducer::Max, where(unsqueeze(is_wanted, {kSampleRank}), best, -HUGE_VAL), {3, 4}),
+      {3, 4});
+}
+
+// Regions of like sizes are pooled together, so that a large one does not slow the rest.
+Value pool_regions_by_size(OpContext& op, Value regions, Value images) {
+  constexpr std::array kMostSamples{2, 3, 5, 10};
+  const Dim groups = kMostSamples.size() + 1;
+  const Value down = cast(bins_along(op, regions, 0).samples, DType::Int64);
+  const Value across = cast(bins_along(op, regions, 1).samples, DType::Int64);
+  Value group = full_like(down, 0);
+  for (const int most : kMostSamples) group = group + cast(max(down, across) > most, DType::Int64);
+  const Value is_member = equal(unsqueeze(op.builder().iota(groups), {1}), group);
+  const auto most_in_each = [&](Value samples) {
+    return reduce(Reducer::Max, where(is_member, samples, 0), {1});
+  };
+  const Dims facts = op.host().read(ir::concat(
+      {sum(cast(is_member, DType::Int64), {1}), most_in_each(down), most_in_each(across)}, 1));
+
+  const Value order = argsort(group, 0, group.size(), false);
+  Values parts;
+  Dim start = 0;
+  for (size_t at = 0; at < facts.size(); at += 3) {
+    const Value members = slice(order, 0, start, max(facts[at], 0));
+    parts.push_back(pool_regions(op, take(regions, members, 0), take(images, members, 0),
+                                 {max(facts[at + 1], 1), max(facts[at + 2], 1)}));
+    start += members.size();
+  }
+  return take(concat(parts, 0), argsort(order, 0, order.size(), false), 0);
+}
+
+Value roi_align(OpContext& op) {
+  const Value images = checked_position(op.input(2, 1), op.input(0, 4).size(0));
+  const Value regions = op.input_shaped(1, {images.size(), 4});
+  const int64_t ratio = op.integer("sampling_ratio");
+  return channels_first(ratio > 0 ? pool_regions(op, regions, images, {ratio, ratio})
+                                  : pool_regions_by_size(op, regions, images));
 }
 
 Value max_roi_pool(OpContext& op) {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import zipfile
 from functools import partial
 
@@ -9,6 +10,8 @@ import pytest
 
 from support.programs import DEMO, ROOT, python, run
 
+WHEEL = "*x86_64.whl"
+WHEEL_PYTHON = ROOT / "build/wheel-x86_64/tools/bin/python"
 CLEAN = {
     name: value
     for name, value in os.environ.items()
@@ -22,9 +25,11 @@ def distribution(pattern):
 
 
 @pytest.fixture
-def installed(tmp_path):
+def installed(tmp_path, request):
     """Runs a program of a new virtual environment."""
-    python("-m", "venv", tmp_path)
+    # The wheel needs a newer Python than Debian's, which installs from the sources.
+    is_wheel = request.node.callspec.params.get("source", WHEEL) == WHEEL
+    run(WHEEL_PYTHON if is_wheel else sys.executable, "-m", "venv", tmp_path)
     return lambda name, *rest: run(tmp_path / "bin" / name, *rest, cwd=tmp_path, env=CLEAN)
 
 
@@ -33,8 +38,9 @@ def assert_runs_the_demo(program):
     assert "matches the expected values" in program("run", DEMO / "model.onnx", *flags)
 
 
-def test_the_wheel_is_small_and_has_one_engine_and_its_notices():
-    wheel = distribution("*manylinux*.whl")
+@pytest.mark.parametrize("processor", ["x86_64", "aarch64"])
+def test_each_wheel_is_small_and_has_one_engine_and_its_notices(processor):
+    wheel = distribution(f"*-cp312-abi3-manylinux_2_28_{processor}.whl")
     assert wheel.stat().st_size < 15e6
     files = zipfile.ZipFile(wheel).infolist()
     assert [f.filename for f in files if f.file_size > 2e6] == ["onnxfuse/libonnxfuse.so"]
@@ -42,7 +48,7 @@ def test_the_wheel_is_small_and_has_one_engine_and_its_notices():
         assert any(file.filename.endswith(part) for file in files)
 
 
-@pytest.mark.parametrize("source", ["*.whl", "*.tar.gz", "git"])
+@pytest.mark.parametrize("source", [WHEEL, "*.tar.gz", "git"])
 def test_an_installation_has_the_command_and_the_plugin(installed, source):
     package = f"git+{ROOT.as_uri()}" if source == "git" else distribution(source)
     installed("pip", "install", package, "onnxruntime")
@@ -51,13 +57,20 @@ def test_an_installation_has_the_command_and_the_plugin(installed, source):
     assert "onnxfuse ran 16 nodes" in text
 
 
-def test_the_cuda_extra_is_found_with_no_variable(installed):
-    installed("pip", "install", f"{distribution('*.whl')}[cuda]")
+@pytest.mark.parametrize(
+    ("extra", "libraries"),
+    [
+        ("cuda", ["cu13/lib/libnvrtc", "cu13/lib/libcublasLt", "cudnn/lib/libcudnn"]),
+        ("cuda12", ["cuda_nvrtc/lib/libnvrtc", "cublas/lib/libcublasLt"]),
+    ],
+)
+def test_an_extra_for_cuda_is_found_with_no_variable(installed, extra, libraries):
+    installed("pip", "install", f"{distribution(WHEEL)}[{extra}]")
     code = """import onnxfuse
 print([library.available for library in onnxfuse.libraries()], *open("/proc/self/maps"))"""
     text = installed("python", "-c", code)
-    assert text.startswith("[True, True, True]")
-    for library in ("cu13/lib/libnvrtc", "cu13/lib/libcublasLt", "cudnn/lib/libcudnn"):
+    assert text.startswith("[True, True")
+    for library in libraries:
         assert f"site-packages/nvidia/{library}" in text
 
 

@@ -86,6 +86,8 @@ class CpuBackend : public Backend {
         Overloaded{[&](const ir::Scatter&) { return bind_scatter(call, binder, pool_); },
                    [&](const ir::Scan&) { return bind_scan(call, binder, pool_); },
                    [&](const ir::Sort&) { return bind_sort(call, binder, pool_); },
+                   [&](const ir::Find&) { return bind_find(call, binder, pool_); },
+                   [&](const ir::Suppress&) { return bind_suppress(call, binder, pool_); },
                    [](const auto&) -> LaunchPtr { internal_error("not a call"); }},
         call.primitive);
   }

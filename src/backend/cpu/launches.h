@@ -9,5 +9,7 @@ namespace onnxfuse::backend::cpu {
 LaunchPtr bind_scatter(const Call& call, const Binder& binder, ThreadPool& pool);
 LaunchPtr bind_scan(const Call& call, const Binder& binder, ThreadPool& pool);
 LaunchPtr bind_sort(const Call& call, const Binder& binder, ThreadPool& pool);
+LaunchPtr bind_find(const Call& call, const Binder& binder, ThreadPool& pool);
+LaunchPtr bind_suppress(const Call& call, const Binder& binder, ThreadPool& pool);
 
 }  // namespace onnxfuse::backend::cpu

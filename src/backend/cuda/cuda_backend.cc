@@ -48,6 +48,8 @@ class Describer : public Backend {
         Overloaded{[&](const ir::Scatter&) { return bind_scatter(call, binder, setting_); },
                    [&](const ir::Scan&) { return bind_scan(call, binder, setting_); },
                    [&](const ir::Sort&) { return bind_sort(call, binder, setting_); },
+                   [&](const ir::Find&) { return bind_find(call, binder, setting_); },
+                   [&](const ir::Suppress&) { return bind_suppress(call, binder, setting_); },
                    [](const auto&) -> LaunchPtr { internal_error("not a call"); }},
         call.primitive);
   }

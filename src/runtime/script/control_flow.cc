@@ -1,5 +1,7 @@
 // The operators that have subgraphs, as statements of a script.
 
+#include <ranges>
+
 #include "ops/attention.h"
 #include "runtime/script/script_writer.h"
 
@@ -18,6 +20,16 @@ constexpr ops::Operator kMoveFirstAxis{
 Slots part(const Slots& slots, size_t begin, size_t end) {
   return {slots.begin() + static_cast<ptrdiff_t>(begin),
           slots.begin() + static_cast<ptrdiff_t>(end)};
+}
+
+bool passes_on(const Graph& body, const model::Port& input, const model::Port& output) {
+  std::string_view name = output.name();
+  for (const model::Node& node : body.nodes | std::views::reverse) {
+    const bool is_identity = node.op_type == "Identity" && node.domain.empty() &&
+                             node.inputs.size() == 1 && node.outputs.size() == 1;
+    if (is_identity && node.outputs[0] == name) name = node.inputs[0];
+  }
+  return name == input.name();
 }
 
 class FlowWriter {
@@ -128,7 +140,7 @@ class FlowWriter {
     expect_type(condition, Type{DType::Bool}, "its body's condition");
     for (size_t i = 0; i < states; ++i) {
       expect_type(results[i], writer_.type_of(loop.states[i]),
-                  fmt::format("state {} of its body", i));
+                  fmt::format("state {} of its body", quote(ports[i].name())));
     }
     loop.outputs = slots_like(results);
     for (size_t i = 0; i < loop.slices.size(); ++i) {
@@ -153,16 +165,30 @@ class FlowWriter {
     const Graph& body = graph("body");
     const size_t results = std::max(node_.outputs.size(), inputs.size() - 2);
     if (!expect_ports("body", inputs.size(), 1 + results)) return {};
-    const Loop loop{.limit = inputs[0],
-                    .first_condition = inputs[1],
-                    .first_states = part(inputs, 2, inputs.size())};
-    return write_loop(loop, std::span(body.outputs).subspan(1), [&](const Loop& own) {
-      const Slots scalars{as_declared(own.counter, body.inputs[0]),
-                          as_declared(own.condition, body.inputs[1])};
-      const Slots outputs =
-          writer_.write_graph(body, scope_.inner(), concatenated(scalars, own.states));
-      return Trip{outputs[0], part(outputs, 1, outputs.size())};
+
+    // A state that no trip changes is read from outside the loop, so a weight stays a constant.
+    std::vector<int> carried = integers(0, static_cast<int>(results));
+    std::erase_if(carried, [&](int i) {
+      return i + 2 < length(inputs) && inputs[i + 2] != kNoSlot &&
+             passes_on(body, body.inputs[i + 2], body.outputs[i + 1]);
     });
+    Loop loop{.limit = inputs[0], .first_condition = inputs[1]};
+    for (const int i : carried) {
+      if (i + 2 < length(inputs)) loop.first_states.push_back(inputs[i + 2]);
+    }
+    const auto ports = map_to_vector(carried, [&](int i) { return body.outputs[i + 1]; });
+    const Slots finals = write_loop(loop, ports, [&](const Loop& own) {
+      Slots operands = inputs;
+      operands[0] = as_declared(own.counter, body.inputs[0]);
+      operands[1] = as_declared(own.condition, body.inputs[1]);
+      for (size_t i = 0; i < own.states.size(); ++i) operands[carried[i] + 2] = own.states[i];
+      const Slots outputs = writer_.write_graph(body, scope_.inner(), operands);
+      return Trip{outputs[0], map_to_vector(carried, [&](int i) { return outputs[i + 1]; })};
+    });
+    Slots outputs = part(inputs, 2, inputs.size());
+    outputs.resize(results);
+    for (size_t i = 0; i < carried.size(); ++i) outputs[carried[i]] = finals[i];
+    return outputs;
   }
 
   Slots write_sequence_map(const Slots& inputs) {

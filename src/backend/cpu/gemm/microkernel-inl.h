@@ -23,9 +23,12 @@ void multiply(const MicroProduct& product) {
   using Stored = typename Arithmetic::Stored;
   using T = typename Arithmetic::Total;
   const Tag<T> d;
-  std::array<Vector<T>, static_cast<size_t>(kRows) * kVectors> totals;
+  // A small tile takes several steps of depth side by side, or it would wait for each addition.
+  constexpr int kTile = kRows * kVectors;
+  constexpr int kWays = kTile <= 2 ? 4 : kTile <= 4 ? 2 : 1;
+  std::array<Vector<T>, static_cast<size_t>(kWays) * kTile> totals;
 #pragma GCC unroll 24
-  for (int i = 0; i < kRows * kVectors; ++i) totals[i] = hn::Zero(d);
+  for (int i = 0; i < kWays * kTile; ++i) totals[i] = hn::Zero(d);
 
   const auto* panel = reinterpret_cast<const Stored*>(product.panel);
   const std::byte* prefetch = product.prefetch;
@@ -37,7 +40,7 @@ void multiply(const MicroProduct& product) {
     for (int i = 0; i < kRows; ++i) {
       rows[i] = product.rows[segment * product.segment_stride + i] + product.skipped * sizeof(T);
     }
-    for (int64_t k = 0; k < depth; ++k, panel += panel_stride, prefetch += kCacheLine) {
+    const auto step = [&](int64_t k, int way) HWY_ATTR __attribute__((always_inline)) {
       __builtin_prefetch(prefetch, 0, 2);
       std::array<Vector<T>, kVectors> columns;
 #pragma GCC unroll 4
@@ -49,12 +52,22 @@ void multiply(const MicroProduct& product) {
         const Vector<T> factor = hn::Set(d, element);
 #pragma GCC unroll 4
         for (int j = 0; j < kVectors; ++j) {
-          totals[i * kVectors + j] =
-              Arithmetic::add_product(factor, columns[j], totals[i * kVectors + j]);
+          Vector<T>& total = totals[way * kTile + i * kVectors + j];
+          total = Arithmetic::add_product(factor, columns[j], total);
         }
       }
+      panel += panel_stride;
+      prefetch += kCacheLine;
+    };
+    int64_t k = 0;
+    for (; kWays > 1 && k + kWays <= depth; k += kWays) {
+#pragma GCC unroll 4
+      for (int way = 0; way < kWays; ++way) step(k + way, way);
     }
+    for (; k < depth; ++k) step(k, 0);
   }
+#pragma GCC unroll 8
+  for (int i = kTile; i < kWays * kTile; ++i) totals[i % kTile] += totals[i];
 
   auto* const out = reinterpret_cast<T*>(product.out);
   const int64_t out_stride = product.out_stride;

@@ -88,28 +88,43 @@ struct Monoid {
   }
 };
 
-// The totals of `kRows` rows that each fit in a vector, without leaving the registers.
-template <typename M, int64_t kRows, typename Mask>
-HWY_INLINE typename M::V reduce_short_rows(const Strip& in, int64_t first, Mask exists) {
+// The totals of `kRows` rows of `kVectors` each, without leaving the registers. The mask has the
+// lanes of a lone vector that exist, or those of a second that the first has too.
+template <typename M, int kVectors, int64_t kRows, typename Mask>
+HWY_INLINE typename M::V reduce_short_rows(const Reduction& tile, int64_t first, Mask mask) {
   if constexpr (kRows == 1) {
-    __builtin_prefetch(row_of<std::byte>(in, first + kRowsAhead), 0, 2);
-    const auto row = M::read(row_of<const typename M::Stored>(in, first));
-    return hn::IfThenElse(exists, M::start(row), M::identity());
+    __builtin_prefetch(row_of<std::byte>(tile.in, first + kRowsAhead / kVectors), 0, 2);
+    const auto* row = row_of<const typename M::Stored>(tile.in, first);
+    const auto head = M::start(M::read(row));
+    if constexpr (kVectors == 1) return hn::IfThenElse(mask, head, M::identity());
+    return M::merge(head,
+                    hn::IfThenElse(mask, M::identity(), M::read(row + tile.columns - M::kCount)));
   } else {
-    return M::pair_up(reduce_short_rows<M, kRows / 2>(in, first, exists),
-                      reduce_short_rows<M, kRows / 2>(in, first + kRows / 2, exists));
+    return M::pair_up(reduce_short_rows<M, kVectors, kRows / 2>(tile, first, mask),
+                      reduce_short_rows<M, kVectors, kRows / 2>(tile, first + kRows / 2, mask));
   }
+}
+
+// Gives how many rows it has done.
+template <typename M, int kVectors, typename T = typename M::T>
+int64_t reduce_whole_vectors_of_rows(const Reduction tile) {
+  const auto mask =
+      hn::FirstN(Tag<T>(), kVectors == 1 ? tile.columns : 2 * M::kCount - tile.columns);
+  int64_t first = 0;
+  for (; first + M::kCount <= tile.rows; first += M::kCount) {
+    hn::StoreU(reduce_short_rows<M, kVectors, M::kCount>(tile, first, mask), Tag<T>(),
+               reinterpret_cast<T*>(tile.values) + first);
+  }
+  return first;
 }
 
 // Finishes a vector's worth of rows together, which costs three operations a row however short.
 template <typename M, typename T = typename M::T>
 void reduce_rows(const Reduction& tile) {
   auto* out = reinterpret_cast<T*>(tile.values);
-  int64_t first = 0;
-  for (; tile.columns <= M::kCount && first + M::kCount <= tile.rows; first += M::kCount) {
-    hn::StoreU(reduce_short_rows<M, M::kCount>(tile.in, first, hn::FirstN(Tag<T>(), tile.columns)),
-               Tag<T>(), out + first);
-  }
+  int64_t first = tile.columns <= M::kCount       ? reduce_whole_vectors_of_rows<M, 1>(tile)
+                  : tile.columns <= 2 * M::kCount ? reduce_whole_vectors_of_rows<M, 2>(tile)
+                                                  : 0;
   for (; first < tile.rows; first += M::kCount) {
     int64_t count = std::min(M::kCount, tile.rows - first);
     std::array<typename M::V, M::kCount> totals;

@@ -101,6 +101,12 @@ HWY_INLINE Floats exp_of_negative(Floats x) {
 }
 
 HWY_INLINE Floats exp(Floats x) {
+  // A normal result needs only n added to its exponent, which gives the same bits as below.
+  if (HWY_LIKELY(hn::AllTrue(Tag<float>(), hn::Abs(x) < floats(86)))) {
+    const auto [rounded, excess] = split_exponential(x);
+    return bits_as<float>(bits_as<int32_t>(excess + floats(1)) +
+                          hn::ShiftLeft<23>(bits_as<int32_t>(rounded)));
+  }
   const auto vanishes = x < floats(-104);
   x = hn::IfThenZeroElse(vanishes, hn::IfThenElse(x > floats(89), floats(89), x));
   const auto [rounded, excess] = split_exponential(x);

@@ -16,6 +16,8 @@ namespace {
 template <typename T>
 constexpr int64_t kSide = std::min<int64_t>(kLanes<T>, 16);
 
+constexpr int64_t kRowsAhead = 32;
+
 template <typename T>
 HWY_INLINE void transpose_square(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
   constexpr int64_t kCount = kSide<T>;
@@ -42,6 +44,11 @@ template <typename T>
 void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
                int64_t columns) {
   for (int64_t row = 0; row < rows; row += kSide<T>) {
+    // The rows are far apart, so no prefetcher of the processor's finds the next.
+    for (int64_t ahead = row + kRowsAhead; ahead < row + kRowsAhead + kSide<T>; ++ahead) {
+      for (int64_t column = 0; column < columns; column += kCacheLine / sizeof(T))
+        __builtin_prefetch(from + ahead * from_stride + column, 0, 2);
+    }
     for (int64_t column = 0; column < columns; column += kSide<T>) {
       const int64_t i = std::min(row, rows - kSide<T>);
       const int64_t j = std::min(column, columns - kSide<T>);
@@ -56,6 +63,43 @@ bool is_transposed(const Transfer& transfer) {
          transfer.offsets.data == nullptr && transfer.conditions.data == nullptr;
 }
 
+// Whether memory has two to four rows with their elements in turn, as pixels have their colours.
+template <typename T>
+bool is_interleaved(const Transfer& transfer) {
+  return transfer.rows >= 2 && transfer.rows <= 4 && transfer.columns >= kLanes<T> &&
+         transfer.row_bytes == sizeof(T) &&
+         transfer.column_bytes == transfer.rows * transfer.row_bytes &&
+         transfer.offsets.data == nullptr && transfer.conditions.data == nullptr;
+}
+
+template <typename T>
+void interleave(const T* from, int64_t rows, int64_t columns, T* to) {
+  const Tag<T> d;
+  for (int64_t next = 0; next < columns; next += kLanes<T>) {
+    const int64_t at = std::min(next, columns - kLanes<T>);
+    const auto row = [&](int64_t i) HWY_ATTR { return hn::LoadU(d, from + i * columns + at); };
+    if (rows == 2) hn::StoreInterleaved2(row(0), row(1), d, to + 2 * at);
+    if (rows == 3) hn::StoreInterleaved3(row(0), row(1), row(2), d, to + 3 * at);
+    if (rows == 4) hn::StoreInterleaved4(row(0), row(1), row(2), row(3), d, to + 4 * at);
+  }
+}
+
+template <typename T>
+void deinterleave(const T* from, int64_t rows, int64_t columns, T* to) {
+  const Tag<T> d;
+  for (int64_t next = 0; next < columns; next += kLanes<T>) {
+    const int64_t at = std::min(next, columns - kLanes<T>);
+    std::array<Vector<T>, 4> v{};
+    if (rows == 2) hn::LoadInterleaved2(d, from + 2 * at, v[0], v[1]);
+    if (rows == 3) hn::LoadInterleaved3(d, from + 3 * at, v[0], v[1], v[2]);
+    if (rows == 4) hn::LoadInterleaved4(d, from + 4 * at, v[0], v[1], v[2], v[3]);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < 4; ++i) {
+      if (i < rows) hn::StoreU(v[i], d, to + i * columns + at);
+    }
+  }
+}
+
 template <typename T>
 HWY_INLINE void copy_row(const T* from, int64_t count, T* to) {
   const Tag<T> d;
@@ -68,7 +112,9 @@ HWY_INLINE void copy_row(const T* from, int64_t count, T* to) {
 // May run past the end, into the next row or the register's slack.
 template <typename T>
 HWY_INLINE void fill_row(T value, int64_t count, T* to) {
-  for (int64_t i = 0; i < count; i += kLanes<T>)
+  // Apart from the loop, which may become a call to `memset`.
+  hn::StoreU(hn::Set(Tag<T>(), value), Tag<T>(), to);
+  for (int64_t i = kLanes<T>; i < count; i += kLanes<T>)
     hn::StoreU(hn::Set(Tag<T>(), value), Tag<T>(), to + i);
 }
 
@@ -101,18 +147,31 @@ HWY_INLINE bool all_hold(const int32_t* condition, int64_t count) {
   return hn::AllFalse(d, fails);
 }
 
-// Padding fails its conditions only at the ends of a row, so the rest is one plain copy.
-template <typename T>
-HWY_INLINE void copy_where(const int32_t* condition, const T* from, int64_t step,
-                           const int64_t* offset, int64_t count, T* to) {
+/// Of a row's conditions: the first and the last that hold, and whether all between them do.
+struct Holding {
+  int64_t begin;
+  int64_t end;
+  bool is_whole;
+};
+
+HWY_INLINE Holding where_holds(const int32_t* condition, int64_t count) {
   int64_t begin = 0;
   int64_t end = count;
-  while (begin < end && condition[begin] == 0) to[begin++] = 0;
-  while (begin < end && condition[end - 1] == 0) to[--end] = 0;
-  if (offset == nullptr && end - begin >= kLanes<int32_t> &&
-      all_hold(condition + begin, end - begin)) {
+  while (begin < end && condition[begin] == 0) ++begin;
+  while (begin < end && condition[end - 1] == 0) --end;
+  return {begin, end, end - begin >= kLanes<int32_t> && all_hold(condition + begin, end - begin)};
+}
+
+// Padding fails its conditions only at the ends of a row, so the rest is one plain copy.
+template <typename T>
+HWY_INLINE void copy_where(const int32_t* condition, Holding holding, const T* from, int64_t step,
+                           const int64_t* offset, int64_t count, T* to) {
+  const auto [begin, end, is_whole] = holding;
+  // These may run on, into what is written next.
+  if (begin > 0) fill_row<T>(0, begin, to);
+  if (end < count) fill_row<T>(0, count - end, to + end);
+  if (offset == nullptr && is_whole)
     return copy_strided(from + begin * step, step, end - begin, to + begin);
-  }
   for (int64_t i = begin; i < end; ++i) {
     to[i] = condition[i] == 0 ? 0 : from[i * step + (offset != nullptr ? offset[i] : 0)];
   }
@@ -124,9 +183,9 @@ HWY_INLINE bool is_run(const int64_t* offset) {
   if (offset[kRun - 1] - offset[0] != kRun - 1) return false;
   const Tag<int64_t> d;
   auto strays = hn::Zero(d);
-  for (int64_t i = 0; i < kRun; i += kLanes<int64_t>) {
-    strays = hn::Or(strays, hn::LoadU(d, offset + i) - hn::Iota(d, offset[0] + i));
-  }
+  auto wanted = hn::Iota(d, 0) + hn::Set(d, offset[0]);
+  for (int64_t i = 0; i < kRun; i += kLanes<int64_t>, wanted += hn::Set(d, kLanes<int64_t>))
+    strays = hn::Or(strays, hn::LoadU(d, offset + i) - wanted);
   return hn::AllTrue(d, strays == hn::Zero(d));
 }
 
@@ -142,6 +201,28 @@ HWY_INLINE void copy_from_offsets(const T* from, int64_t step, const int64_t* of
     }
 #pragma GCC unroll 4
     for (int64_t i = first; i < end; ++i) to[i] = from[i * step + offset[i]];
+  }
+}
+
+// From rows that lie end to end. All between the first element that is wanted and the last exists,
+// so it is one copy, after which the others are cleared.
+template <typename T>
+void gather_adjoining_rows(const Transfer& transfer) {
+  const auto [rows, columns, dense, memory, row_bytes, column_bytes, offsets, conditions] =
+      transfer;
+  const auto* condition = row_of<const int32_t>(conditions, 0);
+  const bool is_by_row = conditions.is_splat;
+  const Holding holding = where_holds(condition, is_by_row ? rows : columns);
+  const int64_t begin = holding.begin * (is_by_row ? columns : 1);
+  const int64_t end =
+      holding.end * (is_by_row ? columns : 1) + (is_by_row ? 0 : (rows - 1) * columns);
+  auto* to = reinterpret_cast<T*>(dense);
+  if (holding.begin < holding.end)
+    copy_row(reinterpret_cast<const T*>(memory) + begin, end - begin, to + begin);
+  for (int64_t i = 0; i < (is_by_row ? rows : columns); ++i) {
+    if (condition[i] != 0) continue;
+    if (is_by_row) std::fill_n(to + i * columns, columns, 0);
+    for (int64_t row = 0; row < rows && !is_by_row; ++row) to[row * columns + i] = 0;
   }
 }
 
@@ -171,10 +252,15 @@ void gather(const Transfer& transfer) {
   if (is_transposed<T>(transfer)) {
     return transpose(reinterpret_cast<const T*>(memory), step, to, columns, columns, rows);
   }
-  if (step == 1 && row_bytes == columns * column_bytes && !offsets.data && !conditions.data) {
-    return copy_row(reinterpret_cast<const T*>(memory), rows * columns, to);
+  if (is_interleaved<T>(transfer))
+    return deinterleave(reinterpret_cast<const T*>(memory), rows, columns, to);
+  if (step == 1 && row_bytes == columns * column_bytes && !offsets.data) {
+    if (!conditions.data) return copy_row(reinterpret_cast<const T*>(memory), rows * columns, to);
+    if (rows > 1 && conditions.row_bytes == (conditions.is_splat ? sizeof(int32_t) : 0))
+      return gather_adjoining_rows<T>(transfer);
   }
   if (columns <= 4 && !offsets.data) return gather_few_columns<T>(transfer);
+  Holding holding{};
   for (int64_t row = 0; row < rows; ++row, to += columns) {
     const auto* from = reinterpret_cast<const T*>(memory + row * row_bytes);
     const auto* offset = row_of<const int64_t>(offsets, row);
@@ -183,7 +269,8 @@ void gather(const Transfer& transfer) {
     if (conditions.is_splat && *std::exchange(condition, nullptr) == 0) {
       fill_row<T>(0, columns, to);
     } else if (condition != nullptr) {
-      copy_where(condition, from, step, offset, columns, to);
+      if (row == 0 || conditions.row_bytes != 0) holding = where_holds(condition, columns);
+      copy_where(condition, holding, from, step, offset, columns, to);
     } else if (offset != nullptr) {
       copy_from_offsets(from, step, offset, columns, to);
     } else if (step == 0) {
@@ -203,6 +290,8 @@ void scatter(const Transfer& transfer) {
   if (is_transposed<T>(transfer)) {
     return transpose(from, columns, reinterpret_cast<T*>(transfer.memory), step, rows, columns);
   }
+  if (is_interleaved<T>(transfer))
+    return interleave(from, rows, columns, reinterpret_cast<T*>(transfer.memory));
   for (int64_t row = 0; row < rows; ++row, from += columns) {
     auto* to = reinterpret_cast<T*>(transfer.memory + row * transfer.row_bytes);
     if (step == 1) {

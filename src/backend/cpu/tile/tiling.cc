@@ -19,6 +19,7 @@ constexpr int64_t kBareElements = 32768;
 constexpr int64_t kLongestResidentRow = 65536;
 
 constexpr int64_t kTransposedSide = 128;
+constexpr int64_t kMostInterleaved = 4;
 constexpr int64_t kWidthUnit = 64;
 
 bool is_plain_load(const Kernel& kernel, int index) {
@@ -71,8 +72,13 @@ class Chooser {
 
   int column_axis() const {
     int best = std::max(space_.innermost(heaviest_), 0);
+    // A few columns would fill little of a vector. As rows, they are interleaved on their way out.
+    const auto merit = [&](int axis) {
+      const bool is_narrow = passes_.count() == 0 && extent(axis) <= kMostInterleaved;
+      return contiguity(axis) / (is_narrow ? 16 : 1);
+    };
     for (int axis = 0; axis < length(space_.axes); ++axis) {
-      if (contiguity(axis) > contiguity(best)) best = axis;
+      if (merit(axis) > merit(best)) best = axis;
     }
     return best;
   }
