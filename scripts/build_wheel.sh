@@ -27,13 +27,15 @@ scripts/unpack_packages.sh "$debian" alone "$root" libcli11-dev libhwy-dev libhw
 scripts/unpack_packages.sh "$debian" source "$work/sources" fmtlib protobuf
 
 # That Linux has an older C++ library too, so each binary takes what it needs from the new one.
+compiler=$tools/bin/$processor-conda-linux-gnu
+runtime=$(dirname "$("$compiler-g++" -print-file-name=libstdc++.so.6)")
 link="-static-libstdc++ -Wl,--exclude-libs,ALL"
-link+=" -Wl,-rpath-link,$libraries:$root/lib/$processor-linux-gnu:$tools/$processor-conda-linux-gnu/lib"
+link+=" -Wl,-rpath-link,$libraries:$root/lib/$processor-linux-gnu:$runtime"
 cat > "$work/toolchain.cmake" <<END
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR $processor)
-set(CMAKE_C_COMPILER $tools/bin/$processor-conda-linux-gnu-gcc)
-set(CMAKE_CXX_COMPILER $tools/bin/$processor-conda-linux-gnu-g++)
+set(CMAKE_C_COMPILER $compiler-gcc)
+set(CMAKE_CXX_COMPILER $compiler-g++)
 set(CMAKE_CXX_FLAGS_INIT -Wno-psabi)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_LIBRARY_ARCHITECTURE $processor-linux-gnu)
@@ -51,8 +53,10 @@ cmake --build "$work/fmt" --target install
 cmake -S "$work/sources/protobuf" -B "$work/protobuf" --log-level=NOTICE -Dprotobuf_BUILD_TESTS=OFF
 cmake --build "$work/protobuf" --target libprotobuf-lite
 
-# From the source distribution, so that it is known to be complete.
-_PYTHON_HOST_PLATFORM=linux-$processor "$tools/bin/python" -m build -Cbuild.tool-args=-k0 --outdir "$work/dist" \
+# From the source distribution, so that it is known to be complete. Fixed folders let ccache help.
+rm -rf "$work/dist" "$work/env" "$work/sdist"
+_PYTHON_HOST_PLATFORM=linux-$processor "$tools/bin/python" -m build --outdir "$work/dist" \
+  --env-dir "$work/env" --sdist-extract-dir "$work/sdist" \
   -Ccmake.define.Protobuf_INCLUDE_DIR="$work/sources/protobuf/src" \
   -Ccmake.define.Protobuf_LITE_LIBRARY="$work/protobuf/libprotobuf-lite.a"
 

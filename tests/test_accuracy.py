@@ -67,10 +67,22 @@ def lesser_instruction_sets():
     )
 
 
+def test_the_instruction_set_of_the_cpu_outlasts_a_session():
+    best = onnxfuse.devices()[0].detail
+    feeds = {"x": np.ones((2, 2), np.float32)}
+    onnxfuse.Session(graph("y = MatMul(x, x)", feeds), "cpu").run(None, feeds)
+    assert onnxfuse.devices()[0].detail.endswith(os.environ.get("ONNXFUSE_SIMD", best))
+
+
 @pytest.mark.parametrize("instruction_set", lesser_instruction_sets())
 def test_every_instruction_set_of_this_processor(instruction_set, request):
     files = ["test_accuracy.py", "test_operator_types.py", "test_quantized.py", "test_schedules.py"]
-    files += ["test_byte_products.py", "test_score_programs.py", "test_fused_loops.py"]
+    files += [
+        "test_byte_products.py",
+        "test_score_programs.py",
+        "test_fused_loops.py",
+        "test_work.py",
+    ]
     result = subprocess.run(
         [
             sys.executable,

@@ -3,7 +3,6 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
-#include <hwy/targets.h>
 #include <immintrin.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -160,7 +159,8 @@ bool may_use_amx() {
 }  // namespace
 
 std::optional<Microkernels> amx_microkernels(DType row_type) {
-  static const bool kHasAmx = (hwy::SupportedTargets() & HWY_AVX3) != 0 && may_use_amx();
+  // Asking Highway for its targets would undo a cap on the instruction set.
+  static const bool kHasAmx = vector_bytes() == kVectorBytes && may_use_amx();
   if (!kHasAmx) return std::nullopt;
   return row_type == DType::BFloat16 ? make_amx<true>() : make_amx<false>();
 }
