@@ -37,6 +37,7 @@ set(CMAKE_SYSTEM_PROCESSOR $processor)
 set(CMAKE_C_COMPILER $compiler-gcc)
 set(CMAKE_CXX_COMPILER $compiler-g++)
 set(CMAKE_CXX_FLAGS_INIT -Wno-psabi)
+set(CMAKE_CXX_STANDARD_LIBRARIES -lgcc)  # For float16. The unwinder must stay the system's.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_LIBRARY_ARCHITECTURE $processor-linux-gnu)
 list(APPEND CMAKE_PREFIX_PATH $root/usr)
