@@ -145,7 +145,9 @@ def test_the_hosts_threads_do_the_work_unless_ours_are_asked_for(host, own, expe
     feeds = {"x": noise((512, 512))}
     session = cpu_session(graph("y = MatMul(x, x)", feeds), host, threads=own)
     count = len(os.listdir("/proc/self/task"))
-    assert_close(session.run(None, feeds)[0], feeds["x"] @ feeds["x"], atol=1e-3)
+    # Not `@`, after which the threads of NumPy's BLAS would spin.
+    product = np.einsum("ij,jk", feeds["x"], feeds["x"])
+    assert_close(session.run(None, feeds)[0], product, atol=1e-3)
     assert len(os.listdir("/proc/self/task")) == count + (own is not None)
     assert busy_threads(lambda: session.run(None, feeds)) == expected
 

@@ -140,8 +140,9 @@ def test_a_few_filters_for_each_channel_are_depthwise(device):
 
 @pytest.mark.parametrize("passing", ["", "same = Identity(v)"])
 def test_weights_that_a_loop_hands_on_stay_constants(passing):
-    body = f"""y, kept = Loop(, yes, x, w) <body = b (int64 i, bool go, float[1,64] h, float[64,64] v)
-        => (more, next, {"same" if passing else "v"}) {{
+    handed = "same" if passing else "v"
+    body = f"""y, kept = Loop(, yes, x, w)
+        <body = b (int64 i, bool go, float[1,64] h, float[64,64] v) => (more, next, {handed}) {{
             p = MatMul(h, v) next = Tanh(p) more = Less(i, two) {passing} }}>"""
     feeds, w = {"x": noise((1, 64))}, noise((64, 64), seed=1) / 8
     model = graph(body, feeds, "y, kept", w=w, yes=np.True_, two=np.int64(2))

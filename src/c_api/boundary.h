@@ -47,8 +47,13 @@ template <typename Handle, typename Make>
 onnxfuse_error* create(Handle** result, Make make) noexcept {
   return reporting([&] {
     required(result, "the place for the result");
+    // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): it is reported.
     *result = new Handle{make()};
   });
+}
+
+inline const char* c_name_of(DType type) {
+  return name_of(type).data();  // NOLINT(bugprone-suspicious-stringview-data-usage): a literal.
 }
 
 void for_each_option(const char* const* options, const std::function<void(const TextOption&)>& set);

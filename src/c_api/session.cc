@@ -18,8 +18,8 @@ class Ports {
         shape.push_back(axis.size.value_or(-1));
         names.push_back(axis.name.c_str());
       }
-      ports_.push_back({info.name.c_str(), name_of(info.dtype).data(),
-                        info.shape ? length(shape) : -1, shape.data(), names.data()});
+      ports_.push_back({info.name.c_str(), c_name_of(info.dtype), info.shape ? length(shape) : -1,
+                        shape.data(), names.data()});
     }
   }
 

@@ -45,9 +45,9 @@ ONNXFUSE_API onnxfuse_error* onnxfuse_tensor_get_view(const onnxfuse_tensor* ten
                                                       onnxfuse_tensor_view* view) {
   return reporting([&] {
     const Tensor& value = value_of(tensor);
-    *required(view, "the view") = {name_of(value.dtype()).data(), tensor->device.c_str(),
-                                   value.shape().size(),          value.shape().data(),
-                                   value.strides().data(),        value.data()};
+    *required(view, "the view") = {c_name_of(value.dtype()), tensor->device.c_str(),
+                                   value.shape().size(),     value.shape().data(),
+                                   value.strides().data(),   value.data()};
   });
 }
 

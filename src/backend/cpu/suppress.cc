@@ -71,7 +71,7 @@ class SuppressLaunch : public Launch {
     const float threshold = *frame[threshold_].as<float>();
     const int64_t limit = *frame[limit_].as<int64_t>();
     auto* are_kept = frame[result_.place].as<bool>();
-    const auto cycles = static_cast<double>(200 * result_.size() / std::max<int64_t>(lists_, 1));
+    const double cycles = 200.0 * static_cast<double>(result_.size()) / static_cast<double>(lists_);
     pool_.run_ranges(lists_, cycles, [&](int64_t begin, int64_t end) {
       for (int64_t list = begin; list < end; ++list) {
         KeptBoxes kept;

@@ -1,4 +1,5 @@
 // Quantising is `cast(round(x / scale) + zero)`. Spelt so, it costs more than a shallow product.
+#include <algorithm>
 #include <cmath>
 
 #include "compiler/passes/passes.h"

@@ -4,8 +4,8 @@
 #include "compiler/plan/constants.h"
 #include "onnxfuse/session.h"
 #include "platform/mutex.h"
-#include "runtime/session/scout.h"
 #include "runtime/session/log.h"
+#include "runtime/session/scout.h"
 #include "runtime/session/stage.h"
 
 namespace onnxfuse::runtime {
