@@ -29,9 +29,11 @@ version=$("$build/interpreter" -c 'import sysconfig; print(sysconfig.get_python_
   --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
   $(grep -E '^(ml_dtypes|nanobind|numpy|onnx|pytest)' scripts/requirements.txt)
 
-cmake -B "$build" -G Ninja --log-level=NOTICE -DCMAKE_SYSTEM_NAME=Linux \
+# Compiling takes longer than the tests do, so this build is only lightly optimised.
+cmake -B "$build" -G Ninja --log-level=NOTICE -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_BUILD_TYPE=None \
   -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
-  -DCMAKE_CXX_FLAGS="-Wno-psabi -idirafter $root/usr/include" -DCMAKE_PREFIX_PATH="$root/usr" \
+  -DCMAKE_CXX_FLAGS="-O1 -DNDEBUG -Wno-psabi -idirafter $root/usr/include" \
+  -DCMAKE_PREFIX_PATH="$root/usr" \
   -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath-link,$root/usr/lib/aarch64-linux-gnu:$root/lib/aarch64-linux-gnu" \
   -DCMAKE_CROSSCOMPILING_EMULATOR="qemu-aarch64;-L;$root" -DPython_EXECUTABLE="$build/interpreter" \
   -DONNXFUSE_PYTHON=ON -DONNXFUSE_TESTS=ON -DONNXFUSE_CUDA=OFF -DONNXFUSE_ORT=OFF

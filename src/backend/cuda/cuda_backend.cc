@@ -246,7 +246,8 @@ std::vector<Component> libraries() {
 }
 
 void check_source(const std::string& source, std::string_view architecture) {
-  compile_cubin(source, GpuTraits::typical_of(architecture).architecture);
+  DeviceCode{source}.build(DiskCache::from_environment(),
+                           GpuTraits::typical_of(architecture).architecture);
 }
 
 }  // namespace onnxfuse::backend::cuda
