@@ -7,11 +7,7 @@ import pytest
 
 import onnxfuse
 from benchmarks import libraries
-from support.programs import ROOT, in_own_process
-
-
-def use_optimum():
-    sys.path.insert(0, str(ROOT / ".venv/hosts/optimum"))
+from support.programs import in_own_process, use_optimum
 
 
 @pytest.mark.parametrize("name", libraries.LIBRARIES)

@@ -37,3 +37,7 @@ def in_own_process(test):
 
 def command(*arguments, **options):
     return python("-m", "onnxfuse", *arguments, **options)
+
+
+def use_optimum():
+    sys.path.insert(0, str(ROOT / ".venv/hosts/optimum"))
