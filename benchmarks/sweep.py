@@ -2,6 +2,8 @@
 
 import math
 import random
+import re
+from dataclasses import replace
 
 from benchmarks.workloads import Shape, Workload, reduce
 
@@ -52,6 +54,18 @@ def _shape(rng: random.Random, elements: int) -> Shape:
             return tuple(sizes)
 
 
+def _in_float32(workload: Workload) -> Workload:
+    """Mixes types: the inputs keep theirs, and are cast first."""
+    casts = "".join(f"wide_{name} = Cast<to=1>({name}) " for name in workload.shapes)
+    return replace(
+        workload,
+        body=casts + re.sub(rf"\b({'|'.join(workload.shapes)})\b", r"wide_\1", workload.body),
+        expression=lambda xp, *inputs: workload.expression(
+            xp, *(xp.asarray(x, dtype=xp.float32) for x in inputs)
+        ),
+    )
+
+
 def _workload(rng: random.Random, size: int) -> tuple[str, Workload]:
     dtype, layout = rng.choice(TYPES), rng.choice(LAYOUTS)
     shape = _shape(rng, size // ELEMENT_BYTES[dtype])
@@ -72,7 +86,10 @@ def _workload(rng: random.Random, size: int) -> tuple[str, Workload]:
         shapes["b"] = tuple(1 if axis in axes else n for axis, n in enumerate(shape))
         body, expression = "m = Max(x, b) y = Add(m, x)", lambda xp, x, b: xp.maximum(x, b) + x
     name = f"{kind}{list(axes)} {dtype}{list(shape)} {layout}".replace(", ", ",")
-    return name, Workload(dtype, shapes, body, expression, layout)
+    workload = Workload(dtype, shapes, body, expression, layout)
+    if kind in ("max", "pointwise") and dtype != "float32" and sum(shape) % 3 == 0:
+        return f"{name} in float32", _in_float32(workload)
+    return name, workload
 
 
 def sweep(count: int, large_bytes: int, seed: int = 0) -> dict[str, Workload]:
