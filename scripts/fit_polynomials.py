@@ -38,9 +38,16 @@ def main() -> None:
     fit("log", lambda f: (np.log1p(f) - f) / f**2, lambda f: f**2 / np.log1p(f), -0.293, 0.415, 8)
     fit("log1p", lambda e: (np.log1p(e) - e) / e**2, lambda e: e**2 / np.log1p(e), 0, 1, 8)
     fit("sin", lambda s: (np.sin(root(s)) / root(s) - 1) / s, lambda s: s, 0, 2.5, 3)
-    fit("tanh", lambda s: (np.tanh(root(s)) / root(s) - 1) / s, lambda s: s, 0, 0.625**2, 4)
-    fit("erf, small", lambda s: erf(root(s)) / root(s) - 1, np.ones_like, 0, 1, 6)
-    fit("erf, large", lambda x: np.log(erfc(x)), erfc, 1, 4, 6)
+    fit("erf", lambda x: np.log(erfc(x)) / x, lambda x: x * erfc(x) / erf(x), 0, 4, 7)
+    fit("exp, for halves", lambda r: (2**r - 1) / r, lambda r: abs(r) / 2**r, -0.5, 0.5, 3)
+    fit(
+        "log1p, for halves",
+        lambda e: (np.log1p(e) - e) / e**2,
+        lambda e: e**2 / np.log1p(e),
+        0,
+        1,
+        4,
+    )
     fit(
         "erf, for halves on a GPU",
         lambda x: np.log2(erfc(x)) / x,

@@ -118,3 +118,31 @@ def test_the_epilogue_of_a_product(columns):
     feeds["skip"] = edgy((50, columns), "float32", 1)
     w = rng.integers(-9, 9, (12, columns)).astype(np.float32)
     check("p = MatMul(x, w) q = Mul(p, skip) r = Abs(q) y = Sub(r, p)", feeds, w=w)
+
+
+FUNCTIONS = ["Exp", "Log", "Sin", "Cos", "Tanh", "Erf", "Sigmoid", "Softplus", "Elu", "Mish"]
+
+
+@pytest.mark.parametrize("op", FUNCTIONS)
+@pytest.mark.parametrize("dtype", ["float32", "float16", BFLOAT16], ids=str)
+def test_a_function_has_the_same_bits_in_a_loop_as_in_a_tile_too_narrow_for_one(op, dtype):
+    # The first tile has no angle so large that its loop would give up, and the second has.
+    x = np.concatenate([noise((1024,), dtype) * 4, edgy((1001,), dtype, 0)]).astype(dtype)
+    whole = onnxfuse.Session(graph(f"y = {op}(x)", {"x": x}), "cpu")
+    narrow = onnxfuse.Session(graph(f"y = {op}(x)", {"x": x[:5]}), "cpu")
+    pieces = [narrow.run(None, {"x": piece})[0] for piece in x.reshape(-1, 5)]
+    (y,) = whole.run(None, {"x": x})
+    np.testing.assert_array_equal(y.astype(np.float64), np.concatenate(pieces).astype(np.float64))
+    (step,) = whole.explain({"x": x}).steps
+    assert step.schedule.endswith("1 fused loop")
+
+
+def test_values_wait_in_memory_while_functions_take_the_registers():
+    feeds = {name: noise((5, 333), "float32", seed) for seed, name in enumerate("abcd")}
+    body = """e = Erf(a)  t = Tanh(b)  s = Sigmoid(c)  p = Softplus(d)
+              u = Mul(p, a)  v = Add(u, s)  w = Mul(v, t)  y = Add(w, e)"""
+    model = graph(body, feeds)
+    session = onnxfuse.Session(model, "cpu")
+    expected = onnxfuse.Session(model, "reference").run(None, feeds)
+    np.testing.assert_allclose(session.run(None, feeds), expected, 1e-6, 1e-6)
+    assert session.explain(feeds).steps[0].schedule.endswith("1 fused loop")

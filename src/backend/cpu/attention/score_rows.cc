@@ -84,15 +84,12 @@ void scale(float* values, int64_t count, float factor) {
 
 // e^x for x <= 0. A general exponential takes half as long again, to be as accurate for weights
 // that hardly count. The smallest are dropped, for their products would be slow denormals.
-HWY_INLINE Floats weight_of(Floats x) {
-  const Floats log2e = floats(std::numbers::log2e_v<float>);
-  const Floats rounder = floats(kRounder + 127);
-  const Floats rounded = hn::MulAdd(x, log2e, rounder);
-  const Floats fraction = hn::MulAdd(x, log2e, rounder - rounded);
-  const Floats power =
-      polynomial(fraction, 0.0013264727F, 0.009671513F, 0.055507336F, 0.24022242F, 0.693147F, 1.0F);
-  return hn::IfThenZeroElse(x < floats(-64),
-                            power * bits_as<float>(hn::ShiftLeft<23>(bits_as<int32_t>(rounded))));
+HWY_INLINE Floats weight_of(Computed x) {
+  const Computed rounder = kRounder + 127;
+  const Computed rounded = mul_add(x, kLog2E, rounder);
+  const Computed power = polynomial(mul_add(x, kLog2E, rounder - rounded), 0.0013264727F,
+                                    0.009671513F, 0.055507336F, 0.24022242F, 0.693147F, 1.0F);
+  return hn::IfThenZeroElse(x.lanes < floats(-64), (power * shift_left<23>(rounded)).lanes);
 }
 
 void turn_into_weights(RunningSoftmax& softmax, float* scores, int64_t count, float* mixed,

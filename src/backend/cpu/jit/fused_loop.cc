@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
-#include <optional>
+#include <span>
 
 #include "backend/cpu/jit/x86_loop.h"
 #include "core/lru_cache.h"
@@ -15,26 +15,8 @@ namespace {
 // A large model has a few dozen different loops, and each takes a page or two.
 constexpr size_t kMostCachedLoops = 1024;
 
-// For each step its register, which is never that of an operand. Splats stay in memory.
-std::optional<std::vector<int>> assign_registers(const FusedLoop& loop) {
-  std::vector<int> last_use = integers(0, length(loop.steps));
-  for (int i = 0; i < length(loop.steps); ++i) {
-    for (const int in : loop.steps[i].in) {
-      if (in != FusedLoop::kNoStep) last_use[in] = i;
-    }
-  }
-  std::array<int, FusedLoop::kMostLive> taken_until;
-  taken_until.fill(-1);
-  std::vector<int> registers(loop.steps.size());
-  for (int i = 0; i < length(loop.steps); ++i) {
-    if (loop.steps[i].is_splat()) continue;
-    auto* const vacant = std::ranges::min_element(taken_until);
-    if (*vacant >= i) return std::nullopt;
-    *vacant = last_use[i];
-    registers[i] = static_cast<int>(vacant - taken_until.begin());
-  }
-  return registers;
-}
+// The code of a longer loop would not stay in the cache of decoded instructions.
+constexpr int kMostSteps = 256;
 
 }  // namespace
 
@@ -49,6 +31,25 @@ bool FusedLoop::can_map(ir::Op op, DType type) {
                                  : is_among({And, Or, Xor, ShiftLeft, ShiftRight}));
 }
 
+int FusedLoop::add_function(const LaneProgram& function, int argument) {
+  const int before_first = length(steps) - 1;
+  const auto moved = [&](int step) {
+    return step == LaneProgram::kNoStep ? kNoStep : step == 0 ? argument : before_first + step;
+  };
+  for (const auto& [op, in, bits] : std::span(function.steps).subspan(1)) {
+    steps.push_back({.kind = op == LaneOp::Constant ? Step::Kind::Constant : Step::Kind::Lane,
+                     .type = DType::Float32,
+                     .in = {moved(in[0]), moved(in[1]), moved(in[2])},
+                     .lane_op = op,
+                     .bits = bits});
+  }
+  return moved(function.result);
+}
+
+bool FusedLoop::may_give_up() const {
+  return std::ranges::any_of(steps, [](const Step& step) { return step.is(LaneOp::Require); });
+}
+
 bool can_compile_loops() {
   // A hardened system may refuse to make memory executable.
   return vector_bytes() >= 32 && compile_loop({}) != nullptr;
@@ -61,10 +62,10 @@ std::shared_ptr<const LoopCode> compile_loop(const FusedLoop& loop) {
   static auto& cache = *new LruCache<Key, std::shared_ptr<const LoopCode>>(kMostCachedLoops);
   const Key key{vector_bytes(), loop.steps};
   if (const auto* known = cache.find(key)) return *known;
-  const std::optional<std::vector<int>> registers = assign_registers(loop);
-  const bool fits = registers && std::ranges::count_if(loop.steps, &FusedLoop::Step::is_stream) <=
-                                     FusedLoop::kMostStreams;
-  return cache.insert(key, fits ? assemble_for_x86(loop, *registers, vector_bytes()) : nullptr);
+  const bool fits =
+      length(loop.steps) <= kMostSteps &&
+      std::ranges::count_if(loop.steps, &FusedLoop::Step::is_stream) <= FusedLoop::kMostStreams;
+  return cache.insert(key, fits ? assemble_for_x86(loop, vector_bytes()) : nullptr);
 }
 
 }  // namespace onnxfuse::backend::cpu

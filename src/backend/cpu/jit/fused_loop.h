@@ -1,4 +1,4 @@
-// Machine code for a run of simple maps, whose values then never leave the vector registers.
+// Machine code for a run of maps, whose values then never leave the vector registers.
 #pragma once
 
 #include <array>
@@ -7,19 +7,21 @@
 #include <memory>
 #include <vector>
 
+#include "backend/cpu/simd/lane_program.h"
 #include "backend/cpu/simd/routines.h"
 #include "ir/op.h"
 
 namespace onnxfuse::backend::cpu {
 
 /// A program on 32-bit lanes that runs at every element of a tile. It holds no size, address or
-/// constant, so that many kernels and all their shapes share its code.
+/// constant of a model, so that many kernels and all their shapes share its code.
 struct FusedLoop {
   static constexpr int kNoStep = -1;
   // What the registers of x86-64 allow.
   static constexpr int kMostStreams = 11;
-  static constexpr int kMostLive = 7;
   static constexpr int kMostStrips = 32;
+  static constexpr int kMostCopies = 4;
+  static constexpr int kMostSpills = 16;
 
   /// What a stream prefetches: the rest of a long row, or the rows under a short one.
   enum class Prefetch : uint8_t { Nothing, Along, Below };
@@ -29,9 +31,12 @@ struct FusedLoop {
     enum class Kind : uint8_t {
       Scalar,    // The one element of `strip`.
       RowValue,  // Its element for this row.
+      Constant,  // `bits`.
+      Fetch,     // Prefetches from `strip`, which moves by its `row_bytes` as an `Ahead` does.
       Load,      // From the stream `strip` of `type`, widened.
       Store,     // To such a stream, narrowed.
       Map,       // `op`, whose last operand is of `type`. A cast is to the other 32-bit type.
+      Lane,      // `lane_op`, as a part of a function.
       Narrow,    // Rounds or wraps to `type`.
       Saturate,  // From float32 to the nearest value of the short integer `type`.
     };
@@ -42,14 +47,29 @@ struct FusedLoop {
     ir::Op op{};
     int strip = 0;
     Prefetch prefetch{};
+    LaneOp lane_op{};
+    uint32_t bits = 0;
 
     bool is_splat() const { return kind == Kind::Scalar || kind == Kind::RowValue; }
-    bool is_stream() const { return kind == Kind::Load || kind == Kind::Store; }
+    bool is_stream() const {
+      return kind == Kind::Fetch || kind == Kind::Load || kind == Kind::Store;
+    }
+    bool is_in_memory() const {
+      return is_splat() || kind == Kind::Constant || kind == Kind::Fetch;
+    }
+    bool is_shift() const { return is(LaneOp::ShiftLeft) || is(LaneOp::ShiftRight); }
+    bool is(LaneOp expected) const { return kind == Kind::Lane && lane_op == expected; }
     auto operator<=>(const Step&) const = default;
   };
 
   static bool can_map(ir::Op op, DType type);
   static bool can_hold(DType type) { return size_of(compute_type(type)) == 4; }
+
+  /// Gives the step of its result.
+  int add_function(const LaneProgram& function, int argument);
+
+  /// Whether there are arguments of a function for which its steps do not hold.
+  bool may_give_up() const;
 
   std::vector<Step> steps;
 };
@@ -62,11 +82,16 @@ struct LoopTile {
     int64_t row_bytes;
   };
 
-  int64_t rows;     // At least one.
-  int64_t columns;  // At least a vector's. The last vector of a row overlaps the one before it.
+  struct alignas(kVectorBytes) Vector {
+    std::array<std::byte, kVectorBytes> bytes;
+  };
+
+  int64_t rows;       // At least one.
+  int64_t columns;    // At least a vector's. The last vector of a row overlaps the one before it.
+  uint32_t gives_up;  // Is made non-zero if the loop meets such an argument.
   std::array<Rows, FusedLoop::kMostStrips> strips;
-  alignas(
-      kVectorBytes) std::array<std::array<std::byte, kVectorBytes>, FusedLoop::kMostStrips> splats;
+  std::array<Vector, FusedLoop::kMostStrips> splats;
+  std::array<std::array<Vector, FusedLoop::kMostCopies>, FusedLoop::kMostSpills> spills;
 };
 
 struct LoopCode {

@@ -49,6 +49,16 @@ void LaneAssembler::replace_where_nan(const Operand& x, const Operand& replaceme
   vblendvps(out_, out_, replacement, spare_);
 }
 
+// Each form of the instruction overwrites one operand, and takes only its last from memory.
+void LaneAssembler::multiply_add(const Operand& a, const Operand& b, const Operand& c) {
+  const auto is_out = [&](const Operand& x) { return !x.isMEM() && x.getIdx() == out_.getIdx(); };
+  if (!is_out(a) && (is_out(b) || (a.isMEM() && !b.isMEM()))) return multiply_add(b, a, c);
+  if (is_out(a) && b.isMEM()) return vfmadd132ps(out_, in_register(c, spare_), b);
+  if (is_out(a)) return vfmadd213ps(out_, vector(b.getIdx()), c);
+  if (!is_out(c)) vmovups(out_, c);
+  vfmadd231ps(out_, in_register(a, spare_), b);
+}
+
 void LaneAssembler::round(uint8_t mode, const Operand& x) {
   constexpr uint8_t kQuietly = 8;
   has_avx512_ ? vrndscaleps(out_, x, mode | kQuietly) : vroundps(out_, x, mode | kQuietly);
@@ -63,13 +73,12 @@ void LaneAssembler::truncate(const Operand& x) {
   vandps(out_, out_, spare_);
 }
 
-void LaneAssembler::bfloat16_bits(const Operand& x) {
+void LaneAssembler::round_to_bfloat16(const Operand& x) {
   vpsrld(out_, in_register(x, out_), 16);
   vandps(out_, out_, constant(1));
   vpaddd(out_, out_, constant(0x7FFF));
   vpaddd(out_, out_, x);
-  vpsrld(out_, out_, 16);
-  replace_where_nan(x, constant(0x7FC0));
+  replace_where_nan(x, constant(0x7FC0'0000));
 }
 
 void LaneAssembler::load(DType type, const Xbyak::Address& from) {
@@ -83,19 +92,26 @@ void LaneAssembler::load(DType type, const Xbyak::Address& from) {
 }
 
 void LaneAssembler::store(DType type, const Operand& x, const Xbyak::Address& to) {
-  if (type == DType::BFloat16) bfloat16_bits(x);
+  if (type == DType::BFloat16) round_to_bfloat16(x);
+  if (type == DType::BFloat16 && has_avx512_) vpsrld(out_, out_, 16);
   const Xbyak::Ymm lanes = type == DType::BFloat16 ? out_ : in_register(x, out_);
   if (size_of(type) == 4) return vmovups(to, lanes);
   if (type == DType::Float16) return vcvtps2ph(to, lanes, 0);
   if (has_avx512_) return size_of(type) == 1 ? vpmovdb(to, lanes) : vpmovdw(to, lanes);
 
-  // AVX2 gathers the low parts within each half of the vector, and then joins the halves.
+  // AVX2 gathers the parts within each half of the vector, and then joins the halves.
   const Xbyak::Xmm low(out_.getIdx());
+  if (size_of(type) == 2) {
+    vpshufb(out_, lanes,
+            pattern(type == DType::BFloat16 ? 0x0F0E0B0A'07060302 : 0x0D0C0908'05040100));
+    vpermq(out_, out_, 0b10'00);
+    return vmovups(to, low);
+  }
   const Xbyak::Xmm high(spare_.getIdx());
-  vpshufb(out_, lanes, size_of(type) == 1 ? constant(0x0C080400) : pattern(0x0D0C0908'05040100));
+  vpshufb(out_, lanes, constant(0x0C080400));
   vextracti128(high, out_, 1);
-  size_of(type) == 1 ? vpunpckldq(low, low, high) : vpunpcklqdq(low, low, high);
-  size_of(type) == 1 ? vmovq(to, low) : vmovups(to, low);
+  vpunpckldq(low, low, high);
+  vmovq(to, low);
 }
 
 void LaneAssembler::narrow(DType type, const Operand& x) {
@@ -105,8 +121,8 @@ void LaneAssembler::narrow(DType type, const Operand& x) {
     return vcvtph2ps(out_, half);
   }
   if (type == DType::BFloat16) {
-    bfloat16_bits(x);
-    return vpslld(out_, out_, 16);
+    round_to_bfloat16(x);
+    return vandps(out_, out_, constant(0xFFFF'0000));
   }
   const auto dropped = static_cast<uint8_t>(32 - 8 * size_of(type));
   if (type != DType::Int8 && type != DType::Int16)
@@ -159,8 +175,7 @@ void LaneAssembler::map_floats(ir::Op op, const Operand& a, const Operand& b, co
     case Cast:
       return truncate(a);
     case MulAdd:
-      vmovups(out_, c);
-      return vfmadd231ps(out_, first(), b);
+      return multiply_add(a, b, c);
     case Max:
     case Min:
       op == Max ? vmaxps(out_, first(), b) : vminps(out_, first(), b);
@@ -208,6 +223,67 @@ void LaneAssembler::map_integers(ir::Op op, const Operand& a, const Operand& b) 
       compare_integers(op == Equal, b, a);
       return vpsrld(out_, spare_, 31);
   }
+}
+
+void LaneAssembler::apply(LaneOp op, const Operand& a, const Operand& b, const Operand& c) {
+  using enum LaneOp;
+  const auto first = [&] { return in_register(a, spare_); };
+  switch (op) {
+    case Add:
+      return vaddps(out_, first(), b);
+    case Sub:
+      return vsubps(out_, first(), b);
+    case Mul:
+      return vmulps(out_, first(), b);
+    case Div:
+      return vdivps(out_, first(), b);
+    case MulAdd:
+      return multiply_add(a, b, c);
+    case Min:
+      return vminps(out_, first(), b);
+    case Max:
+      return vmaxps(out_, first(), b);
+    case Scale:
+      return vscalefps(out_, first(), b);
+    case Less:
+    case Equal:
+      if (!has_avx512_) return vcmpps(out_, first(), b, op == Less ? kLess : kEqual);
+      vcmpps(k1, first(), b, op == Less ? kLess : kEqual);
+      return vpmovm2d(out_, k1);
+    case Choose:
+      return has_avx512_ ? select(a, b, c) : vblendvps(out_, in_register(c, out_), b, first());
+    case And:
+      return vandps(out_, first(), b);
+    case AndNot:
+      return vandnps(out_, first(), b);
+    case Or:
+      return vorps(out_, first(), b);
+    case Xor:
+      return vxorps(out_, first(), b);
+    case AddBits:
+      return vpaddd(out_, first(), b);
+    case SubBits:
+      return vpsubd(out_, first(), b);
+    default:
+      return vcvtdq2ps(out_, a);
+  }
+}
+
+void LaneAssembler::shift(LaneOp op, const Operand& x, uint8_t count) {
+  const Xbyak::Ymm lanes = in_register(x, out_);
+  op == LaneOp::ShiftLeft ? vpslld(out_, lanes, count) : vpsrad(out_, lanes, count);
+}
+
+void LaneAssembler::require(const Operand& mask, const Xbyak::Address& flags) {
+  const Xbyak::Ymm lanes = in_register(mask, spare_);
+  if (has_avx512_) {
+    vptestnmd(k1, lanes, lanes);
+    kmovw(eax, k1);
+  } else {
+    vmovmskps(eax, lanes);
+    xor_(eax, 0xFF);
+  }
+  or_(flags, eax);
 }
 
 }  // namespace onnxfuse::backend::cpu

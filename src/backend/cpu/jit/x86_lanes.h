@@ -10,8 +10,8 @@
 
 namespace onnxfuse::backend::cpu {
 
-/// Each function leaves its result in `out_`, which is none of its operands. An operand is a
-/// register or a whole vector in memory.
+/// Each function leaves its result in `out_`, which only for a multiply-add may be an operand.
+/// An operand is a register or a whole vector in memory.
 class LaneAssembler : public Xbyak::CodeGenerator {
  protected:
   using Operand = Xbyak::Operand;
@@ -29,6 +29,13 @@ class LaneAssembler : public Xbyak::CodeGenerator {
   void map_floats(ir::Op op, const Operand& a, const Operand& b, const Operand& c);
   void map_integers(ir::Op op, const Operand& a, const Operand& b);
   void select(const Operand& condition, const Operand& a, const Operand& b);
+  /// But for shifts, whose count is a number, and requirements.
+  void apply(LaneOp op, const Operand& a, const Operand& b, const Operand& c);
+  void shift(LaneOp op, const Operand& x, uint8_t count);
+  /// Sets bits of `flags` unless all of the mask is set. Uses `eax`.
+  void require(const Operand& mask, const Xbyak::Address& flags);
+
+  Xbyak::Address constant(uint32_t bits) { return pattern(bits * 0x1'0000'0001U); }
   /// Follows the code.
   void write_constants();
 
@@ -39,7 +46,6 @@ class LaneAssembler : public Xbyak::CodeGenerator {
  private:
   enum Predicate : uint8_t { kEqual = 0, kIsNan = 3, kIsNumber = 7, kLess = 17, kLessEqual = 18 };
 
-  Xbyak::Address constant(uint32_t bits) { return pattern(bits * 0x1'0000'0001U); }
   Xbyak::Address real(double value);
   Xbyak::Address pattern(uint64_t bits);
   Xbyak::Ymm in_register(const Operand& x, const Xbyak::Ymm& otherwise);
@@ -48,9 +54,11 @@ class LaneAssembler : public Xbyak::CodeGenerator {
   void compare(Predicate predicate, const Operand& a, const Operand& b);
   void compare_integers(bool is_equality, const Operand& a, const Operand& b);
   void replace_where_nan(const Operand& x, const Operand& replacement);
+  void multiply_add(const Operand& a, const Operand& b, const Operand& c);
   void round(uint8_t mode, const Operand& x);
   void truncate(const Operand& x);
-  void bfloat16_bits(const Operand& x);
+  /// In the upper half of each lane.
+  void round_to_bfloat16(const Operand& x);
 
   std::map<uint64_t, Xbyak::Label> constants_;
 };

@@ -3,6 +3,7 @@
 
 #include <ranges>
 
+#include "backend/cpu/jit/loop_registers.h"
 #include "backend/cpu/jit/x86_lanes.h"
 #include "core/util.h"
 
@@ -17,16 +18,17 @@ using Step = FusedLoop::Step;
 constexpr int kPrefetchedElements = 512;
 constexpr int kPrefetchedRows = 8;
 // For all the copies of one step, with its share of the code around them.
-constexpr size_t kMostStepBytes = 640;
+constexpr size_t kMostStepBytes = 1024;
 
 class LoopAssembler : public LaneAssembler {
  public:
-  LoopAssembler(const FusedLoop& loop, const std::vector<int>& registers, int64_t vector_bytes)
+  LoopAssembler(const FusedLoop& loop, const LoopRegisters& registers, int64_t vector_bytes)
       : LaneAssembler((loop.steps.size() + 4) * kMostStepBytes, vector_bytes == 64),
         steps_(loop.steps),
         registers_(registers),
         lanes_(static_cast<int>(vector_bytes / 4)),
-        copies_((has_avx512_ ? 32 : 16) / kCopyRegisters) {
+        copies_(registers.copies()) {
+    spare_ = vector(registers.spare());
     const std::array vacant{rsi, r8, r9, r10, r11, rbx, rbp, r12, r13, r14, r15};
     constexpr size_t kCallerSaved = 5;
     for (const Step& step : steps_) {
@@ -51,8 +53,6 @@ class LoopAssembler : public LaneAssembler {
   }
 
  private:
-  static constexpr int kCopyRegisters = FusedLoop::kMostLive + 1;
-
   Xbyak::RegExp rows_of(int strip) const {
     return tile_ + offsetof(LoopTile, strips) + strip * sizeof(LoopTile::Rows);
   }
@@ -62,6 +62,10 @@ class LoopAssembler : public LaneAssembler {
   }
   Xbyak::Address splat_of(int strip) const {
     return ptr[tile_ + offsetof(LoopTile, splats) + strip * kVectorBytes];
+  }
+  Xbyak::Address spill_of(int index, int copy) const {
+    const int vectors = registers_.spill_of(index) * FusedLoop::kMostCopies + copy;
+    return ptr[tile_ + offsetof(LoopTile, spills) + vectors * kVectorBytes];
   }
   Xbyak::RegExp element_of(const Step& step, int ahead) const {
     const auto width = static_cast<int>(size_of(step.type));
@@ -109,7 +113,10 @@ class LoopAssembler : public LaneAssembler {
   }
 
   void next_row() {
-    for (const auto& [strip, pointer] : streams_) add(pointer, row_bytes_of(strip));
+    for (const Step& step : steps_) {
+      if (step.is_stream() && step.kind != Step::Kind::Fetch)
+        add(streams_.at(step.strip), row_bytes_of(step.strip));
+    }
     prefetch(FusedLoop::Prefetch::Below, [&](const Step& step) {
       mov(rax, row_bytes_of(step.strip));
       return streams_.at(step.strip) + rax * kPrefetchedRows;
@@ -126,20 +133,46 @@ class LoopAssembler : public LaneAssembler {
     }
   }
 
+  // A whole tile lies ahead, so it waits in the L2 cache.
+  void fetch(const Step& step, int copies) {
+    for (int done = 0; done < copies * lanes_; done += Ahead::kElements) {
+      prefetcht1(ptr[streams_.at(step.strip)]);
+      add(streams_.at(step.strip), row_bytes_of(step.strip));
+    }
+  }
+
   void write_steps(int copies) {
     for (int index = 0; index < length(steps_); ++index) {
-      for (int copy = 0; copy < copies && !steps_[index].is_splat(); ++copy)
+      if (steps_[index].kind == Step::Kind::Fetch) fetch(steps_[index], copies);
+      if (steps_[index].is_in_memory()) continue;
+      share_operand(index, copies);
+      for (int copy = 0; copy < copies; ++copy) {
         write_step(index, copy);
+        if (registers_.spill_of(index) != LoopRegisters::kNoPlace)
+          vmovaps(spill_of(index, copy), out_);
+      }
     }
     add(column_, copies * lanes_);
   }
 
+  // The copies load a constant once, for a load with each multiply-add is more than the cache
+  // gives.
+  void share_operand(int index, int copies) {
+    shared_ = FusedLoop::kNoStep;
+    const auto& in = steps_[index].in;
+    const auto* const operand = std::ranges::find_if(
+        in, [&](int step) { return step != FusedLoop::kNoStep && steps_[step].is_in_memory(); });
+    if (operand == in.end() || copies == 1 || steps_[index].is_shift()) return;
+    vmovaps(vector(registers_.shared()), *value_of(*operand, index, 0));
+    shared_ = *operand;
+  }
+
   void write_step(int index, int copy) {
     const Step& step = steps_[index];
-    out_ = vector(copy * kCopyRegisters + registers_[index]);
-    spare_ = vector(copy * kCopyRegisters + FusedLoop::kMostLive);
-    const auto [a, b, c] = std::array{value_of(step.in[0], copy), value_of(step.in[1], copy),
-                                      value_of(step.in[2], copy)};
+    out_ = vector(registers_.of(index, copy));
+    const auto [a, b, c] =
+        std::array{value_of(step.in[0], index, copy), value_of(step.in[1], index, copy),
+                   value_of(step.in[2], index, copy)};
     switch (step.kind) {
       case Step::Kind::Load:
         return load(step.type, ptr[element_of(step, copy * lanes_)]);
@@ -149,6 +182,11 @@ class LoopAssembler : public LaneAssembler {
         return narrow(step.type, *a);
       case Step::Kind::Saturate:
         return saturate(step.type, *a);
+      case Step::Kind::Lane:
+        if (step.is(LaneOp::Require))
+          return require(*a, dword[tile_ + offsetof(LoopTile, gives_up)]);
+        if (step.is_shift()) return shift(step.lane_op, *a, steps_[step.in[1]].bits);
+        return apply(step.lane_op, *a, *b, *c);
       default:
         if (step.op == ir::Op::Select) return select(*a, *b, *c);
         if (step.type == DType::Float32) return map_floats(step.op, *a, *b, *c);
@@ -156,17 +194,23 @@ class LoopAssembler : public LaneAssembler {
     }
   }
 
-  std::shared_ptr<const Operand> value_of(int index, int copy) const {
+  std::shared_ptr<const Operand> value_of(int index, int reader, int copy) {
     if (index == FusedLoop::kNoStep) return std::make_shared<Operand>();
+    if (index == shared_) return std::make_shared<Xbyak::Ymm>(vector(registers_.shared()));
     if (steps_[index].is_splat())
       return std::make_shared<Xbyak::Address>(splat_of(steps_[index].strip));
-    return std::make_shared<Xbyak::Ymm>(vector(copy * kCopyRegisters + registers_[index]));
+    if (steps_[index].kind == Step::Kind::Constant)
+      return std::make_shared<Xbyak::Address>(constant(steps_[index].bits));
+    if (registers_.is_spilled_at(index, reader))
+      return std::make_shared<Xbyak::Address>(spill_of(index, copy));
+    return std::make_shared<Xbyak::Ymm>(vector(registers_.of(index, copy)));
   }
 
   const std::vector<Step>& steps_;
-  const std::vector<int>& registers_;
+  const LoopRegisters& registers_;
   int lanes_;
   int copies_;
+  int shared_ = FusedLoop::kNoStep;      // The step that is in the shared register.
   std::map<int, Xbyak::Reg64> streams_;  // By strip.
   Xbyak::Reg64 tile_ = rdi;
   Xbyak::Reg64 column_ = rcx;
@@ -175,19 +219,16 @@ class LoopAssembler : public LaneAssembler {
 
 }  // namespace
 
-std::shared_ptr<const LoopCode> assemble_for_x86(const FusedLoop& loop,
-                                                 const std::vector<int>& registers,
-                                                 int64_t vector_bytes) {
-  const auto code = std::make_shared<LoopAssembler>(loop, registers, vector_bytes);
+std::shared_ptr<const LoopCode> assemble_for_x86(const FusedLoop& loop, int64_t vector_bytes) {
+  const auto registers = LoopRegisters::assign(loop, vector_bytes == 64 ? 32 : 16);
+  if (!registers) return nullptr;
+  const auto code = std::make_shared<LoopAssembler>(loop, *registers, vector_bytes);
   if (!code->setProtectModeRE(false)) return nullptr;
   return std::make_shared<LoopCode>(
       LoopCode{code->getCode<void (*)(LoopTile&)>(), vector_bytes / 4, code});
 }
 #else
-std::shared_ptr<const LoopCode> assemble_for_x86(const FusedLoop&, const std::vector<int>&,
-                                                 int64_t) {
-  return nullptr;
-}
+std::shared_ptr<const LoopCode> assemble_for_x86(const FusedLoop&, int64_t) { return nullptr; }
 #endif
 
 }  // namespace onnxfuse::backend::cpu

@@ -5,7 +5,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/elementwise.cc"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd/simd_math-inl.h"
+#include "backend/cpu/simd/simd_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxfuse::backend::cpu::HWY_NAMESPACE {
@@ -195,16 +195,15 @@ Routine find_after(Op outer) {
   return nullptr;
 }
 
-HWY_INLINE Floats exp_of_difference(Floats a, Floats b) { return exp(a - b); }
-HWY_INLINE Floats rounded_quotient(Floats a, Floats b) { return hn::Round(a / b); }
+HWY_INLINE Vector<float> rounded_quotient(Vector<float> a, Vector<float> b) {
+  return hn::Round(a / b);
+}
 
 }  // namespace
 
 Routine find_both(Op inner, Op outer) {
   if (inner == Op::Div && outer == Op::Round)
     return map_vectors<rounded_quotient, float, float, float>;
-  if (inner == Op::Sub && outer == Op::Exp)
-    return map_vectors<exp_of_difference, float, float, float>;
   if (inner == Op::Max && outer == Op::Min)
     return map_vectors<both<Op::Max, Op::Min>, float, float, float, float>;
   if (inner == Op::Max && outer == Op::Max)

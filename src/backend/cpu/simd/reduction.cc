@@ -32,6 +32,8 @@ struct Monoid {
   using T = Wide<S>;
   using V = Vector<T>;
   static constexpr int64_t kCount = kLanes<T>;
+  static constexpr bool kPassesNan =
+      (kOp == Op::Max || kOp == Op::Min) && std::is_floating_point_v<T> && !kSkipsNan;
 
   static HWY_INLINE V identity() {
     using Limits = std::numeric_limits<T>;
@@ -50,32 +52,57 @@ struct Monoid {
 
   static HWY_INLINE auto improves(V best, V v) { return kOp == Op::Max ? v > best : v < best; }
 
+  static HWY_INLINE V merge_numbers(V total, V v) {
+    return kOp == Op::Max ? hn::Max(v, total) : hn::Min(v, total);
+  }
+
   static HWY_INLINE V merge(V total, V v) {
     if constexpr (kOp == Op::Add) return total + v;
     if constexpr (kOp == Op::Mul) return total * v;
+    // The instructions of x86 give their second operand if either is NaN.
+    if constexpr (kSkipsNan && HWY_ARCH_X86 != 0) return merge_numbers(total, v);
     if constexpr (kSkipsNan) return hn::IfThenElse(improves(total, v), v, total);
     return kOp == Op::Max ? maximum(v, total) : minimum(v, total);
   }
 
   static HWY_INLINE V start(V v) { return kSkipsNan ? merge(identity(), v) : v; }
 
+  /// Of `kWays` vectors at a time.
+  template <bool kIsCareful = false>
+  static HWY_INLINE V sweep_block(const S* from, int64_t count) {
+    // An extreme that passes NaN on takes three instructions. A sum of the elements, on adders that
+    // would be idle, shows whether there may be any.
+    constexpr bool kProbes = kPassesNan && !kIsCareful;
+    std::array<V, kWays> totals{identity(), identity(), identity(), identity()};
+    std::array<V, kWays> probes{};
+    for (int64_t i = 0; i < count; i += kWays * kCount) {
+#pragma GCC unroll 4
+      for (int64_t way = 0; way < kWays; ++way) {
+        const V v = read(from + i + way * kCount);
+        totals[way] = kProbes ? merge_numbers(totals[way], v) : merge(totals[way], v);
+        if constexpr (kProbes) probes[way] += v;
+      }
+    }
+    if constexpr (kProbes) {
+      if (!hn::AllFalse(Tag<T>(), hn::IsNaN(probes[0] + probes[1] + (probes[2] + probes[3]))))
+        return sweep_block<true>(from, count);
+      return merge_numbers(merge_numbers(totals[0], totals[1]),
+                           merge_numbers(totals[2], totals[3]));
+    }
+    return merge(merge(totals[0], totals[1]), merge(totals[2], totals[3]));
+  }
+
   /// Each lane holds the total of a part of the row.
   static HWY_INLINE V sweep(const S* row, int64_t count) {
     const Tag<T> d;
-    V total = start(read(row));
-    if (count <= kCount) return hn::IfThenElse(hn::FirstN(d, count), total, identity());
-    int64_t i = kCount;
-    while (count >= 2 * kWays * kCount && i + kWays * kCount <= count) {
-      const int64_t end = std::min(count, i + kMostTerms * kWays * kCount);
-      std::array<V, kWays> totals{identity(), identity(), identity(), identity()};
-      for (; i + kWays * kCount <= end; i += kWays * kCount) {
-#pragma GCC unroll 4
-        for (int64_t way = 0; way < kWays; ++way) {
-          totals[way] = merge(totals[way], read(row + i + way * kCount));
-        }
-      }
-      total = merge(merge(merge(totals[0], totals[1]), merge(totals[2], totals[3])), total);
-    }
+    if (count <= kCount) return hn::IfThenElse(hn::FirstN(d, count), start(read(row)), identity());
+    const auto block_at = [&](int64_t first) {
+      return std::min((count - first) / (kWays * kCount), kMostTerms) * kWays * kCount;
+    };
+    int64_t i = count < 2 * kWays * kCount ? kCount : block_at(0);
+    V total = i == kCount ? start(read(row)) : sweep_block(row, i);
+    for (; i > kCount && block_at(i) > 0; i += block_at(i))
+      total = merge(sweep_block(row + i, block_at(i)), total);
     for (; i + kCount <= count; i += kCount) total = merge(total, read(row + i));
     if (i == count) return total;
     const auto is_seen = hn::FirstN(d, kCount - (count - i));

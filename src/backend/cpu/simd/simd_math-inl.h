@@ -1,5 +1,5 @@
-// Transcendental functions that are right over their whole domains. The float32 polynomials come
-// from scripts/fit_polynomials.py.
+// Functions of float32 that are right over their whole domains. The polynomials come from
+// scripts/fit_polynomials.py.
 #if defined(ONNXFUSE_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef ONNXFUSE_SIMD_MATH_INL_H
 #undef ONNXFUSE_SIMD_MATH_INL_H
@@ -10,205 +10,175 @@
 #include <cmath>
 #include <numbers>
 
-#include "backend/cpu/simd/simd_tile-inl.h"
+#include "backend/cpu/simd/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxfuse::backend::cpu::HWY_NAMESPACE {
 
-using Floats = Vector<float>;
-using Ints = Vector<int32_t>;
-
-HWY_INLINE Floats floats(float value) { return hn::Set(Tag<float>(), value); }
-
-/// Coefficients from the highest power down.
-template <typename... Rest>
-HWY_INLINE Floats polynomial(Floats x, float leading, Rest... rest) {
-  Floats total = floats(leading);
-  ((total = hn::MulAdd(total, x, floats(rest))), ...);
-  return total;
-}
-
-template <typename T>
-HWY_NOINLINE void patch_lanes(T* results, const T* is_good, const T* x, T (*exact)(T)) {
-  for (int64_t lane = 0; lane < kLanes<T>; ++lane) {
-    if (is_good[lane] == 0) results[lane] = exact(x[lane]);
-  }
-}
-
-/// Replaces the lanes of `result` that are not good by the C library's value. They are rare.
-template <typename V, typename T = hn::TFromV<V>>
-HWY_INLINE V patched(V result, hn::Mask<Tag<T>> is_good, V x, T (*exact)(T)) {
-  const Tag<T> d;
-  if (HWY_LIKELY(hn::AllTrue(d, is_good))) return result;
-  std::array<std::array<T, kLanes<T>>, 3> lanes;
-  hn::StoreU(result, d, lanes[0].data());
-  hn::StoreU(hn::IfThenElseZero(is_good, splat(x, 1)), d, lanes[1].data());
-  hn::StoreU(x, d, lanes[2].data());
-  patch_lanes(lanes[0].data(), lanes[1].data(), lanes[2].data(), exact);
-  return hn::LoadU(d, lanes[0].data());
-}
+/// The type for which a function is accurate enough.
+enum class Accuracy : uint8_t { Single, Half };
 
 // Adding this rounds a small float to an integer, and leaves that integer in the low bits.
 inline constexpr float kRounder = 0x1.8p23F;
+inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 inline constexpr float kLn2High = 0.693359375F;
 inline constexpr float kLn2Low = -2.12194440e-4F;
 
-/// e^x as 2^n * (1 + excess). The bits of `rounded` end in n.
-struct Exponential {
-  Floats rounded;
-  Floats excess;
-};
-
-HWY_INLINE Exponential split_exponential(Floats x) {
-  const Floats rounded = hn::MulAdd(x, floats(std::numbers::log2e_v<float>), floats(kRounder));
-  const Floats n = rounded - floats(kRounder);
-  const Floats r = hn::NegMulAdd(n, floats(kLn2Low), hn::NegMulAdd(n, floats(kLn2High), x));
-  const Floats tail =
-      polynomial(r, 0.0013882507F, 0.008366596F, 0.0416672F, 0.16666543F, 0.49999997F);
-  return {rounded, hn::MulAdd(tail, r * r, r)};
+/// e^r - 1, for r within half of ln 2.
+template <Lanes V>
+HWY_INLINE V small_expm1(V r) {
+  return mul_add(
+      polynomial(r, 0.0013882507F, 0.008366596F, 0.0416672F, 0.16666543F, 0.49999997F) * r, r, r);
 }
 
-/// 2^(n + bias), which must be a normal number.
-HWY_INLINE Floats power_of_two(Floats rounded, int bias) {
-  const Ints bits = bits_as<int32_t>(rounded);
-  return bits_as<float>(hn::ShiftLeft<23>(bits + splat(bits, 127 + bias)));
+template <Lanes V>
+HWY_INLINE V less_multiple_of_ln2(V x, V n) {
+  return mul_add(n, -kLn2Low, mul_add(n, -kLn2High, x));
 }
 
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+/// e^x for x <= 89, or if `kIsNegative` for x <= 0; or NaN. The bits are the same either way.
+template <Accuracy kAccuracy, bool kIsNegative, Lanes V>
+HWY_INLINE V exp_of_bounded(V x) {
+  constexpr bool kCanScale = HWY_ARCH_X86 != 0 && HWY_TARGET <= HWY_AVX3;
+  // e^x = fraction * 2^n. Since 2^n may itself be past the range of normal numbers, it is either
+  // two factors, or is raised by as much as the fraction is lowered.
+  constexpr float kBiased = kRounder + (kIsNegative ? 127 + 32 : 2 * 127);
+  constexpr float kOne = kIsNegative && !kCanScale ? 0x1p-32F : 1;
 
-/// e^x for x <= 89, or NaN. Lanes that underflow are masked: denormals are slow on some processors.
-HWY_INLINE Floats exp_of_bounded(Floats x) {
-  const auto [rounded, excess] = split_exponential(x);
-  const __mmask16 remains = _mm512_cmp_ps_mask(x.raw, floats(-104).raw, _CMP_NLT_UQ);
-  const Floats n = rounded - floats(kRounder);
-  return {_mm512_maskz_scalef_ps(remains, (excess + floats(1)).raw, n.raw)};
-}
-
-HWY_INLINE Floats exp_of_negative(Floats x) { return exp_of_bounded(x); }
-
-// On x86, a minimum passes on a NaN in its second operand.
-HWY_INLINE Floats exp(Floats x) { return exp_of_bounded(hn::Min(floats(89), x)); }
-
-#else
-
-/// e^x for x <= 0, or NaN.
-HWY_INLINE Floats exp_of_negative(Floats x) {
-  // Lanes that underflow are computed as e^0 and scaled by 0, to avoid denormals.
-  const auto vanishes = x < floats(-104);
-  const auto [rounded, excess] = split_exponential(hn::IfThenZeroElse(vanishes, x));
-  const Floats scale = power_of_two(rounded, 32);
-  return hn::MulAdd(excess, scale, scale) * hn::IfThenZeroElse(vanishes, floats(0x1p-32F));
-}
-
-HWY_INLINE Floats exp(Floats x) {
-  // A normal result needs only n added to its exponent, which gives the same bits as below.
-  if (HWY_LIKELY(hn::AllTrue(Tag<float>(), hn::Abs(x) < floats(86)))) {
-    const auto [rounded, excess] = split_exponential(x);
-    return bits_as<float>(bits_as<int32_t>(excess + floats(1)) +
-                          hn::ShiftLeft<23>(bits_as<int32_t>(rounded)));
+  // Lanes that underflow are computed as e^0 and scaled by 0, for denormals are slow.
+  const V vanishes = x < -104.0F;
+  x = zero_where(vanishes, x);
+  const V rounded = mul_add(x, kLog2E, kBiased);
+  const V rest = kAccuracy == Accuracy::Half ? mul_add(x, kLog2E, V(kBiased) - rounded)
+                                             : less_multiple_of_ln2(x, rounded - kBiased);
+  const V exponent = kCanScale ? rounded - kBiased : zero_where(vanishes, rounded);
+  const V fraction =
+      kAccuracy == Accuracy::Half
+          ? polynomial(rest, kOne * 0.009582853F, kOne * 0.055906426F, kOne * 0.24024099F,
+                       kOne * 0.6931242F, kOne)
+          : polynomial(rest, kOne * 0.0013882507F, kOne * 0.008366596F, kOne * 0.0416672F,
+                       kOne * 0.16666543F, kOne * 0.49999997F, kOne, kOne);
+  if constexpr (kCanScale) {
+    return apply<LaneOp::Scale>(zero_where(vanishes, fraction), exponent);
+  } else if constexpr (kIsNegative) {
+    return fraction * shift_left<23>(exponent);
+  } else {
+    const V half = shift_right<1>(exponent);
+    const V other_half = subtract_bits(exponent, half);
+    const V partly = fraction * shift_left<23>(half);
+    return partly * shift_left<23>(other_half);
   }
-  const auto vanishes = x < floats(-104);
-  x = hn::IfThenZeroElse(vanishes, hn::IfThenElse(x > floats(89), floats(89), x));
-  const auto [rounded, excess] = split_exponential(x);
-  // 2^n as two factors, for it may itself be past the range of normal numbers.
-  const Ints n = bits_as<int32_t>(rounded) - bits_as<int32_t>(floats(kRounder));
-  const Ints half = hn::ShiftRight<1>(n);
-  const Floats scale = power_of_two(bits_as<float>(half), 0);
-  const Floats rest = power_of_two(bits_as<float>(n - half), 0);
-  return hn::MulAdd(excess, scale, scale) * hn::IfThenZeroElse(vanishes, rest);
 }
 
-#endif
-
-HWY_INLINE Floats expm1(Floats x) {
-  const auto [rounded, excess] = split_exponential(hn::IfThenElse(x < floats(-20), floats(-20), x));
-  const Floats scale = power_of_two(rounded, 0);
-  return patched(hn::MulAdd(excess, scale, scale - floats(1)), x < floats(88), x, ::expm1f);
+template <Accuracy kAccuracy, Lanes V>
+HWY_INLINE V exp(V x) {
+  return exp_of_bounded<kAccuracy, false>(at_most(x, 89.0F));
 }
 
-HWY_INLINE Floats log(Floats x) {
+template <Accuracy kAccuracy, Lanes V>
+HWY_INLINE V exp_of_negative(V x) {
+  return exp_of_bounded<kAccuracy, true>(x);
+}
+
+/// For x from -87 to 88.
+template <Lanes V>
+HWY_INLINE V expm1_of_bounded(V x) {
+  const V rounded = mul_add(x, kLog2E, kRounder + 127);
+  const V excess = small_expm1(less_multiple_of_ln2(x, rounded - (kRounder + 127)));
+  const V scale = shift_left<23>(rounded);
+  return mul_add(excess, scale, scale - 1.0F);
+}
+
+template <Lanes V>
+HWY_INLINE V expm1(V x) {
+  const V result = expm1_of_bounded(at_least(x, -20.0F));
+  return patched(result, x < 88.0F, x, ::expm1f);
+}
+
+template <Lanes V>
+HWY_INLINE V log(V x) {
   // x = 2^n * (1 + f), with 1 + f from sqrt(1/2) to sqrt(2).
-  const auto is_tiny = x < floats(0x1p-126F);
-  const Ints bits = bits_as<int32_t>(hn::IfThenElse(is_tiny, x * floats(0x1p23F), x));
-  const Ints exponent = hn::ShiftRight<23>(bits - splat(bits, 0x3F3504F3));
-  const Floats f = bits_as<float>(bits - hn::ShiftLeft<23>(exponent)) - floats(1);
-  const Floats n = hn::ConvertTo(Tag<float>(), exponent) - hn::IfThenElseZero(is_tiny, floats(23));
-  const Floats tail = polynomial(f, -0.076041006F, 0.12899047F, -0.13247073F, 0.14182867F,
-                                 -0.16608763F, 0.20001915F, -0.2500159F, 0.33333325F, -0.49999988F);
-  const Floats small = hn::MulAdd(n, floats(kLn2Low), hn::MulAdd(tail, f * f, f));
-  const Floats finite = hn::MulAdd(n, floats(kLn2High), small);
-  const Floats special = hn::IfThenElse(x == floats(0), floats(-HUGE_VALF), floats(NAN));
-  return hn::IfThenElse(x > floats(0), hn::IfThenElse(x < floats(HUGE_VALF), finite, x), special);
+  const V is_tiny = x < 0x1p-126F;
+  const V normal = where(is_tiny, x * 0x1p23F, x);
+  const V exponent = shift_right<23>(subtract_bits(normal, Pattern{0x3F3504F3}));
+  const V f = subtract_bits(normal, shift_left<23>(exponent)) - 1.0F;
+  const V n = apply<LaneOp::ToFloat>(exponent) - (is_tiny & 23.0F);
+  const V tail = polynomial(f, -0.076041006F, 0.12899047F, -0.13247073F, 0.14182867F, -0.16608763F,
+                            0.20001915F, -0.2500159F, 0.33333325F, -0.49999988F);
+  const V finite = mul_add(n, kLn2High, mul_add(n, kLn2Low, mul_add(tail * f, f, f)));
+  const V positive = where(x < HUGE_VALF, finite, x);
+  return where(x > 0.0F, positive, where(equal(x, 0.0F), -HUGE_VALF, NAN));
 }
 
-HWY_INLINE Floats sigmoid(Floats x) {
-  const Floats e = exp_of_negative(hn::Or(x, floats(-0.0F)));
-  return hn::IfThenElse(x < floats(0), e, floats(1)) / (floats(1) + e);
+template <Accuracy kAccuracy, Lanes V>
+HWY_INLINE V sigmoid(V x) {
+  const V e = exp_of_negative<kAccuracy>(x | -0.0F);
+  const V numerator = where(x < 0.0F, e, 1.0F);
+  return numerator / (e + 1.0F);
 }
 
-HWY_INLINE Floats softplus(Floats x) {
-  const Floats e = exp_of_negative(hn::Or(x, floats(-0.0F)));
-  const Floats tail = polynomial(e, -0.0033184697F, 0.020204572F, -0.05766442F, 0.10680553F,
-                                 -0.15355395F, 0.196954F, -0.24958587F, 0.33330512F, -0.4999993F);
-  return hn::MulAdd(tail * e, e, e) + hn::IfThenElseZero(x > floats(0), x);
+template <Accuracy kAccuracy, Lanes V>
+HWY_INLINE V softplus(V x) {
+  const V e = exp_of_negative<kAccuracy>(x | -0.0F);
+  const V ratio =
+      kAccuracy == Accuracy::Half
+          ? polynomial(e, -0.024734506F, 0.10359255F, -0.21240413F, 0.32622606F, -0.49953946F, 1.0F)
+          : polynomial(e, -0.0033184697F, 0.020204572F, -0.05766442F, 0.10680553F, -0.15355395F,
+                       0.196954F, -0.24958587F, 0.33330512F, -0.4999993F, 1.0F);
+  return mul_add(ratio, e, at_least(x, 0.0F));
 }
 
-HWY_INLINE Floats tanh(Floats x) {
-  const Floats size = hn::Abs(x);
-  const Floats s = x * x;
-  const Floats tail =
-      polynomial(s, -0.0057170447F, 0.020650586F, -0.053743497F, 0.13331491F, -0.33333284F);
-  const auto [rounded, excess] = split_exponential(hn::Min(size + size, floats(20)));
-  const Floats scale = power_of_two(rounded, 0);
-  const Floats large = floats(1) - floats(2) / hn::MulAdd(excess, scale, scale + floats(1));
-  const Floats small = hn::MulAdd(tail * s, size, size);
-  return hn::CopySignToAbs(hn::IfThenElse(size > floats(0.625F), large, small), x);
+template <Lanes V>
+HWY_INLINE V tanh(V x) {
+  const V size = at_most(magnitude(x), 10.0F);
+  const V excess = expm1_of_bounded(size + size);
+  const V result = excess / (excess + 2.0F);
+  return result | sign_bit(x);
 }
 
-HWY_INLINE Floats erf(Floats x) {
-  const Floats size = hn::Abs(x);
-  const Floats tail = polynomial(x * x, 7.889123e-05F, -0.0008020842F, 0.0051895357F, -0.026854444F,
-                                 0.112836F, -0.37612626F, 0.12837917F);
-  const Floats log_complement =
-      polynomial(hn::Min(size, floats(4)), 0.00018557407F, -0.002939608F, 0.02180532F, -0.10303737F,
-                 -0.6382257F, -1.12704F, -0.00035371876F);
-  const auto [rounded, excess] = split_exponential(log_complement);
-  const Floats scale = power_of_two(rounded, 0);
-  const Floats large = floats(1) - hn::MulAdd(excess, scale, scale);
-  const Floats small = hn::MulAdd(tail, size, size);
-  return hn::CopySignToAbs(hn::IfThenElse(size > floats(1), large, small), x);
+// As 1 - erfc, whose logarithm is nearly a polynomial.
+template <Lanes V>
+HWY_INLINE V erf(V x) {
+  const V size = at_most(magnitude(x), 4.5F);
+  const V slope = polynomial(size, -4.0708313e-05F, 0.00038100357F, -0.0012517552F, -0.00020570394F,
+                             0.019321708F, -0.102814406F, -0.63661647F, -1.1283792F);
+  const V result = magnitude(expm1_of_bounded(slope * size));
+  return result | sign_bit(x);
 }
 
 /// sin(x - turns * pi), negated where the last bit of `parity` is set.
-HWY_INLINE Floats reduced_sine(Floats x, Floats turns, Floats parity) {
+template <Lanes V>
+HWY_INLINE V reduced_sine(V x, V turns, V parity) {
 #if HWY_NATIVE_FMA
   constexpr std::array kPi = {0x1.921fb6p1F, -0x1.777a5cp-24F, -0x1.ee59dap-49F};
 #else
   // Parts so short that their products with `turns` are exact.
   constexpr std::array kPi = {0x1.92p1F, 0x1.fb4p-11F, 0x1.444p-23F, 0x1.68c234p-38F};
 #endif
-  for (const float part : kPi) x = hn::NegMulAdd(turns, floats(part), x);
-  const Floats s = x * x;
-  const Floats tail = polynomial(s, 2.607044e-06F, -0.00019810325F, 0.008333079F, -0.1666666F);
-  return hn::Xor(hn::MulAdd(tail * s, x, x),
-                 bits_as<float>(hn::ShiftLeft<31>(bits_as<int32_t>(parity))));
+  for (const float part : kPi) x = mul_add(turns, -part, x);
+  x = x ^ shift_left<31>(parity);
+  const V s = x * x;
+  return mul_add(polynomial(s, 2.607044e-06F, -0.00019810325F, 0.008333079F, -0.1666666F) * s, x,
+                 x);
 }
 
 // Past this, the parts of pi above are too few.
 inline constexpr float kLargestAngle = HWY_NATIVE_FMA != 0 ? 30000 : 200;
 
-HWY_INLINE Floats sin(Floats x) {
-  const Floats size = hn::Abs(x);
-  const Floats rounded = hn::MulAdd(size, floats(std::numbers::inv_pi_v<float>), floats(kRounder));
-  const Floats result = reduced_sine(size, rounded - floats(kRounder), rounded);
-  return patched(hn::Xor(result, hn::Xor(x, size)), size < floats(kLargestAngle), x, ::sinf);
+template <Lanes V>
+HWY_INLINE V sin(V x) {
+  const V size = magnitude(x);
+  const V rounded = mul_add(size, std::numbers::inv_pi_v<float>, kRounder);
+  const V of_size = reduced_sine(size, rounded - kRounder, rounded);
+  const V result = of_size ^ sign_bit(x);
+  return patched(result, magnitude(x) < kLargestAngle, x, ::sinf);
 }
 
-HWY_INLINE Floats cos(Floats x) {
-  const Floats rounded =
-      hn::MulAdd(x, floats(std::numbers::inv_pi_v<float>), floats(0.5F)) + floats(kRounder);
-  const Floats result = reduced_sine(x, rounded - floats(kRounder) - floats(0.5F), rounded);
-  return patched(result, hn::Abs(x) < floats(kLargestAngle), x, ::cosf);
+template <Lanes V>
+HWY_INLINE V cos(V x) {
+  const V rounded = mul_add(x, std::numbers::inv_pi_v<float>, 0.5F) + kRounder;
+  const V result = reduced_sine(x, rounded - kRounder - 0.5F, rounded);
+  return patched(result, magnitude(x) < kLargestAngle, x, ::cosf);
 }
 
 }  // namespace onnxfuse::backend::cpu::HWY_NAMESPACE

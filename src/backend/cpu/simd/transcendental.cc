@@ -89,10 +89,56 @@ HWY_INLINE Floats power(Floats x, Floats y) {
                      few_powers(hn::LowerHalf(half, x), hn::LowerHalf(half, y)));
 }
 
-template <Doubles (*kDouble)(Doubles), Floats (*kFloat)(Floats) = through_doubles<kDouble>>
+template <Doubles (*kFunction)(Doubles)>
 Routine unary(DType type) {
-  return type == DType::Float32 ? map_vectors<kFloat, float, float>
-                                : map_vectors<kDouble, double, double>;
+  return type == DType::Float32 ? map_vectors<through_doubles<kFunction>, float, float>
+                                : map_vectors<kFunction, double, double>;
+}
+
+template <Computed (*kFunction)(Computed)>
+HWY_INLINE Floats computed(Floats x) {
+  return kFunction(x).lanes;
+}
+
+template <Recorded (*kFunction)(Recorded)>
+const LaneProgram& recorded() {
+  static const LaneProgram& program = *[] {
+    auto* const fresh = new LaneProgram;
+    fresh->result = kFunction({*fresh, 0}).step;
+    return fresh;
+  }();
+  return program;
+}
+
+template <Computed (*kComputed)(Computed), Recorded (*kRecorded)(Recorded)>
+constexpr LaneFunction kBothForms{map_vectors<computed<kComputed>, float, float>,
+                                  recorded<kRecorded>};
+
+template <Accuracy kAccuracy>
+std::optional<LaneFunction> lane_function(Op op, bool is_never_positive) {
+  switch (op) {
+    case Op::Exp:
+      return is_never_positive ? kBothForms<exp_of_negative<kAccuracy>, exp_of_negative<kAccuracy>>
+                               : kBothForms<exp<kAccuracy>, exp<kAccuracy>>;
+    case Op::Sigmoid:
+      return kBothForms<sigmoid<kAccuracy>, sigmoid<kAccuracy>>;
+    case Op::Softplus:
+      return kBothForms<softplus<kAccuracy>, softplus<kAccuracy>>;
+    case Op::Expm1:
+      return kBothForms<expm1, expm1>;
+    case Op::Log:
+      return kBothForms<log, log>;
+    case Op::Sin:
+      return kBothForms<sin, sin>;
+    case Op::Cos:
+      return kBothForms<cos, cos>;
+    case Op::Tanh:
+      return kBothForms<tanh, tanh>;
+    case Op::Erf:
+      return kBothForms<erf, erf>;
+    default:
+      return std::nullopt;
+  }
 }
 
 double erf64(double x) { return std::erf(x); }
@@ -105,25 +151,31 @@ T remainder(T x, T y) {
 
 }  // namespace
 
+std::optional<LaneFunction> find_in_lanes(Op op, FunctionUse use) {
+  return (use.is_approximate ? lane_function<Accuracy::Half>
+                             : lane_function<Accuracy::Single>)(op, use.is_never_positive);
+}
+
 Routine find(Op op, DType type) {
   const bool is_single = type == DType::Float32;
+  if (const auto function = find_in_lanes(op, {}); function && is_single) return function->routine;
   switch (op) {
     case Op::Exp:
-      return unary<exp64, exp>(type);
+      return map_vectors<exp64, double, double>;
     case Op::Expm1:
-      return unary<expm164, expm1>(type);
+      return map_vectors<expm164, double, double>;
     case Op::Log:
-      return unary<log64, log>(type);
+      return map_vectors<log64, double, double>;
     case Op::Sin:
-      return unary<sin64, sin>(type);
+      return map_vectors<sin64, double, double>;
     case Op::Cos:
-      return unary<cos64, cos>(type);
+      return map_vectors<cos64, double, double>;
     case Op::Tanh:
-      return unary<tanh64, tanh>(type);
+      return map_vectors<tanh64, double, double>;
     case Op::Sigmoid:
-      return unary<sigmoid64, sigmoid>(type);
+      return map_vectors<sigmoid64, double, double>;
     case Op::Softplus:
-      return unary<softplus64, softplus>(type);
+      return map_vectors<softplus64, double, double>;
     case Op::Tan:
       return unary<tan64>(type);
     case Op::Asin:
@@ -143,7 +195,7 @@ Routine find(Op op, DType type) {
     case Op::Atanh:
       return unary<atanh64>(type);
     case Op::Erf:
-      return is_single ? map_vectors<erf, float, float> : map_lanes<erf64, double, double>;
+      return map_lanes<erf64, double, double>;
     case Op::Pow:
       return is_single ? map_vectors<power, float, float, float>
                        : map_lanes<power64, double, double, double>;
@@ -162,6 +214,11 @@ HWY_AFTER_NAMESPACE();
 namespace onnxfuse::backend::cpu {
 
 HWY_EXPORT(find);
+HWY_EXPORT(find_in_lanes);
+
+std::optional<LaneFunction> find_lane_function(ir::Op op, FunctionUse use) {
+  return HWY_DYNAMIC_DISPATCH(find_in_lanes)(op, use);
+}
 
 Routine find_transcendental(ir::Op op, DType type) { return HWY_DYNAMIC_DISPATCH(find)(op, type); }
 

@@ -24,7 +24,7 @@ bool is_fusible(const TileProgram& program, const TileOp& op) {
   if (op.kind != TileOp::Kind::Compute || program.slots[op.out].span == Span{}) return false;
   const Formula& formula = op.formula;
   if (formula.op != ir::Op::Cast) {
-    return FusedLoop::can_map(formula.op, formula.from) &&
+    return (FusedLoop::can_map(formula.op, formula.from) || formula.lane_function()) &&
            (!formula.inner || FusedLoop::can_map(*formula.inner, formula.from));
   }
   // Only whole lanes can be spread along a row.
@@ -59,14 +59,17 @@ class LoopWriter {
       const bool is_narrowed = is_short && !op.formula.saturates && reads_[op.out] > 0;
       values_[op.out] = is_narrowed ? add(LoopStep::Kind::Narrow, stored, value) : value;
     }
-    if (length(fusion_.strips) <= FusedLoop::kMostStrips) fusion_.code = compile_loop(loop_);
+    // A loop that gives up must leave its operands as they were.
+    const bool is_sound = !fusion_.is_in_place || !fusion_.loop.may_give_up();
+    if (is_sound && length(fusion_.strips) <= FusedLoop::kMostStrips)
+      fusion_.code = compile_loop(fusion_.loop);
     return std::move(fusion_);
   }
 
  private:
   int add(const LoopStep& step) {
-    loop_.steps.push_back(step);
-    return length(loop_.steps) - 1;
+    fusion_.loop.steps.push_back(step);
+    return length(fusion_.loop.steps) - 1;
   }
   int add(LoopStep::Kind kind, DType type, int in, ir::Op op = {}) {
     return add({kind, type, {in, kNone, kNone}, op});
@@ -103,18 +106,19 @@ class LoopWriter {
   }
 
   int result_of(const TileOp& op) {
-    const auto [outer, from, to, inner, saturates] = op.formula;
+    const auto [outer, from, to, inner, use, saturates] = op.formula;
     std::array in{value_of(op.in[0], from), value_of(op.in[1], from), value_of(op.in[2], from)};
     if (saturates) return add(LoopStep::Kind::Saturate, to, in[0]);
     if (outer == ir::Op::Cast && compute_type(from) == compute_type(to)) return in[0];
     if (inner) in = {add({LoopStep::Kind::Map, from, {in[0], in[1], kNone}, *inner}), in[2], kNone};
+    if (const auto function = op.formula.lane_function())
+      return fusion_.loop.add_function(function->program(), in[0]);
     return add({LoopStep::Kind::Map, from, in, outer});
   }
 
   const TileProgram& program_;
   const std::vector<SlotUse>& uses_;
   Fusion fusion_;
-  FusedLoop loop_;
   std::map<int, int> reads_;   // For each slot, those within the run.
   std::map<int, int> values_;  // For each slot, its step.
 };
@@ -162,10 +166,11 @@ class LoopFuser {
   Span span_of(const TileOp& op) const { return program_.slots[op.out].span; }
 
   void append(std::span<const TileOp> run, Section& section) {
-    if (run.size() < 2)
-      return static_cast<void>(std::ranges::copy(run, std::back_inserter(section)));
+    if (run.empty()) return;
+    if (run.size() == 1 && !span_of(run[0]).columns) return section.push_back(run[0]);
     Fusion fusion = LoopWriter(program_, uses_, run).write();
     if (fusion.code == nullptr) {
+      if (run.size() == 1) return section.push_back(run[0]);
       append(run.first(run.size() / 2), section);
       return append(run.subspan(run.size() / 2), section);
     }
@@ -180,7 +185,8 @@ class LoopFuser {
 };
 
 bool is_one_loop(const TileProgram& program) {
-  if (program.fusions.size() != 1 || !program.sweeps.empty() || !program.fusions[0].span.columns)
+  if (program.fusions.size() != 1 || !program.sweeps.empty() || !program.fusions[0].span.columns ||
+      program.fusions[0].loop.may_give_up())
     return false;
   const auto is_in_register = [&](int slot) {
     return program.slots[slot].home == Slot::Home::Register && program.slots[slot].span.rows;

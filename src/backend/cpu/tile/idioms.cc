@@ -18,6 +18,14 @@ ReductionSource source_of(const Kernel& kernel, int reduction) {
   return {squares ? source.operands[0] : operand, squares};
 }
 
+bool is_never_positive(const Kernel& kernel, int value) {
+  if (!kernel.code[value].is(ir::Op::Sub)) return false;
+  const auto [element, highest, none] = kernel.code[value].operands;
+  const Instruction& reduction = kernel.code[highest];
+  return reduction.kind == Instruction::Kind::Reduce && reduction.reducer == ir::Reducer::Max &&
+         reduction.operands[0] == element;
+}
+
 int saturated_source(const Kernel& kernel, int value, DType type) {
   if (is_float(type) || type == DType::Bool || size_of(type) > 2) return kNone;
   const int raised =

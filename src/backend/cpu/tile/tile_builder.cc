@@ -9,6 +9,7 @@ namespace {
 Routine routine_for(const Formula& formula) {
   if (formula.saturates) return find_saturation(formula.to);
   if (formula.inner) return find_pair(*formula.inner, formula.op);
+  if (const auto function = formula.lane_function()) return function->routine;
   return formula.op == ir::Op::Cast ? find_conversion(formula.from, formula.to)
                                     : find_map(formula.op, formula.from);
 }

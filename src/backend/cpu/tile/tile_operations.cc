@@ -113,7 +113,11 @@ void TileRunner::run_loop(const Fusion& fusion) {
     const Strip strip = strip_of(fusion.strips[i], fusion.span);
     tile.strips[i] = {strip.data, strip.row_bytes};
   }
+  for (size_t i = fusion.strips.size(); const TileOp::Prefetch& fetch : fusion.fetches)
+    tile.strips[i++] = {address_of(fetch.walk) + fetch.offset, fetch.step};
+  tile.gives_up = 0;
   fusion.code->run(tile);
+  if (tile.gives_up != 0) run(fusion.members);
 }
 
 void TileRunner::write_indices(const TileOp& op) const {

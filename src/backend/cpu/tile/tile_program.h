@@ -6,6 +6,7 @@
 #include <string>
 #include "backend/cpu/jit/fused_loop.h"
 #include "backend/cpu/simd/routines.h"
+#include "backend/cpu/simd/transcendental.h"
 #include "backend/cpu/tile/tiling.h"
 
 namespace onnxfuse::backend::cpu {
@@ -47,7 +48,12 @@ struct Formula {
   DType from{};                 // The type of the last operand.
   DType to{};                   // For a cast.
   std::optional<ir::Op> inner;  // Takes the first two operands, and gives `op` its first.
-  bool saturates = false;       // Whether a cast is from float32 to a short integer.
+  FunctionUse use;
+  bool saturates = false;  // Whether a cast is from float32 to a short integer.
+
+  std::optional<LaneFunction> lane_function() const {
+    return from == DType::Float32 ? find_lane_function(op, use) : std::nullopt;
+  }
 };
 
 struct TileOp {
@@ -93,13 +99,15 @@ using Section = std::vector<TileOp>;
 
 /// A run of maps as one loop.
 struct Fusion {
+  FusedLoop loop;
   std::shared_ptr<const LoopCode> code;
-  std::vector<int> strips;  // The slots that it reads and writes.
+  std::vector<int> strips;                // The slots that it reads and writes.
+  std::vector<TileOp::Prefetch> fetches;  // The strips after those, which it only prefetches.
   Span span;
   bool is_flat = false;
   /// Whether it overwrites what it reads, so that vectors must not overlap.
   bool is_in_place = false;
-  Section members;  // For the tiles that the loop cannot take.
+  Section members;  // For the tiles that the loop cannot take, or gives up on.
 
   bool takes(int64_t columns) const {
     return columns >= code->lanes && (!is_in_place || columns % code->lanes == 0);

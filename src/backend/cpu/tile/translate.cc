@@ -244,7 +244,9 @@ class Translator : TileBuilder {
                    .counts_from_end = map.op == ir::Op::CheckIndex});
     }
     const DType from = kernel_.code[map.operands[traits(map.op).operands - 1]].type;
-    return compute({map.op, from, map.type}, in, result_slot(index, span_of(in)));
+    const FunctionUse use{map.is_approximate, is_never_positive(kernel_, map.operands[0])};
+    return compute({.op = map.op, .from = from, .to = map.type, .use = use}, in,
+                   result_slot(index, span_of(in)));
   }
 
   int translate_reduce(int index) {
