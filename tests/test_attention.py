@@ -103,6 +103,23 @@ def test_any_lengths_with_no_new_compilation(device, dtype, depth, width):
     assert len(sources) == 1
 
 
+@pytest.mark.parametrize("queries", [1, 70])
+def test_float32_keeps_its_digits_over_many_keys(device, queries):
+    """With values of one sign, sums that were truncated would drift."""
+    feeds = {"q": noise((1, 2, queries, 64)), "k": noise((1, 2, 4000, 64), seed=1)}
+    feeds["v"] = 1 + np.abs(noise((1, 2, 4000, 64), seed=2))
+    (y,) = device.run(graph("y = Attention(q, k, v)", feeds, opset=23), feeds)
+    np.testing.assert_allclose(y, attend(*feeds.values()), rtol=3e-6)
+
+
+def test_infinite_keys_and_values_give_what_plain_arithmetic_does(device):
+    feeds = {name: np.abs(noise((1, 1, 40, 16), seed=seed)) for seed, name in enumerate("qkv")}
+    feeds["k"][0, 0, 5, 3], feeds["v"][0, 0, 9, 2] = -np.inf, np.inf
+    (y,) = device.run(graph("y = Attention(q, k, v)", feeds, opset=23), feeds)
+    assert np.isposinf(y[..., 2]).all()
+    np.testing.assert_allclose(y, attend(*feeds.values()), rtol=1e-5)
+
+
 @pytest.mark.parametrize(("dtype", "queries"), [("float16", 65), ("bfloat16", 197)])
 def test_a_batch_that_fills_a_gpu(device, dtype, queries):
     lengths = {"q": queries, "k": 70, "v": 70}

@@ -1,7 +1,7 @@
 // The two matrix products of attention, for the queries of one warp.
 //
 // Given, besides what scores.cuh takes: `kDepth` and `kWidth`, the sizes of a key and a
-// value, padded to multiples of 16. Half types use the tensor cores. Others compute the same
+// value, padded to multiples of 16. GPUs that lack the tensor cores for them compute the same
 // fragments with plain arithmetic.
 
 // Rows in shared memory. The padding spreads each column over all the banks.
@@ -16,7 +16,7 @@ struct alignas(16) Tile {
 };
 
 constexpr int kWarpRows = 16 * kBands;
-constexpr bool kUsesTensorCores = kIsHalf<T> && __CUDA_ARCH__ >= 800;
+constexpr bool kUsesTensorCores = __CUDA_ARCH__ >= 800;
 
 // Adds each band's 16 x 16 matrix, times another, to two neighbouring groups of 8 columns.
 template <typename Half>
@@ -54,6 +54,18 @@ DEVICE Fragment<kKeys> times_keys(const Tile<kWarpRows, kDepth>& queries,
         multiply_add<Stored>(products.at + 2 * j, a, load_matrices<false>(row));
       }
     }
+  } else if constexpr (kUsesTensorCores) {
+    SplitSums sums[kKeys / 8] = {};
+#pragma unroll 2
+    for (int step = 0; step < kDepth; step += 8) {
+      const SplitRows a(load_matrices<false>(&queries.at[lane % 16][step + lane / 16 * 4]));
+      EACH(j, kKeys / 16) {
+        const T* row = &keys.at[16 * j + lane % 8 + lane / 16 * 8][step + lane / 8 % 2 * 4];
+        const auto b = bitcast<Pack<f32, 4>>(load_matrices<false>(row));
+        EACH(i, 2) sums[2 * j + i].add(a, b.at[2 * i], b.at[2 * i + 1]);
+      }
+    }
+    EACH(j, kKeys / 8) EACH(row, 2) EACH(i, 2) products.at[j][row][i] = sums[j].whole(row, i);
   } else {
 #pragma unroll 2
     for (int step = 0; step < kDepth; step += 4) {
@@ -82,6 +94,22 @@ DEVICE void add_weighted(Fragment<kWidth>& totals, const Fragment<kKeys>& weight
         const T* row = &values.at[16 * step + lane % 16][16 * j + lane / 16 * 8];
         multiply_add<Stored>(totals.at + 2 * j, a, load_matrices<true>(row));
       }
+    }
+  } else if constexpr (kUsesTensorCores) {
+    // A lane's two keys are neighbours, which is not the hardware's order, but is so on both sides.
+    SplitRows a[kKeys / 8];
+    EACH(step, kKeys / 8) {
+      const auto& own = weights.at[step];
+      a[step] = SplitRows(
+          bitcast<Pack<u32, 4>>(Pack<f32, 4>{own[0][0], own[1][0], own[0][1], own[1][1]}));
+    }
+    EACH(j, kWidth / 8) {
+      SplitSums sums = {};
+      EACH(step, kKeys / 8) {
+        const int key = 8 * step + lane % 4 * 2, column = 8 * j + lane / 4;
+        sums.add(a[step], widen(values.at[key][column]), widen(values.at[key + 1][column]));
+      }
+      EACH(row, 2) EACH(i, 2) totals.at[j][row][i] += sums.whole(row, i);
     }
   } else {
     EACH(step, kKeys / 8) {

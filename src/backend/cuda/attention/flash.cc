@@ -109,7 +109,8 @@ FunctionPtr flash_function(const GpuAttention& at, const TileShape& tile) {
       tile.depth, tile.width, tile.keys, tile.keys / tile.parts, tile.bands, kAttentionThreads,
       tile.stages, at.is_packed());
   return at.function(constants, tile.shared_bytes(), [] {
-    return fmt::format("{}{}", device_code::attention_products, device_code::attention);
+    return fmt::format("{}{}{}", device_code::split_floats, device_code::attention_products,
+                       device_code::attention);
   });
 }
 
