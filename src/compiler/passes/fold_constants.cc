@@ -1,6 +1,7 @@
 #include <ranges>
 
 #include "compiler/passes/passes.h"
+#include "compiler/plan/regions.h"
 #include "core/util.h"
 #include "ir/builder.h"
 
@@ -14,11 +15,20 @@ using ir::Node;
 constexpr double kGrowthFactor = 1.75;
 constexpr double kGrowthBytes = 16 << 10;
 
+// A depthwise convolution has few weights, and its kernels want them as floats, even for bytes.
+constexpr double kFiltersGrowthFactor = 4;
+
 // Up to this factor, padding does not count as growth. Kernels ask for whole words of channels.
 constexpr double kFreePadding = 16;
 
 double bytes_of(const Node& node) {
   return ir::estimate(node.shape) * static_cast<double>(size_of(node.type));
+}
+
+bool has_filters_by_channel(const Node& node) {
+  const auto* conv = node.as<ir::Conv>();
+  return conv != nullptr && !conv->implementation.empty() &&
+         known_equal(node.operand(1).shape.back(), 1);
 }
 
 // The last nodes, on each path from the weights, that are worth storing.
@@ -40,13 +50,17 @@ std::vector<const Node*> choose_folds(const ir::Program& program) {
 
   std::vector<bool> is_needed(program.nodes.size());
   for (const Node* output : program.outputs) is_needed[output->id] = true;
+  std::vector<bool> may_grow(program.nodes.size());
   std::vector<const Node*> folds;
   for (const Node* node : nodes | std::views::reverse) {
     if (!is_needed[node->id]) continue;
+    if (has_filters_by_channel(*node)) may_grow[base_of(node->operand(1)).id] = true;
+    const double most_bytes = std::max(
+        (may_grow[node->id] ? kFiltersGrowthFactor : kGrowthFactor) * source_bytes[node->id],
+        source_bytes[node->id] + kGrowthBytes);
     if (node->is_constant &&
         !node->is<ir::Constant, ir::Literal, ir::Iota, ir::View, ir::Reshape>() &&
-        bytes_of(*node) <= std::max(kGrowthFactor * source_bytes[node->id],
-                                    source_bytes[node->id] + kGrowthBytes)) {
+        bytes_of(*node) <= most_bytes) {
       folds.push_back(node);
     } else {
       for (const Node* operand : node->operands) is_needed[operand->id] = true;
