@@ -23,6 +23,7 @@ Table make_table(const Setting& setting) {
       gathered_reduction_row(has_few_rows_per_group),
       sorted_tiles_row(),
 
+      depthwise_tiles_row(setting),
       depthwise_patches_row(setting),
       window_reduction_row([](ir::Value call) { return is_depthwise(call); }),
       cudnn_row(setting),

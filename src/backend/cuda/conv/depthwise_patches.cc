@@ -80,7 +80,8 @@ class BoundDepthwise {
     };
     const int64_t across =
         std::max<int64_t>((is_small() ? 4 : kWidestPatch) / conv_.strides.back(), 1);
-    return {Extents{even(0, is_small() ? 2 : 4), even(1, across)}, Extents{1, even(1, 2)}};
+    return {Extents{even(0, is_small() ? 2 : 4), even(1, across)},
+            Extents{1, even(1, is_small() ? 2 : across)}};
   }
 
   int64_t count_threads(Extents patch) const {

@@ -72,6 +72,22 @@ DEVICE Pack<u32, 4> load_matrices(const void* word) {
 template <typename Left>
 constexpr bool kHasTensorCores = kSame<Left, f16> || (!kSame<Left, f32> && __CUDA_ARCH__ >= 800);
 
+// As `multiply_fragments`, but half as deep.
+template <typename Half>
+DEVICE void multiply_short_fragments(f32 (&upper)[2], f32 (&lower)[2], u32 a0, u32 a1, u32 b) {
+#define MULTIPLY(types)                                                \
+  asm("mma.sync.aligned.m16n8k8.row.col.f32." types                    \
+      ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"       \
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]) \
+      : "r"(a0), "r"(a1), "r"(b))
+  if constexpr (kSame<Half, f16>) {
+    MULTIPLY("f16.f16");
+  } else {
+    MULTIPLY("bf16.bf16");
+  }
+#undef MULTIPLY
+}
+
 // Adds 16 rows times 8 columns, 32 bytes deep. A lane has two totals of row `lane / 4`, and two of
 // the row eight below.
 template <typename Left, typename Total>
@@ -82,12 +98,8 @@ DEVICE void multiply_fragments(Total (&upper)[2], Total (&lower)[2], Pack<u32, 4
       : kind(upper[0]), kind(upper[1]), kind(lower[0]), kind(lower[1])                            \
       : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b0), "r"(b1))
   if constexpr (kSame<Left, f16> && __CUDA_ARCH__ < 800) {
-    EACH(i, 2) {
-      asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
-          "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-          : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
-          : "r"(a.at[2 * i]), "r"(a.at[2 * i + 1]), "r"(i == 0 ? b0 : b1));
-    }
+    multiply_short_fragments<Left>(upper, lower, a.at[0], a.at[1], b0);
+    multiply_short_fragments<Left>(upper, lower, a.at[2], a.at[3], b1);
   } else if constexpr (kSame<Left, f16>) {
     MULTIPLY("m16n8k16.row.col.f32.f16.f16.f32", "+f");
   } else if constexpr (kSame<Left, bf16>) {
