@@ -128,6 +128,10 @@ CASES = {
         convolution((2, 19, 9, 11), (19, 1, 3, 3), "group=19, strides=[2,1], pads=[1,1,1,1]"),
         f"{CONVOLUTIONS} depthwise depthwise_patches",
     ),
+    "large_depthwise": (
+        convolution((2, 12, 9, 11), (12, 1, 5, 5), "group=12, pads=[2,2,2,2]", "float16"),
+        f"{CONVOLUTIONS} depthwise depthwise_patches depthwise_tiles",
+    ),
     "four_axes": (
         convolution((1, 2, 3, 4, 3, 4), (3, 2, 2, 2, 2, 2), "group=1"),
         "implicit_gemm window_reduction",
@@ -171,11 +175,12 @@ def test_the_cases_reach_every_row():
     [
         ("one_row", "gemm", "reduction"),
         ("many_rows", "gemm", "cublaslt"),
-        ("quantized_row", "quantized_weights", "reduction"),
+        ("quantized_row", "quantized_weights", "wgmma_quantized"),
         ("few_choices", "grouped_gemm", "gathered_reduction"),
         ("quantized_choices", "grouped_quantized", "gathered_reduction"),
         ("levels", "quantized_weights", "cublaslt"),
         ("depthwise", "depthwise", "depthwise_patches"),
+        ("large_depthwise", "depthwise", "depthwise_tiles"),
         ("four_axes", "implicit_gemm", "window_reduction"),
         ("short_heads", "blocked_attention", "flash_attention"),
         ("long_heads", "blocked_attention", "cublaslt"),

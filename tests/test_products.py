@@ -87,6 +87,20 @@ def test_a_layer_with_ragged_edges(forced, loop, dtype, depth, columns):
 
 
 @pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.parametrize(
+    ("dtype", "columns", "stored"),
+    [("float16", 257, 10), ("float16", 398, 10), (BFLOAT16, 383, 1), ("float32", 327, 10)],
+)
+def test_rows_of_an_odd_length_are_stored_in_whole_words(forced, loop, dtype, columns, stored):
+    w, b = whole((72, columns), dtype, 1), whole(columns, dtype, 2)
+    body = f"p = MatMul(x, w) q = Add(p, b) y = Cast<to={stored}>(q)"
+    run = forced(f"{loop}_product", layer(body, dtype, 72, w=w, b=b), tf32=loop == "wgmma")
+    for rows in sizes(ROWS[6:]):
+        x = whole((rows, 72), dtype, rows)
+        assert_close(run({"x": x}, 1, "peeled"), wide(x) @ wide(w) + wide(b), ulps=0)
+
+
+@pytest.mark.parametrize("loop", LOOPS)
 def test_real_numbers_are_summed_in_float32(forced, loop):
     w = noise((4096, 256), "float16", 1)
     run = forced(f"{loop}_product", layer("y = MatMul(x, w)", "float16", 4096, w=w))
@@ -196,6 +210,10 @@ def packed(codes, bits):
         ("float16", 8, 32, True, 480, 272),
         (BFLOAT16, 4, 64, False, 192, 80),
         (BFLOAT16, 8, 32, False, 480, 272),
+        ("float32", 4, 32, False, 1120, 272),
+        ("float32", 4, 128, True, 300, 77),
+        ("float32", 2, 64, True, 4096, 304),
+        ("float32", 8, 32, True, 480, 96),
     ],
 )
 def test_quantized_weights(forced, loop, dtype, bits, block, has_zeros, depth, columns):
@@ -216,7 +234,19 @@ def test_quantized_weights(forced, loop, dtype, bits, block, has_zeros, depth, c
         x = whole((rows, depth), dtype, rows)
         # Without a GPU the CPU stands in, and it does not round the weights.
         slack = 1e-2 if HAS_GPU else 2.0**bits
+        if dtype == "float32":
+            x = noise(x.shape, seed=rows)
+            slack = 2e-7 * (np.abs(wide(x)) @ np.abs(wide(w).T)).max()
         assert_close(run({"x": x}), wide(x) @ wide(w).T, ulps=1, atol=slack)
+
+
+def test_float32_rows_times_codes_keep_their_range(forced):
+    weights = {"w": np.full((80, 4, 16), 0x9A, np.uint8), "s": np.full((80, 4), 1 / 3, np.float32)}
+    body = "y = com.microsoft.MatMulNBits<K=128, N=80, block_size=32>(x, w, s)"
+    x = np.zeros((5, 128), np.float32)
+    x[:, 77] = [np.inf, -np.inf, np.nan, 1.2345678e37, -1.2345678e-25]
+    y = forced("mma_quantized", layer(body, "float32", 128, **weights))({"x": x}, steps=1)
+    assert_close(y, np.tile(wide(x[:, 77:78]) * weights["s"][0, 0], 80), ulps=1)
 
 
 @pytest.mark.parametrize("loop", LOOPS)
@@ -399,19 +429,55 @@ def test_a_convolution_of_float8(forced, loop):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "filters", "how"),
+    ("row", "dtype", "filters", "how"),
     [
-        ("float16", (34, 1, 6, 5), {"strides": [2, 1], "dilations": [2, 1], "pads": [3, 0, 2, 4]}),
-        ("float16", (96, 1, 7, 7), {"pads": [3, 3, 3, 3]}),
-        ("float32", (19, 1, 3, 5), {"strides": [2, 2], "pads": [0, 2, 1, 1]}),
-        (BFLOAT16, (6, 1, 9), {"dilations": [3], "pads": [24, 0]}),
+        (
+            "patches",
+            "float16",
+            (34, 1, 6, 5),
+            {"strides": [2, 1], "dilations": [2, 1], "pads": [3, 0, 2, 4]},
+        ),
+        ("patches", "float16", (96, 1, 7, 7), {"pads": [3, 3, 3, 3]}),
+        ("patches", "float32", (19, 1, 3, 5), {"strides": [2, 2], "pads": [0, 2, 1, 1]}),
+        ("patches", BFLOAT16, (6, 1, 9), {"dilations": [3], "pads": [24, 0]}),
+        ("tiles", "float16", (96, 1, 7, 7), {"pads": [3, 3, 3, 3]}),
+        ("tiles", BFLOAT16, (36, 1, 6, 5), {"pads": [5, 0, 0, 1]}),
+        ("tiles", "float16", (8, 1, 13, 12), {"pads": [2, 9, 10, 8]}),
+        ("tiles", "float16", (4, 1, 1, 2), {"pads": [0, 0, 0, 0]}),
     ],
 )
-def test_a_depthwise_convolution(forced, dtype, filters, how):
+def test_a_depthwise_convolution(forced, row, dtype, filters, how):
     w, b, how = whole(filters, dtype, 1), whole(filters[0], dtype, 2), how | {"groups": filters[0]}
     model = convolution("Conv", dtype, filters, how, "y = Relu(c)", w=w, b=b)
-    run = forced("depthwise_patches", model)
+    run = forced(f"depthwise_{row}", model)
     for shape in images(filters, how):
         x = whole(shape, dtype)
         expected = convolved(x, w, **how) + wide(b).reshape(-1, *[1] * (x.ndim - 2))
         assert_close(run({"x": x}), np.maximum(expected, 0), ulps=0)
+
+
+@pytest.mark.parametrize("row", ["patches", "tiles"])
+@pytest.mark.parametrize("offset", [0, 1])
+def test_a_depthwise_layer_with_its_channels_last_is_one_step(forced, row, offset):
+    w, how = whole((400, 1, 7, 7), seed=1), {"groups": 400, "pads": [3, 3, 3, 3]}
+    body = """t = Transpose<perm=[0,3,1,2]>(x) c = Conv<group=400, pads=[3,3,3,3]>(t, w)
+              u = Transpose<perm=[0,2,3,1]>(c) y = Add(u, x)"""
+    run = forced(f"depthwise_{row}", layer(body, "float16", "15,9,400", w=w))
+    x = given = whole((4, 15, 9, 400))
+    if HAS_GPU:
+        torch = pytest.importorskip("torch")
+        given = (
+            torch.from_numpy(np.append(np.zeros(offset, x.dtype), x)).cuda()[offset:].view(x.shape)
+        )
+    expected = np.moveaxis(convolved(np.moveaxis(x, 3, 1), w, **how), 1, 3) + x
+    assert_close(run({"x": given}, steps=1), expected, ulps=0)
+
+
+@pytest.mark.parametrize("odd_one", [np.inf, -np.inf, np.nan])
+def test_a_pixel_that_is_not_finite_reaches_only_its_own_windows(forced, odd_one):
+    filters, how = (40, 1, 7, 7), {"groups": 40, "pads": [3, 3, 3, 3]}
+    w, x = whole(filters, seed=1) + np.float16(3), whole((3, 40, 16, 19))
+    x[1, 34, 0, 9] = x[2, 3, 15, 18] = odd_one
+    y = forced("depthwise_tiles", convolution("Conv", "float16", filters, how, w=w))({"x": x})
+    assert np.count_nonzero(~np.isfinite(y)) == 4 * 7 + 4 * 4
+    assert_close(y, convolved(x, w, **how), ulps=0)

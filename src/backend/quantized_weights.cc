@@ -25,6 +25,27 @@ int bits_of_codes(const ir::Node& codes) {
   return codes.type == DType::UInt8 ? 8 : 0;
 }
 
+bool holds_bytes(const ir::Node& floats, double lift) {
+  const ir::Node& base = compiler::base_of(floats);
+  const auto is_byte = [&](double x) {
+    return x == std::round(x) && x + lift >= 0 && x + lift <= 255;
+  };
+  if (const std::optional<double> added =
+          base.is(Op::Add) ? uniform_real(base.operand(1)) : std::nullopt)
+    return *added == std::round(*added) && holds_bytes(base.operand(0), lift + *added);
+  if (base.is(Op::Cast))
+    return bits_of_codes(compiler::base_of(base.operand(0))) != 0 &&
+           lift == (base.operand(0).type == DType::Int8 ? 128 : 0);
+  if (const auto* literal = base.as<ir::Literal>()) {
+    return std::ranges::all_of(
+        literal->elements, [&](ir::Scalar x) { return is_byte(ir::real_from_bits(x.concrete())); });
+  }
+  const auto* constant = base.as<ir::Constant>();
+  if (constant == nullptr) return false;
+  const Tensor values = constant->weight->tensor();
+  return std::ranges::all_of(values.values<const float>(), is_byte);
+}
+
 // What a lookup in sixteen literal floats can give.
 decltype(ir::Coding::levels) levels_of(const ir::Node& lookup) {
   std::array<int32_t, 16> levels{};
@@ -125,6 +146,8 @@ ir::Coding QuantizedWeights::coding() const {
   return {bits, block.concrete(), is_a_code ? static_cast<int>(common) : ir::Coding::kOwnZeros,
           levels};
 }
+
+bool QuantizedWeights::has_whole_zeros() const { return holds_bytes(zero.node(), 0); }
 
 Value QuantizedWeights::rows_by_block() const {
   const Value split = split_axis(rows, leading, ir::sizes_of(codes.shape(), leading, codes.rank()));

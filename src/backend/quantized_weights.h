@@ -21,6 +21,9 @@ struct QuantizedWeights {
 
   ir::Coding coding() const;
 
+  /// Whether the zero points are known to be integers that a byte holds.
+  bool has_whole_zeros() const;
+
   /// With the depth in the order of the blocks.
   ir::Value rows_by_block() const;
 

@@ -41,8 +41,9 @@ MatrixStrides strides_of(const Array& array) {
 std::string_view operand_type(const Call& call, const Setting& setting) {
   const DType type = call.inputs[0].type;
   if (kTensorFloat8s.has(type)) return type == DType::Float8E4M3FN ? "e4m3" : "e5m2";
-  return type == DType::Float32 && may_round_to_tf32(call.primitive, setting) ? "tf32"
-                                                                              : device_type(type);
+  return call.inputs[1].type == DType::Float32 && may_round_to_tf32(call.primitive, setting)
+             ? "tf32"
+             : device_type(type);
 }
 
 }  // namespace
@@ -136,7 +137,9 @@ void BoundProduct::realign(Operand& operand) {
   array.strides = with_four_axes({{}, {}, kept, dense_strides(kept)}).strides;
 }
 
-int64_t BoundProduct::steps() const { return ceil_div(bytes_of(left.array, depth), kStepBytes); }
+int64_t BoundProduct::steps() const {
+  return is_coded() ? depth / kCodedDepth : ceil_div(bytes_of(left.array, depth), kStepBytes);
+}
 
 int64_t BoundProduct::count_tiles(int64_t tile_rows, int64_t tile_columns) const {
   return matrices() * ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns / panels);
@@ -215,7 +218,8 @@ void BoundProduct::add_operand(Arguments& arguments, const Operand& operand,
 EpilogueSource& BoundProduct::staged_epilogue() const {
   constexpr int64_t kLongestRun = 8;
   // No run may reach from one group into the next.
-  return EpilogueSource::of(call, binder, conv ? std::gcd(columns, kLongestRun) : kLongestRun);
+  return EpilogueSource::of(call, binder, conv ? std::gcd(columns, kLongestRun) : kLongestRun,
+                            conv == nullptr);
 }
 
 FunctionPtr BoundProduct::function(EpilogueSource& epilogue, const std::string& constants,
@@ -250,11 +254,13 @@ std::shared_ptr<KernelSequence> BoundProduct::finish(KernelLaunch launch,
   epilogue.add_arguments(arguments, binder);
   const auto describe = [=, rows = rows, depth = depth, columns = panels * columns,
                          times = matrices(), splits = sizes.splits.value, is_gated = panels > 1,
-                         is_realigned = !copies_.empty(), kind = is_float8() ? " of float8" : ""] {
-    return fmt::format("{} x {} x {}{}{}, {}{}{}{}", rows, depth, columns, kind,
+                         is_realigned = !copies_.empty(), is_peeled = epilogue.is_peeled(),
+                         kind = is_float8() ? " of float8" : ""] {
+    return fmt::format("{} x {} x {}{}{}, {}{}{}{}{}", rows, depth, columns, kind,
                        times > 1 ? fmt::format(", {} times", times) : "", schedule,
                        splits > 1 ? fmt::format(", split in {}", splits) : "",
-                       is_gated ? ", two panels" : "", is_realigned ? ", realigned" : "");
+                       is_gated ? ", two panels" : "", is_realigned ? ", realigned" : "",
+                       is_peeled ? ", peeled" : "");
   };
   return std::make_shared<KernelSequence>(concatenated(copies_, {std::move(launch)}),
                                           scratch_bytes_ + partial_bytes, describe);

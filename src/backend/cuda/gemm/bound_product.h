@@ -24,6 +24,8 @@ class BoundProduct {
                bool takes_transposed);
 
   bool is_coded() const { return coding.bits != 0; }
+  /// Whether rows of float32 meet codes, which only the kernel for few rows does.
+  bool scales_sums() const { return is_coded() && left.array.type == DType::Float32; }
   bool is_float8() const { return kTensorFloat8s.has(left.array.type); }
   int64_t matrices() const { return left.array.shape[0] * right.array.shape[1]; }
   int64_t steps() const;

@@ -33,6 +33,10 @@ struct BulkLoader {
     return {kIsTransposed ? lines[part] : depth, kIsTransposed ? depth : lines[part], inner, outer};
   }
 
+  DEVICE void prefetch(int step) const {
+    EACH(part, kParts) prefetch_in_bulk(array, corner(step, part));
+  }
+
   DEVICE void load(StepTile<kLines>& tile, const ProductSizes&, int step, Barrier& filled) const {
     EACH(part, kParts) {
       copy_in_bulk(tile.words[first_line(part)], array, corner(step, part), filled);

@@ -1,7 +1,20 @@
 // Quantised weights, as quantized_product.cc lays them out, and their expansion in registers.
 //
-// Given: `Left`, the half type that they become; `kBits`, `kBlock`, `kHasOwnZeros` and
+// Given: `Left`, the type of the rows; `kBits`, `kBlock`, `kHasOwnZeros` and
 // `kCommonZero`; and `kHasLevels`, with `kLevels` as the bits of floats.
+
+template <bool kCondition, typename A, typename B>
+struct Choice {
+  using Type = A;
+};
+template <typename A, typename B>
+struct Choice<false, A, B> {
+  using Type = B;
+};
+
+// For rows of float32, the codes are only centred, which is exact, and it is sums that are scaled.
+constexpr bool kScalesSums = kIsCoded && kSame<Left, f32>;
+using Expanded = Choice<kScalesSums, bf16, Left>::Type;
 
 template <typename Half>
 DEVICE u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
@@ -34,7 +47,14 @@ struct CodedPacket {
   static constexpr int kPartBytes = 4 * kBits / kParts;
 
   Word<kPartBytes> codes[kParts];
-  Word<kHasOwnZeros ? 8 : 4> parameters[2];  // For each half: both sides' scales, then their zeros.
+  // For each half: both sides' scales, then their zeros, and last the low bits of float32 scales.
+  static constexpr int kParameters = (1 + kHasOwnZeros) * (1 + kScalesSums);
+  Word<4 * kParameters> parameters[2];
+
+  DEVICE f32 scale(int side, int half) const {
+    const u32* parts = parameters[half].parts;
+    return bitcast<f32>(__byte_perm(parts[kParameters - 1], parts[0], side == 0 ? 0x5410 : 0x7632));
+  }
 
   DEVICE Word<16> weights(int side, int half) const {
     constexpr int kPairs = 16 / kBits;
@@ -45,7 +65,10 @@ struct CodedPacket {
     EACH(i, 4) {
       const int pair = 8 * side + 4 * half + i;
       const u32 fields = codes[side % kParts].parts[pair / kPairs % (kBits / kParts)];
-      word.parts[i] = expand(fields >> pair % kPairs * kBits, scale, zero);
+      // Float16 has room for a code anywhere in its low byte, which saves a shift.
+      const int shift = pair % kPairs * kBits;
+      const int place = kSame<Expanded, f16> && !kHasLevels ? shift % 8 : 0;
+      word.parts[i] = expand(fields >> (shift - place), place, scale, zero);
     }
     return word;
   }
@@ -58,39 +81,41 @@ struct CodedPacket {
       const u32 other = kBits == 2 ? __byte_perm(from[i], 0, 0x2301) : from[i ^ kBits / 4];
       codes[part].parts[i] = swaps ? other : from[i];
     }
-    EACH(half, 2) EACH(i, 1 + kHasOwnZeros) {
+    EACH(half, 2) EACH(i, kParameters) {
       parameters[half].parts[i] =
           swaps ? old.parameters[1 - half].parts[i] : old.parameters[half].parts[i];
     }
   }
 
-  // From two codes that are lowest in their halves of a word.
-  static DEVICE u32 expand(u32 fields, u32 scale, u32 zero) {
+  // From two codes that start at bit `place` of their halves of a word.
+  static DEVICE u32 expand(u32 fields, int place, u32 scale, u32 zero) {
     constexpr u32 kMask = ((1 << kBits) - 1) * 0x10001;
     constexpr u32 kSigns = 0x80008000;
     if constexpr (kHasLevels) {
       // Each lane holds one level, and a shuffle looks only at the low bits of a lane's number.
-      const u32 own = narrow_pair<Left>(bitcast<f32>(kLevels[threadIdx.x % 16]), 0);
+      const u32 own = narrow_pair<Expanded>(bitcast<f32>(kLevels[threadIdx.x % 16]), 0);
       const u32 pair = __byte_perm(__shfl_sync(~0U, own, fields, 16),
                                    __shfl_sync(~0U, own, fields >> 16, 16), 0x5410);
-      return multiply_add_pairs<Left>(pair, scale, kSigns);
+      return multiply_add_pairs<Expanded>(pair, scale, kSigns);
     }
-    if constexpr (kSame<Left, bf16> && (kBits == 8 || __CUDA_ARCH__ < 800)) {
+    if constexpr (kSame<Expanded, bf16> && (kBits == 8 || __CUDA_ARCH__ < 800)) {
       const auto weight = [&](u16 code) {
         return (code - (kHasOwnZeros ? widen(bf16{u16(zero)}) : kCommonZero)) *
-               widen(bf16{u16(scale)});
+               (kScalesSums ? 1 : widen(bf16{u16(scale)}));
       };
       return narrow_pair<bf16>(weight(fields & kMask), weight((fields & kMask) >> 16));
     }
-    // As the low bits of the power of two whose last place is 1, a code needs no conversion.
-    constexpr u32 kPower = (kSame<Left, f16> ? 0x6400 : 0x4300) * 0x10001;
-    constexpr u32 kOne = (kSame<Left, f16> ? 0x3C00 : 0x3F80) * 0x10001;
-    constexpr u32 kOffset = (kPower + (kHasOwnZeros ? 0 : kCommonZero * 0x10001)) | kSigns;
+    // Within the power of two in which its lowest bit is worth 1, a code needs no conversion.
+    const u32 power = (kSame<Expanded, f16> ? 0x6400 - (place << 10) : 0x4300) * 0x10001;
+    constexpr u32 kOne = (kSame<Expanded, f16> ? 0x3C00 : 0x3F80) * 0x10001;
+    const u32 offset = (power + (kHasOwnZeros ? 0 : kCommonZero * 0x10001 << place)) | kSigns;
     u32 pair;
-    asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(pair) : "r"(fields), "n"(kMask), "r"(kPower));
-    pair = multiply_add_pairs<Left>(pair, kOne, kOffset);
-    if (kHasOwnZeros) pair = multiply_add_pairs<Left>(zero, kOne | kSigns, pair);
-    return multiply_add_pairs<Left>(pair, scale, kSigns);
+    asm("lop3.b32 %0, %1, %2, %3, 0xEA;"
+        : "=r"(pair)
+        : "r"(fields), "r"(kMask << place), "r"(power));
+    pair = multiply_add_pairs<Expanded>(pair, kOne, offset);
+    if (kHasOwnZeros) pair = multiply_add_pairs<Expanded>(zero, kOne | kSigns, pair);
+    return kScalesSums ? pair : multiply_add_pairs<Expanded>(pair, scale, kSigns);
   }
 };
 

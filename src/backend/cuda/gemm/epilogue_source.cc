@@ -15,31 +15,39 @@ using Kind = Instruction::Kind;
 bool runs_along(const Access& access) { return known_equal(access.strides.back(), 1); }
 bool stays_in_run(const Access& access) { return known_equal(access.strides.back(), 0); }
 
+std::vector<int> stores_of(const Kernel& kernel) {
+  std::vector<int> stores = integers(0, length(kernel.code));
+  std::erase_if(stores, [&](int i) { return kernel.code[i].kind != Kind::Store; });
+  return stores;
+}
+
 // Neighbouring lanes then store neighbouring words.
 int64_t choose_run(const Kernel& kernel, int64_t most_run) {
   int64_t run = std::gcd(most_run, kernel.axes.back().extent.known_factor());
-  for (int i = 0; i < length(kernel.code); ++i) {
-    if (kernel.code[i].kind == Kind::Store)
-      run = std::gcd(run, Binder::kAlignment / size_of(kernel.access_of(i).type));
-  }
+  for (const int store : stores_of(kernel))
+    run = std::gcd(run, Binder::kAlignment / size_of(kernel.access_of(store).type));
   return run;
 }
 
 }  // namespace
 
-EpilogueSource& EpilogueSource::of(const Call& call, const Binder& binder, int64_t most_run) {
-  std::vector<int64_t> key{most_run};
+EpilogueSource& EpilogueSource::of(const Call& call, const Binder& binder, int64_t most_run,
+                                   bool may_peel) {
+  std::vector<int64_t> key{most_run, may_peel ? 1 : 0};
   for (const Access& access : call.epilogue->accesses) {
     if (access.buffer >= 0) key.push_back(binder.alignment({access.buffer}));
   }
   auto& known = binder.memo<std::map<std::vector<int64_t>, EpilogueSource>>();
-  return known.try_emplace(std::move(key), call, binder, most_run).first->second;
+  return known.try_emplace(std::move(key), call, binder, most_run, may_peel).first->second;
 }
 
-EpilogueSource::EpilogueSource(const Call& call, const Binder& binder, int64_t most_run)
+EpilogueSource::EpilogueSource(const Call& call, const Binder& binder, int64_t most_run,
+                               bool may_peel)
     : kernel_(*call.epilogue), layout_(call, kernel_), run_(choose_run(kernel_, most_run)) {
+  if (may_peel) peel(most_run, call.outputs[0].type);
   describe_accesses();
   SourceWriter functions;
+  write_misalignment(functions);
   write_fetch(functions, binder);
   write_finish(functions, binder);
   // A transposed result is contiguous down the rows.
@@ -49,12 +57,28 @@ EpilogueSource::EpilogueSource(const Call& call, const Binder& binder, int64_t m
   });
   text_ = fmt::format(
       "using Product = {};\nconstexpr int kRun = {}, kPanels = {};\n"
-      "constexpr bool kRunsGoDown = {};\n"
+      "constexpr bool kRunsGoDown = {}, kIsPeeled = {};\n"
       "#define EPILOGUE_PARAMETERS Control* control{}\n#define EPILOGUE_ARGUMENTS control{}\n"
       "{}struct Epilogue {{\nControl* control;\n{}{}}};\n",
-      device_type(call.outputs[0].type), run_, layout_.panels, runs_go_down,
+      device_type(call.outputs[0].type), run_, layout_.panels, runs_go_down, is_peeled(),
       parameters_.declarations(), parameters_.names(), device_code::epilogue, parameters_.members(),
       functions.text());
+}
+
+// For long rows that are no whole number of words, such as the logits of an odd vocabulary.
+void EpilogueSource::peel(int64_t most_run, DType product) {
+  constexpr int64_t kLeastPeeledColumns = 256;
+  constexpr int64_t kLeastGain = 4;
+  const std::vector<int> stores = stores_of(kernel_);
+  if (stores.size() != 1 || layout_.panels > 1 || layout_.row_axes + 1 < length(kernel_.axes) ||
+      kernel_.axes.back().extent.known_factor() < kLeastPeeledColumns)
+    return;
+  const Access& store = kernel_.access_of(stores[0]);
+  const int64_t run =
+      std::gcd(most_run, Binder::kAlignment / std::max(size_of(store.type), size_of(product)));
+  if (!runs_along(store) || run < kLeastGain * run_) return;
+  run_ = run;
+  peeled_ = stores[0];
 }
 
 void EpilogueSource::describe_accesses() {
@@ -88,13 +112,17 @@ bool EpilogueSource::is_fetched(int instruction) const {
          std::ranges::count(x.operands, kNone) == 3;
 }
 
-int EpilogueSource::word_bytes(const Access& access, const Binder& binder) const {
+std::string EpilogueSource::word_bytes(int instruction, const Binder& binder) const {
+  const Access& access = kernel_.access_of(instruction);
+  if (is_peeled())
+    return fmt::format("{}{}", instruction == peeled_ ? "kCount * " : "", size_of(access.type));
   int64_t elements = run_;
   for (const ir::Dim step :
        concatenated(ir::Dims(access.strides.begin(), access.strides.end() - 1), {access.offset})) {
     if (!known_equal(step, 0)) elements = std::gcd(elements, step.known_factor());
   }
-  return alignment_of(binder.alignment({access.buffer}) | elements * size_of(access.type));
+  return std::to_string(
+      alignment_of(binder.alignment({access.buffer}) | elements * size_of(access.type)));
 }
 
 void EpilogueSource::write_position(SourceWriter& out) const {
@@ -109,39 +137,49 @@ void EpilogueSource::write_position(SourceWriter& out) const {
   }
 }
 
+void EpilogueSource::write_misalignment(SourceWriter& out) const {
+  out.block("DEVICE i32 misalignment(Position at) const", [&] {
+    if (!is_peeled()) return out.line("return 0;");
+    write_position(out);
+    out.line("return u32(reinterpret_cast<u64>({})) / {} % kRun;", starts_[peeled_],
+             size_of(kernel_.access_of(peeled_).type));
+  });
+}
+
 void EpilogueSource::write_fetch(SourceWriter& out, const Binder& binder) const {
+  const auto count_of = [](const Access& access) { return stays_in_run(access) ? "1" : "kCount"; };
   std::vector<int> fetched = integers(0, length(kernel_.code));
   std::erase_if(fetched, [&](int i) { return !is_fetched(i); });
-  out.line("struct Loads {{");
+  out.line("template <int kCount> struct LoadsOf {{");
   for (const int i : fetched) {
     const Access& access = kernel_.access_of(i);
-    out.line("  Pack<{}, {}> v{};", device_type(access.type), stays_in_run(access) ? 1 : run_, i);
+    out.line("  Pack<{}, {}> v{};", device_type(access.type), count_of(access), i);
   }
-  out.line("}};");
-  out.block("DEVICE Loads fetch(Position at) const", [&] {
+  out.line("}};\nusing Loads = LoadsOf<kRun>;");
+  out.block("template <int kCount = kRun> DEVICE LoadsOf<kCount> fetch(Position at) const", [&] {
     write_position(out);
     const auto load = [&](int i) {
       const Access& access = kernel_.access_of(i);
       return runs_along(access)
-                 ? fmt::format("read<kRun, {}>({})", word_bytes(access, binder), starts_[i])
-                 : fmt::format("read_strided<{}>({}, {})", stays_in_run(access) ? 1 : run_,
-                               starts_[i], strides_[i]);
+                 ? fmt::format("read<kCount, {}>({})", word_bytes(i, binder), starts_[i])
+                 : fmt::format("read_strided<{}>({}, {})", count_of(access), starts_[i],
+                               strides_[i]);
     };
     out.line("return {{{}}};", join(fetched, ", ", load));
   });
 }
 
 void EpilogueSource::write_finish(SourceWriter& out, const Binder& binder) {
-  std::vector<int> stores = integers(0, length(kernel_.code));
-  std::erase_if(stores, [&](int i) { return kernel_.code[i].kind != Kind::Store; });
+  const std::vector<int> stores = stores_of(kernel_);
   out.block(
-      "DEVICE void finish(Position at, const Pack<Product, kRun> (&products)[kPanels], "
-      "const Loads& loads, bool exists) const",
+      "template <int kCount> DEVICE void finish(Position at, const Pack<Product, kCount> "
+      "(&products)[kPanels], const LoadsOf<kCount>& loads, bool exists) const",
       [&] {
         write_position(out);
         for (const int i : stores)
-          out.line("Pack<{}, kRun> v{};", device_type(compute_type(kernel_.access_of(i).type)), i);
-        out.block("EACH(j, kRun)", [&] {
+          out.line("Pack<{}, kCount> v{};", device_type(compute_type(kernel_.access_of(i).type)),
+                   i);
+        out.block("EACH(j, kCount)", [&] {
           for (int i = 0; i < length(kernel_.code); ++i) {
             const Instruction& x = kernel_.code[i];
             x.kind == Kind::Store
@@ -152,8 +190,7 @@ void EpilogueSource::write_finish(SourceWriter& out, const Binder& binder) {
         for (const int i : stores) {
           const Access& access = kernel_.access_of(i);
           runs_along(access)
-              ? out.line("if (exists) store<{}>({}, v{});", word_bytes(access, binder), starts_[i],
-                         i)
+              ? out.line("if (exists) store<{}>({}, v{});", word_bytes(i, binder), starts_[i], i)
               : out.line("if (exists) store_strided({}, v{}, {});", starts_[i], i, strides_[i]);
         }
       });

@@ -12,10 +12,13 @@ namespace onnxfuse::backend::cuda {
 /// layers of a model share their kernels.
 class EpilogueSource {
  public:
-  /// The one that the step keeps for the present alignments. A run will divide `most_run`.
-  static EpilogueSource& of(const Call& call, const Binder& binder, int64_t most_run);
+  /// The one that the step keeps for the present alignments. A run will divide `most_run`. If it
+  /// `may_peel`, the kernel can start each row's runs where they are aligned, and finish the
+  /// columns at either end one by one.
+  static EpilogueSource& of(const Call& call, const Binder& binder, int64_t most_run,
+                            bool may_peel = false);
 
-  EpilogueSource(const Call& call, const Binder& binder, int64_t most_run);
+  EpilogueSource(const Call& call, const Binder& binder, int64_t most_run, bool may_peel);
 
   /// The kernel whose source is `constants`, the epilogue and `code()`. The step remembers it.
   FunctionPtr function(const Setting& setting, const std::string& constants, int shared_bytes,
@@ -25,15 +28,18 @@ class EpilogueSource {
   void add_arguments(Arguments& arguments, const Binder& binder) const;
 
   int64_t run() const { return run_; }
+  bool is_peeled() const { return peeled_ != kNone; }
 
   /// About the instructions that it takes for each result.
   int cost() const;
 
  private:
   bool is_fetched(int instruction) const;
-  int word_bytes(const Access& access, const Binder& binder) const;
+  void peel(int64_t most_run, DType product);
+  std::string word_bytes(int instruction, const Binder& binder) const;
   void describe_accesses();
   void write_position(SourceWriter& out) const;
+  void write_misalignment(SourceWriter& out) const;
   void write_fetch(SourceWriter& out, const Binder& binder) const;
   void write_finish(SourceWriter& out, const Binder& binder);
   std::string expression(int instruction);
@@ -41,6 +47,7 @@ class EpilogueSource {
   const Kernel& kernel_;
   compiler::EpilogueLayout layout_;
   int64_t run_;
+  int peeled_ = kNone;  // The store, if any, to whose words the runs are aligned.
   ParameterList parameters_;
   std::vector<std::string> extents_;  // For each axis but the first of the rows and of the columns.
   std::vector<std::string> starts_;   // For each instruction, where its access starts the run.

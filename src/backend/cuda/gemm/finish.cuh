@@ -1,7 +1,8 @@
 // From a warp's totals to memory: the sum over splits of the depth, and then the epilogue.
 //
-// Given, besides what loaders.cuh takes: `Epilogue`, with its `Product`, `kRun` and
-// `kRunsGoDown`; `Total`; `kMaySplit`; and `kBands`, the bands of 16 rows that a warp has.
+// Given, besides what loaders.cuh takes: `Epilogue`, with its `Product`, `kRun`,
+// `kRunsGoDown` and `kIsPeeled`; `Total`; `kMaySplit`; and `kBands`, the bands of 16 rows that a
+// warp has.
 
 using Totals = Total[kBands][kColumns / 8][2][2];
 
@@ -50,14 +51,17 @@ struct alignas(16) Staging {
 
   Product at[16][kStagingBytes / 16 / sizeof(Product)];
 
-  DEVICE void put(const Total (&band)[kColumns / 8][2][2], int first_column) {
+  DEVICE void put(const Total (&band)[kColumns / 8][2][2], int first_column, Pack<i32, 2> shifts) {
     const u32 lane = threadIdx.x % 32;
     const u32 address = shared_address(&at[lane / 4][lane % 4 * 2]);
     EACH(panel, kPanels) EACH(group, kPieceColumns / 8) EACH(side, 2) {
       const Total* pair = band[(panel * kPanelColumns + first_column) / 8 + group][side];
-      const u32 to =
-          address + 8 * side * sizeof at[0] + (panel * kPieceColumns + 8 * group) * sizeof(Product);
-      if constexpr (kIsHalf<Product>) {
+      const u32 to = address + 8 * side * sizeof at[0] +
+                     (shifts.at[side] + panel * kPieceColumns + 8 * group) * sizeof(Product);
+      if constexpr (kIsPeeled) {
+        EACH(i, 2)
+        static_cast<Product*>(__cvta_shared_to_generic(to))[i] = narrow<Product>(pair[i]);
+      } else if constexpr (kIsHalf<Product>) {
         asm volatile("st.shared.u32 [%0], %1;" ::"r"(to),
                      "r"(narrow_pair<Product>(pair[0], pair[1]))
                      : "memory");
@@ -79,44 +83,86 @@ struct Finisher {
   i32 row;
 
   // The matrices of a matmul lie below each other, and the groups of a convolution side by side.
+  template <int kCount = kRun>
   DEVICE Position position(i32 row, i32 column) const {
     return {u32(Min(row, sizes.rows - 1) + (kWindowAxes > 0 ? 0 : task.matrix * sizes.rows)),
-            u32(Min(column, sizes.columns - kRun) +
+            u32(Min(column, sizes.columns - kCount) +
                 (kWindowAxes > 0 ? task.matrix * sizes.columns : 0))};
   }
 
-  DEVICE void finish_piece(const Staging& staging, i32 first_row, i32 first_column) const {
+  // A peeled row is moved along in staging, so that its runs there are whole words of the result.
+  struct Piece {
+    i32 row, column;
+    i32 own_shift;  // Of the row `lane % 16`.
+
+    DEVICE i32 shift(i32 row) const { return kIsPeeled ? __shfl_sync(~0U, own_shift, row) : 0; }
+  };
+
+  // Within a piece.
+  struct Run {
+    i32 row, column;
+    i32 staged_column;
+    bool exists;
+  };
+
+  // The loads of a batch are in flight together.
+  template <int kCount, int kBatch>
+  DEVICE void finish_batch(const Staging& staging, Piece piece, const Run (&runs)[kBatch]) const {
+    const auto position_of = [&](Run run) {
+      return position<kCount>(piece.row + run.row, piece.column + run.column);
+    };
+    Epilogue::LoadsOf<kCount> loads[kBatch];
+    EACH(i, kBatch) loads[i] = epilogue.fetch<kCount>(position_of(runs[i]));
+    EACH(i, kBatch) {
+      const Run run = runs[i];
+      Pack<Product, kCount> products[kPanels];
+      EACH(panel, kPanels) {
+        products[panel] = read<kCount, (sizeof products[0] < 16 ? sizeof products[0] : 16)>(
+            &staging.at[run.row][panel * Staging::kPieceColumns + run.staged_column]);
+      }
+      epilogue.finish(position_of(run), products, loads[i],
+                      run.exists && piece.row + run.row < sizes.rows &&
+                          piece.column + run.column + (kIsPeeled ? kCount - 1 : 0) < sizes.columns);
+    }
+  }
+
+  DEVICE void finish_runs(const Staging& staging, Piece piece) const {
     constexpr int kRowRuns = Staging::kPieceColumns / kRun, kOwnRuns = (16 * kRowRuns + 31) / 32;
-    // The loads of a batch are in flight together.
     constexpr int kMostBatch = sizeof(Epilogue::Loads) > 64 ? 2 : kRun > 2 ? 4 : 8;
     constexpr int kBatch = kOwnRuns < kMostBatch ? kOwnRuns : kMostBatch;
 #pragma unroll 1
     for (u32 first = 0; first < kOwnRuns; first += kBatch) {
       const u32 lane = threadIdx.x % 32;
-      const auto row_of = [&](u32 i) -> i32 {
-        return kRunsGoDown      ? lane % 16
-               : kRowRuns <= 32 ? lane / kRowRuns + (first + i) * (32 / kRowRuns)
-                                : (first + i) * 32 / kRowRuns;
-      };
-      const auto column_of = [&](u32 i) -> i32 {
-        return kRun * (kRunsGoDown      ? lane / 16 + 2 * (first + i)
-                       : kRowRuns <= 32 ? lane % kRowRuns
-                                        : lane + (first + i) * 32 % kRowRuns);
-      };
-      Epilogue::Loads loads[kBatch];
+      Run runs[kBatch];
       EACH(i, kBatch) {
-        loads[i] = epilogue.fetch(position(first_row + row_of(i), first_column + column_of(i)));
+        const i32 row = kRunsGoDown      ? lane % 16
+                        : kRowRuns <= 32 ? lane / kRowRuns + (first + i) * (32 / kRowRuns)
+                                         : (first + i) * 32 / kRowRuns;
+        const i32 column = kRun * (kRunsGoDown      ? lane / 16 + 2 * (first + i)
+                                   : kRowRuns <= 32 ? lane % kRowRuns
+                                                    : lane + (first + i) * 32 % kRowRuns);
+        runs[i] = {row, kIsPeeled ? Max(column - piece.shift(row), 0) : column, column,
+                   !kIsPeeled || column > 0};
       }
+      finish_batch<kRun>(staging, piece, runs);
+    }
+  }
+
+  // What lies before a peeled row's second run, and after its last whole one. In a whole piece,
+  // that is one run's worth.
+  DEVICE void finish_edges(const Staging& staging, Piece piece) const {
+    constexpr int kBatch = (16 * kRun + 31) / 32;
+    const i32 count = Min(sizes.columns - piece.column, Staging::kPieceColumns);
+#pragma unroll 1
+    for (i32 first = 0; first < (count < Staging::kPieceColumns ? 2 : 1) * kRun; first += kRun) {
+      Run runs[kBatch];
       EACH(i, kBatch) {
-        const i32 row = first_row + row_of(i), column = first_column + column_of(i);
-        Pack<Product, kRun> products[kPanels];
-        EACH(panel, kPanels) {
-          products[panel] = read<kRun, (sizeof products[0] < 16 ? sizeof products[0] : 16)>(
-              &staging.at[row_of(i)][panel * Staging::kPieceColumns + column_of(i)]);
-        }
-        epilogue.finish(position(row, column), products, loads[i],
-                        row < sizes.rows && column < sizes.columns);
+        const i32 row = (threadIdx.x % 32 + 32 * i) / kRun, edge = first + threadIdx.x % kRun;
+        const i32 shift = piece.shift(row), head = kRun - shift;
+        const i32 column = edge < head ? edge : edge + (count - head) / kRun * kRun;
+        runs[i] = {row, column, Min(column, count - 1) + shift, column < count};
       }
+      finish_batch<1>(staging, piece, runs);
     }
   }
 
@@ -128,16 +174,20 @@ struct Finisher {
         !gather_splits(totals, partials, epilogue.control, slot, task.split, sizes.splits))
       return;
 #pragma unroll 1
-    for (u32 piece = 0; piece < kBands * kPieces; ++piece) {
-      const i32 first_row = row + piece / kPieces * kBandStep;
-      const i32 first_column = task.column + piece % kPieces * Staging::kPieceColumns;
-      if (first_row >= sizes.rows || first_column >= sizes.columns) continue;
+    for (u32 number = 0; number < kBands * kPieces; ++number) {
+      const u32 lane = threadIdx.x % 32;
+      Piece piece{i32(row + number / kPieces * kBandStep),
+                  i32(task.column + number % kPieces * Staging::kPieceColumns)};
+      if (piece.row >= sizes.rows || piece.column >= sizes.columns) continue;
+      piece.own_shift = epilogue.misalignment(position(piece.row + lane % 16, 0));
+      const Pack<i32, 2> shifts{piece.shift(lane / 4), piece.shift(lane / 4 + 8)};
       EACH(known, kBands * kPieces) {
-        if (known == piece)
-          staging.put(totals[known / kPieces], known % kPieces * Staging::kPieceColumns);
+        if (known == number)
+          staging.put(totals[known / kPieces], known % kPieces * Staging::kPieceColumns, shifts);
       }
       __syncwarp();
-      finish_piece(staging, first_row, first_column);
+      finish_runs(staging, piece);
+      if constexpr (kIsPeeled) finish_edges(staging, piece);
       __syncwarp();
     }
   }

@@ -103,6 +103,12 @@ DEVICE void copy_in_bulk(void* to, const TensorMap& array, Corner at, Barrier& f
       : "memory");
 }
 
+// Only as far as the L2 cache.
+DEVICE void prefetch_in_bulk(const TensorMap& array, Corner at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&array),
+               CORNER(at));
+}
+
 // One tap of consecutive windows of an image, from the window whose corner is `at`.
 DEVICE void copy_windows(void* to, const TensorMap& image, Corner at, u16 across, u16 down,
                          Barrier& filled) {

@@ -6,15 +6,6 @@ constexpr int kLoaders = 128;
 constexpr int kStepWords = kStepBytes / 16;
 constexpr int kPanelColumns = kColumns / kPanels;
 
-template <bool kCondition, typename A, typename B>
-struct Choice {
-  using Type = A;
-};
-template <typename A, typename B>
-struct Choice<false, A, B> {
-  using Type = B;
-};
-
 struct Task {
   u32 tile;
   u32 split;

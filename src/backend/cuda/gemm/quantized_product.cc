@@ -36,9 +36,25 @@ ir::Value packed_codes(ir::Value codes, int bits) {
 }
 
 // Rows that may be rough become bfloat16, which has the range of float32.
-DType half_type_for(ir::Value call) {
+DType row_type_for(ir::Value call) {
   const bool is_rough = call.node().as<ir::MatMul>()->accuracy == ir::MatMul::Accuracy::Rough;
   return call.type() == DType::Float32 && is_rough ? DType::BFloat16 : call.type();
+}
+
+// Of a float32.
+ir::Value half_of_bits(ir::Value x, int half) {
+  return cast(bitcast(x, DType::Int32) >> 16 * half, DType::UInt16);
+}
+
+// As `CodedPacket` has them.
+ir::Values parameters_of(const QuantizedWeights& weights, DType type) {
+  const ir::Value scale = cast(weights.for_each_block(weights.scale), type);
+  const ir::Value zero = cast(weights.for_each_block(weights.zero), type);
+  const bool has_own_zeros = weights.coding().common_zero == ir::Coding::kOwnZeros;
+  if (is_half(type)) return has_own_zeros ? ir::Values{scale, zero} : ir::Values{scale};
+  const ir::Value high = half_of_bits(scale, 1);
+  const ir::Value low = half_of_bits(scale, 0);
+  return has_own_zeros ? ir::Values{high, half_of_bits(zero, 1), low, low} : ir::Values{high, low};
 }
 
 ir::Value with_packed_strips(ir::Value call) {
@@ -50,18 +66,16 @@ ir::Value with_packed_strips(ir::Value call) {
   const Dim blocks = divide_up(depth, weights.block);
 
   ir::Values parts;
-  for (const ir::Value parameter : {weights.scale, weights.zero}) {
-    const ir::Value each =
-        padded_to(cast(weights.for_each_block(parameter), half_type_for(call)), columns, blocks);
+  for (const ir::Value parameter : parameters_of(weights, row_type_for(call))) {
+    const ir::Value each = padded_to(parameter, columns, blocks);
     parts.push_back(
         transpose(split_axis(each, 0, {columns / kStripWidth, 2, kEight}), {0, 3, 2, 1}));
   }
-  if (product.coding.common_zero != ir::Coding::kOwnZeros) parts.pop_back();
   const ir::Value codes = merge_axes(weights.codes_by_block(), 1, 3);
   const ir::Value words = packed_codes(padded_to(codes, columns, depth), weights.bits);
   const ir::Value padded =
       call.builder().add(product, call.type(), {call.size(0), columns},
-                         {pad_axis(cast(weights.rows_by_block(), half_type_for(call)), 1, 0,
+                         {pad_axis(cast(weights.rows_by_block(), row_type_for(call)), 1, 0,
                                    depth - call.operand(0).size(1)),
                           transpose(compact(words), {1, 0}), compact(ir::concat(parts, 3))});
   return slice(padded, 1, 0, call.size(1));
@@ -77,9 +91,13 @@ ir::Value joined_strips(const ir::Values& calls) {
                               joined([](ir::Value call) { return call.operand(2); })});
 }
 
-bool has_packable_weights(ir::Value call) {
+// Sums are scaled once for each half of a step.
+bool has_packable_weights(ir::Value call, const GpuTraits& gpu) {
   const std::optional<QuantizedWeights> weights = as_quantized_weights(call);
-  return weights && is_half(half_type_for(call)) && weights->block % kEight == 0;
+  if (!weights) return false;
+  if (is_half(row_type_for(call))) return weights->block % kEight == 0;
+  return gpu.architecture >= 80 && !weights->levels && weights->block % (kCodedDepth / 2) == 0 &&
+         weights->has_whole_zeros();
 }
 
 }  // namespace
@@ -88,8 +106,8 @@ TableRow quantized_product_row(MainLoop loop, const Setting& setting) {
   TableRow row = own_product_row(loop, setting);
   Implementation& rules = row.rules;
   rules.name = loop == MainLoop::Wgmma ? "wgmma_quantized" : "mma_quantized";
-  rules.summary = "halves times quantised weights, which are expanded in registers";
-  rules.accepts = has_packable_weights;
+  rules.summary = "floats times quantised weights, which are expanded in registers";
+  rules.accepts = [&setting](ir::Value call) { return has_packable_weights(call, setting.gpu); };
   rules.is_preferred = has_large_weights;
   rules.lower = with_packed_strips;
   rules.join = joined_strips;

@@ -52,11 +52,13 @@ FunctionPtr wgmma_function(const BoundProduct& at, const WgmmaTile& tile) {
   const std::string constants = fmt::format(
       "constexpr int kRows = {}, kColumns = {}, kBands = {}, kStages = {}, kWarpgroups = {};\n"
       "constexpr int kThreads = {}, kCodedAhead = {};\n"
-      "constexpr bool kTakesTurns = {}, kMaySplit = {}, kGathersWindows = {};\n"
+      "constexpr bool kHasWeights = {}, kTakesTurns = {}, kMaySplit = {}, kGathersWindows = {};\n"
       "constexpr bool kLeftIsTransposed = {}, kRightIsTransposed = {};\n",
       tile.rows, tile.columns, tile.bands(), stages, tile.warpgroups(), count_threads(at, tile),
-      at.coding.bits == 8 || tile.columns > 128 ? 2 : 3, tile.team == WgmmaTile::Team::InTurns,
-      tile.may_split(), gathers_windows(at), at.left.is_transposed, at.right.is_transposed);
+      at.coding.bits == 8 || tile.columns > 128 ? 2 : 3,
+      at.binder.weight(at.call.inputs[1].buffer) && !at.right.bounce,
+      tile.team == WgmmaTile::Team::InTurns, tile.may_split(), gathers_windows(at),
+      at.left.is_transposed, at.right.is_transposed);
   const auto shared_bytes = static_cast<int>(fixed_bytes + stages * stage_bytes);
   return at.function(at.staged_epilogue(), constants, shared_bytes, [&] {
     return fmt::format(

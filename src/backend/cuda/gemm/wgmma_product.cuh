@@ -3,7 +3,8 @@
 // tile, or in turns, so that one's epilogue runs while the other's products do.
 //
 // Given, besides what finish.cuh and bulk_loaders.cuh take: `kWarpgroups`, `kTakesTurns`,
-// `kStages`, `kSharedBytes`, `kThreads`, `kGathersWindows`, `kIsCoded` and `multiply_transposed`.
+// `kStages`, `kSharedBytes`, `kThreads`, `kGathersWindows`, `kIsCoded`, `multiply_transposed`, and
+// `kHasWeights` if the right operand is constant.
 
 constexpr int kTileWarpgroups = kTakesTurns ? 1 : kWarpgroups;
 constexpr bool kThreadsLoad = kGathersWindows || kIsCoded;
@@ -90,6 +91,21 @@ DEVICE void load_tasks(Pipeline<Stage, kStages>& ring, const LeftSource& left_so
   if (kGathersWindows) {
 #pragma unroll 1
     for (int i = 0; i < kStages; ++i, at.advance()) ring.drained[at.stage].await_phase(at.lap + 1);
+  }
+}
+
+// The kernel before this one is still running, and weights do not depend on it.
+template <typename Source>
+DEVICE void prefetch_weights(const Source& weights, const ProductSizes& sizes) {
+  constexpr int kEarlySteps = 8;
+  if constexpr (kHasWeights && kSame<Source, TensorMap>) {
+    const Task task(sizes, blockIdx.x);
+    if (task.row > 0) return;
+    const BulkLoader<false> loader(weights, sizes, task);
+#pragma unroll 1
+    for (int step = task.first_step; step < Min(task.end_step, task.first_step + kEarlySteps);
+         ++step)
+      loader.prefetch(step);
   }
 }
 
@@ -181,6 +197,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kWarpgroups == 1 ? 2 : 1)
     prefetch_descriptor(right);
   }
   __syncthreads();
+  if (warp == 0 && is_elected()) prefetch_weights(right, sizes);
   await_predecessor();
 
   constexpr int kLoadingRegisters = kThreadsLoad ? 104 : 40;
