@@ -169,7 +169,22 @@ class Generator {
     out_.line("EACH(i, {}) total{}[i] = {{{}}};", kept_.width, total, patches_.identity_of(total));
   }
 
-  void write_sweep(int pass) {
+  // Over the rounds of this thread, from `begin` to `end`.
+  std::string sweep_loop(bool goes_backwards) const {
+    // All threads must reach the barrier of a staged load.
+    if (!schedule_.staged.empty()) return "if (const Index first = first_r; true)";
+    if (schedule_.sharing == Sharing::Independent)
+      return "if (const Index first = first_r; first < end)";
+    const std::string step = fmt::format("(Index({}) * {})", text_of(variant_.parts),
+                                         swept_.lanes * swept_.width * schedule_.unroll);
+    if (!goes_backwards)
+      return fmt::format("for (Index first = begin + first_r; first < end; first += {})", step);
+    return fmt::format(
+        "for (Index first = last_round(begin + first_r, end, {0}); first < end; first -= {0})",
+        step);
+  }
+
+  void write_sweep(int pass, bool goes_backwards = false) {
     const PatchWriter::Form whole{schedule_.unroll, swept_.width};
     if (schedule_.is_resident) return patches_.write_sweep(pass, whole);
     out_.block("", [&] {
@@ -187,16 +202,9 @@ class Generator {
                                                                         swept_size_, swept_.width)
                                                           : swept_size_);
 
-      const int round = swept_.lanes * swept_.width * schedule_.unroll;
-      const std::string loop =
-          schedule_.sharing == Sharing::Independent
-              ? "if (const Index first = first_r; first < end)"
-              : fmt::format(
-                    "for (Index first = begin + first_r; first < end; first += Index({}) * {})",
-                    text_of(variant_.parts), round);
       if (schedule_.sharing != Sharing::Independent) out_.line("#pragma unroll 1");
-      out_.block(loop, [&] {
-        write_patch_indices("first", "end", "first");
+      out_.block(sweep_loop(goes_backwards), [&] {
+        write_patch_indices("first", "end", schedule_.staged.empty() ? "first" : "0");
         patches_.write_sweep(pass, whole);
         patches_.end_scope();
       });
@@ -228,40 +236,52 @@ class Generator {
     }
   }
 
-  // Where a part posts its partial; those of the part past the last are the totals.
-  std::string posted(int total, const std::string& part) const {
-    return fmt::format("static_cast<{}*>({})[u64({}) * {} + k[i]]", patches_.partial_type_of(total),
-                       text_of(variant_.steps[total].value), part, text_of(variant_.kept_size));
+  // There is a slot for each part. The first ends up with the totals.
+  std::string posted(int total, const std::string& slot) const {
+    return fmt::format("static_cast<{}*>({})[((kept_block * {} + {}) * {} + i) * {} + kept_lane]",
+                       patches_.partial_type_of(total), text_of(variant_.steps[total].value),
+                       text_of(variant_.parts), slot, kept_.width, kept_.lanes);
   }
 
-  void post(int total, const std::string& part) {
-    out_.line("EACH(i, {}) if (lane == 0 && has_k[i]) {} = total{}[i];", kept_.width,
-              posted(total, part), total);
+  void post(const std::vector<int>& totals, const std::string& slot) {
+    for (const int total : totals)
+      out_.line("EACH(i, {}) if (lane == 0) {} = total{}[i];", kept_.width, posted(total, slot),
+                total);
+  }
+
+  void write_merge_tree(const std::vector<int>& totals) {
+    constexpr unsigned kPartialsEach = 16;
+    out_.line("#pragma unroll 1");
+    const std::string levels = fmt::format(
+        "for (MergeTree<{}> tree{{u32({}), u32(part)}}; !tree.is_done(); tree.ascend())",
+        std::bit_ceil(kPartialsEach * swept_.lanes), text_of(variant_.parts));
+    out_.block(levels, [&] {
+      post(totals, "tree.slot");
+      out_.line("if (!tree.is_last_of_group({}, kept_block)) return;", text_of(variant_.control));
+      for (const int total : totals) reset_total(total);
+      out_.line("#pragma unroll {}", kept_.width * totals.size() > 4 ? 2 : 4);
+      const std::string members = fmt::format(
+          "for (u32 other = tree.slot + lane * tree.stride; other < tree.end(); other += {} * "
+          "tree.stride)",
+          swept_.lanes);
+      out_.block(members, [&] {
+        for (const int total : totals) {
+          out_.line("EACH(i, {}) total{}[i].merge(read_posted(&{}));", kept_.width, total,
+                    posted(total, "other"));
+        }
+      });
+      for (const int total : totals) write_merge(total);
+    });
   }
 
   void write_split_pass(int pass, const std::vector<int>& totals) {
-    const std::string parts = text_of(variant_.parts);
     const auto sweep_and_combine = [&] {
-      write_sweep(pass);
+      // What the pass before read last may still be in the L2 cache.
+      write_sweep(pass, totals.empty());
       if (totals.empty()) return;
-      for (const int total : totals) {
-        write_merge(total);
-        post(total, "part");
-      }
-      out_.line("if (!is_last_to_arrive({}->tickets + kept_block, {})) return;",
-                text_of(variant_.control), parts);
-      for (const int total : totals) {
-        reset_total(total);
-        out_.line("#pragma unroll 8");
-        out_.block(
-            fmt::format("for (Index other = lane; other < {}; other += {})", parts, swept_.lanes),
-            [&] {
-              out_.line("EACH(i, {}) total{}[i].merge(read_posted(&{}));", kept_.width, total,
-                        posted(total, "other"));
-            });
-        write_merge(total);
-        if (variant_.pass.is_parameter) post(total, parts);
-      }
+      for (const int total : totals) write_merge(total);
+      write_merge_tree(totals);
+      if (variant_.pass.is_parameter) post(totals, "0");
     };
     if (!variant_.pass.is_parameter) return sweep_and_combine();
     out_.block(fmt::format("if ({} == {})", text_of(variant_.pass), pass), sweep_and_combine);
@@ -269,7 +289,7 @@ class Generator {
     out_.block("else", [&] {
       for (const int total : totals) {
         out_.line("EACH(i, {}) total{}[i] = read_posted(&{});", kept_.width, total,
-                  posted(total, parts));
+                  posted(total, "0"));
       }
     });
   }

@@ -134,6 +134,31 @@ std::string PatchWriter::count_of(const Packing& packing) const {
   return fmt::format("kept_count * {}", packing.count / kept_.width);
 }
 
+// Neighbouring threads load neighbouring swept positions of the block's tile, whatever their
+// patches.
+void PatchWriter::write_staged_load(int load, const Nest& nest) {
+  const Variant::Step& step = variant_.steps[load];
+  const Schedule& schedule = variant_.schedule;
+  const int height = kept_.lanes * kept_.width;
+  const int width = schedule.swept.lanes * schedule.unroll;
+  out_.line("__shared__ TransposedTile<{}, {}, {}, {}> tile;",
+            device_type(kernel_.access_of(load).type), height, width, schedule.threads());
+  out_.block("tile.fill([&](Index down, Index across)", [&] {
+    out_.line("const Index k = Min<Index>(kept_block * {} + down, {} - 1);", height,
+              text_of(variant_.kept_size));
+    out_.line("const Index r = Min<Index>(part * {} + across, {} - 1);", width,
+              text_of(variant_.swept_size));
+    out_.line("return {} + (0{}{});", text_of(step.value), offset_along(step.kept, "k", ""),
+              offset_along(step.swept, "r", ""));
+  });
+  out_.line(");");
+  out_.block(nest.loops, [&] {
+    if (!nest.pins.empty()) out_.line("constexpr int {};", nest.pins);
+    out_.line("in{}{} = {{tile.at[kept_lane + i * {}][lane + u * {}]}};", load, nest.subscripts,
+              kept_.lanes, schedule.swept.lanes);
+  });
+}
+
 void PatchWriter::write_load(int load) {
   const Nest nest = nest_of(load);
   const int condition = kernel_.code[load].condition();
@@ -141,6 +166,9 @@ void PatchWriter::write_load(int load) {
   if (condition != kNone) count = fmt::format("{} ? {} : 0", value_of(condition), count);
   out_.line("Pack<{}, {}> in{}{};", device_type(kernel_.access_of(load).type), nest.packing.count,
             load, nest.dimensions);
+  is_loaded_[load] = true;
+  if (contains(variant_.schedule.staged, kernel_.code[load].access))
+    return out_.block("", [&] { write_staged_load(load, nest); });
   // A square warp's runs are too short for DRAM, but the warps beside it continue them.
   const bool prefetches = variant_.schedule.has_square_warps;
   out_.block(nest.loops, [&] {
@@ -149,7 +177,6 @@ void PatchWriter::write_load(int load) {
     out_.line("in{}{} = load<{}, {}{}>({}, {});", load, nest.subscripts, nest.packing.count,
               nest.packing.word_bytes, prefetches ? ", true" : "", address_of(load), count);
   });
-  is_loaded_[load] = true;
 }
 
 void PatchWriter::write_accumulation(int reduction) {

@@ -55,6 +55,7 @@ class PatchWriter {
 
   void write_values(const std::vector<int>& roots);
   void write_load(int load);
+  void write_staged_load(int load, const Nest& nest);
   void write_accumulation(int reduction);
   void write_store(int store, const std::string& condition);
   void write_roots(const std::vector<int>& roots, const std::string& condition);

@@ -10,10 +10,6 @@ namespace {
 
 using Sharing = Schedule::Sharing;
 
-// The last block of a split reads all the partials alone: at most this many for each of its
-// threads.
-constexpr int64_t kMostPartialsEach = 64;
-
 // A sweep of fewer rounds ends sooner than partials could be written and combined.
 constexpr int64_t kLeastSplitRounds = 4;
 
@@ -68,8 +64,8 @@ int64_t Scheduler::share_sweep() {
   const int64_t blocks = ceil_div(size(kept_), int64_t{kept_.lanes} * kept_.width);
   const int64_t wave =
       int64_t{gpu_.multiprocessors} * (gpu_.threads_per_multiprocessor / schedule_.threads());
-  const int64_t parts = std::min({wave / blocks, rounds, kMostPartialsEach * swept_.lanes});
-  if (parts < 2 || rounds < kLeastSplitRounds || blocks > kMostTickets) return 1;
+  const int64_t parts = std::min({wave / blocks, rounds, kMostTickets / blocks - kMostMergeLevels});
+  if (parts < 2 || rounds < kLeastSplitRounds) return 1;
   schedule_.sharing = Sharing::Split;
   return ceil_div(rounds, ceil_div(rounds, parts));
 }
@@ -90,6 +86,7 @@ std::string describe(const Scheduled& scheduled, bool has_reduction) {
   if (schedule.is_resident && has_reduction) text += ", held in registers";
   if (schedule.kept.overlapped + schedule.swept.overlapped > 0) text += ", overlapping";
   if (schedule.peeled >= 0) text += ", peeled";
+  if (!schedule.staged.empty()) text += ", staged";
   if (schedule.sharing == Sharing::Cluster) text += fmt::format(", clusters of {}", parts);
   if (schedule.sharing == Sharing::Split) text += fmt::format(", split in {}", parts);
   return text;

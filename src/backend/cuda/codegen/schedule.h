@@ -5,12 +5,13 @@
 // schedule is a choice of patch and of threads, in one of four families:
 //
 // - flat: everything is swept, by as many blocks as it takes.
-// - transposing: the sides are the two axes that are contiguous, and a patch is a square.
+// - transposing: the sides are the two axes that are contiguous, and a patch is a square. Where
+//   that is no whole number of words, a block's tile is staged in shared memory instead.
 // - rows: neighbouring threads run along the swept side, as part of a warp, a block or a cluster.
 // - columns: neighbouring threads run along the kept side.
 //
-// Rows and columns may be split: several blocks then share a sweep, and the last to finish combines
-// their partial results.
+// Rows and columns may be split: several blocks then share a sweep, and those that finish last
+// combine their partial results.
 #pragma once
 
 #include <compare>
@@ -63,6 +64,9 @@ struct Schedule {
 
   /// The access, if any, to whose alignment each row's first few positions are peeled off.
   int peeled = -1;
+
+  /// The accesses that a block loads along the swept side, and deals out through shared memory.
+  std::vector<int> staged;
 
   int threads() const { return kept.lanes * swept.lanes; }
   auto operator<=>(const Schedule&) const = default;

@@ -25,6 +25,12 @@ constexpr int kLeastLargeBlockPatch = 16;
 constexpr int kMostLargestBlockBytes = 128;
 constexpr int64_t kLeastLargestBlockSide = 1024;
 
+// A staged tile has a warp's width of kept lanes, and this many elements for each thread.
+constexpr int kStagedKeptLanes = 32;
+constexpr int kStagedElements = 16;
+constexpr int kMostStagedRounds = 4;
+constexpr int64_t kMostStagedBytes = 40 << 10;
+
 }  // namespace
 
 void Scheduler::shape_flat() {
@@ -43,9 +49,64 @@ void Scheduler::shape_flat() {
   // Stores are in flight too, unless they are narrower than the loads.
   const auto stored_bytes = static_cast<int>(size_of(kernel_.accesses[traffic_.lead].type));
   const int in_flight = stored_bytes < traffic_.element_bytes ? kBytesInFlight : kBytesInFlight / 2;
-  schedule_.unroll = is_large() ? std::clamp(in_flight / (swept_.width * traffic_.loaded_bytes), 1,
-                                             kMostFlatUnroll)
-                                : 1;
+  const int wanted =
+      std::clamp(in_flight / (swept_.width * traffic_.loaded_bytes), 1, kMostFlatUnroll);
+  const int64_t waves =
+      planned(swept_) / swept_.width / gpu_.multiprocessors / gpu_.threads_per_multiprocessor;
+  schedule_.unroll = is_large() ? wanted : std::min(wanted, power_at_most(waves));
+}
+
+// Adds the axes that continue the swept side in memory, while it is short and the lead can spare
+// them.
+void Scheduler::lengthen_swept(int crossing) {
+  while (planned(swept_) < kStagedKeptLanes) {
+    const Space::Axis& outermost = space_.axes[swept_.axes.front()];
+    const auto next = std::ranges::find_if(kept_.axes, [&](int axis) {
+      return space_.axes[axis].strides[crossing] == outermost.strides[crossing] * outermost.extent;
+    });
+    if (next == kept_.axes.end() || planned({{next + 1, kept_.axes.end()}}) < kStagedKeptLanes)
+      return;
+    swept_.axes.insert(swept_.axes.begin(), *next);
+    kept_.axes.erase(next);
+  }
+}
+
+// With narrow patches, a warp's loads each touch many lines. The short runs of stores that patches
+// of wide elements give must be whole sectors.
+bool Scheduler::has_good_patches(int crossing) const {
+  constexpr int kSectorBytes = 32;
+  const int bytes = traffic_.element_bytes;
+  const int least = bytes == 1 || bytes == 8 ? 2 : 4;
+  const Stretch inner = walk(traffic_.lead, kept_)[0];
+  const bool splits_sectors =
+      bytes == 4 && inner.is_static && inner.extent * bytes % kSectorBytes != 0;
+  return packable(traffic_.lead, kept_) >= least && packable(crossing, swept_) >= least &&
+         !splits_sectors;
+}
+
+bool Scheduler::stage_transposition(int crossing) {
+  const int elements = kStagedElements / std::max(traffic_.element_bytes / 4, 1);
+  std::vector<int> staged;
+  for (const Instruction& x : kernel_.code) {
+    if (x.kind == Instruction::Kind::Load && std::ranges::count(x.operands, kNone) == 3 &&
+        contains(traffic_.heavy, x.access) &&
+        space_.innermost(x.access) == space_.innermost(crossing))
+      intern(staged, x.access);
+  }
+  const int64_t bytes = int64_t{length(staged)} * kThreads * elements * traffic_.element_bytes;
+  const Stretch inner = walk(traffic_.lead, kept_)[0];
+  const bool has_short_runs = inner.is_static && inner.extent < kStagedKeptLanes / 2;
+  if (!contains(staged, crossing) || bytes > kMostStagedBytes || has_short_runs) return false;
+  lengthen_swept(crossing);
+  schedule_.staged = std::move(staged);
+  kept_.lanes = kStagedKeptLanes;
+  swept_.lanes = kThreads / kept_.lanes;
+  // As even a share of the swept side in each tile as its size allows.
+  const int64_t rounds = ceil_div(planned(swept_), swept_.lanes);
+  schedule_.unroll = static_cast<int>(ceil_div(rounds, ceil_div(rounds, kMostStagedRounds)));
+  kept_.width = std::min(power_at_most(elements / schedule_.unroll), kMostPatchSide);
+  kept_.is_interleaved = true;
+  return true;
 }
 
 int Scheduler::transposing_threads() const {
@@ -60,6 +121,7 @@ void Scheduler::shape_transposition(int crossing) {
   schedule_.kept_is_fastest = true;
   if (shape_tiny(crossing, swept_, kept_)) return;
   if (shape_tiny(traffic_.lead, kept_, swept_)) return;
+  if (!has_good_patches(crossing) && stage_transposition(crossing)) return;
   kept_.width = std::min(packable(traffic_.lead, kept_), kMostPatchSide);
   swept_.width = std::min(packable(crossing, swept_), kMostPatchSide);
   swept_.lanes = std::min(power_at_least(planned(swept_) / swept_.width), kMostTransposingLanes);

@@ -39,6 +39,9 @@ class Scheduler {
   void shape_flat();
   void shape_transposition(int crossing);
   int transposing_threads() const;
+  bool has_good_patches(int crossing) const;
+  bool stage_transposition(int crossing);
+  void lengthen_swept(int crossing);
 
   void shape_rows();
   bool hold_rows();

@@ -249,11 +249,11 @@ class VariantChooser {
     return step;
   }
 
-  // One partial for each part and kept position, and then the totals.
+  // One partial for each kept position of each block.
   Term post_partials() {
     constexpr int64_t kLargestPartial = 16;
     const int64_t offset = bound_.scratch_bytes;
-    bound_.scratch_bytes += (parts_ + 1) * kept_.padded(size_of_axes(kept_.axes)) * kLargestPartial;
+    bound_.scratch_bytes += bound_.blocks * kept_.lanes * kept_.width * kLargestPartial;
     return declare(Role::Partials, bound_.arguments.add(Scratch{offset}));
   }
 

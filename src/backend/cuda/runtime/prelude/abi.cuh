@@ -5,8 +5,9 @@
 namespace onnxfuse::backend::cuda {
 #endif
 
-/// Blocks along the kept side that a split kernel may have.
+/// The counters by which blocks learn that they are the last to post their partial results.
 inline constexpr int kMostTickets = 8192;
+inline constexpr int kMostMergeLevels = 4;
 
 /// The halves that a bulk copy takes from each row at once.
 inline constexpr int kStripColumns = 64;

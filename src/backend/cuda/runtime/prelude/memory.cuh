@@ -46,6 +46,13 @@ DEVICE void await_predecessor() {
 
 DEVICE i64 thread_number() { return i64{blockIdx.x} * blockDim.x + threadIdx.x; }
 
+// The last position short of `end` that is whole steps from `first`, which is less than a step.
+// Going back from there ends by wrapping around.
+template <typename Index>
+DEVICE Index last_round(Index first, Index end, Index step) {
+  return first < end ? first + (end - 1 - first) / step * step : end;
+}
+
 // From a stored type to its compute type.
 
 template <typename T>
@@ -220,6 +227,25 @@ DEVICE void store(T* to, const Pack<Value, kCount>& values, int count = kCount) 
     reinterpret_cast<Word<kBytes>*>(to)[i] = word;
   }
 }
+
+// Filled along its rows, and read down its columns. A row is an odd number of banks long.
+template <typename T, int kHeight, int kWidth, int kThreads>
+struct TransposedTile {
+  static constexpr int kBank = sizeof(T) < 4 ? 4 / sizeof(T) : 1;
+
+  T at[kHeight][(kWidth / kBank | 1) * kBank];
+
+  template <typename Address>
+  DEVICE void fill(Address address) {
+    constexpr int kEach = kHeight * kWidth / kThreads;
+    const auto place = [](int i) -> u32 { return i * kThreads + threadIdx.x; };
+    T elements[kEach];
+    EACH(i, kEach)
+    elements[i] = load<1, sizeof(T)>(address(place(i) / kWidth, place(i) % kWidth)).at[0];
+    EACH(i, kEach) at[place(i) / kWidth][place(i) % kWidth] = elements[i];
+    __syncthreads();
+  }
+};
 
 DEVICE u32 operator/(u32 dividend, Divisor divisor) {
   return (__umulhi(dividend, divisor.multiplier) + dividend) >> (32 - __clz(divisor.value - 1));

@@ -179,10 +179,34 @@ DEVICE bool is_last_to_arrive(u32* ticket, u32 blocks) {
   return __syncthreads_or(is_last);
 }
 
+// The blocks that share a sweep merge their partials in groups of `kFan`, and the groups likewise.
+// The last of a group to arrive merges it, and stands for it in the slot of its first member.
+template <int kFan>
+struct MergeTree {
+  u32 parts;
+  u32 slot;
+  u32 stride = 1;
+  u32 level = 0;
+
+  DEVICE bool is_done() const { return stride >= parts; }
+  DEVICE void ascend() { stride *= kFan, ++level; }
+  DEVICE u32 end() const { return Min(slot + stride * kFan, parts); }
+
+  DEVICE bool is_last_of_group(Control* control, u32 sweep) {
+    slot &= -(stride * kFan);
+    return is_last_to_arrive(control->tickets + sweep * (parts + kMostMergeLevels) + slot + level,
+                             (end() - slot + stride - 1) / stride);
+  }
+};
+
 // What another block wrote, past this one's L1 cache.
 template <typename Partial>
 DEVICE Partial read_posted(const Partial* from) {
-  Words<Partial> words;
-  EACH(i, sizeof(Partial) / 4) words.at[i] = __ldcg(reinterpret_cast<const u32*>(from) + i);
-  return bitcast<Partial>(words);
+  if constexpr (sizeof(Partial) == 4) {
+    return bitcast<Partial>(__ldcg(reinterpret_cast<const u32*>(from)));
+  } else {
+    Pack<u64, sizeof(Partial) / 8> words;
+    EACH(i, sizeof(Partial) / 8) words.at[i] = __ldcg(reinterpret_cast<const u64*>(from) + i);
+    return bitcast<Partial>(words);
+  }
 }
