@@ -1,9 +1,12 @@
 """What becomes one kernel, and what fusing must not change."""
 
+import math
+
 import numpy as np
 import pytest
 
 import onnxfuse
+from support.devices import HAS_NVRTC
 from support.models import assert_close, graph, i64, noise
 
 ONE_KERNEL = {
@@ -96,3 +99,36 @@ def test_the_precision_option_rounds_the_operands_of_a_matmul(device, precision)
     x, w = (array.astype(precision).astype(np.float64) for array in (feeds["x"], w))
     assert y.dtype == np.float32
     assert_close(y.astype(precision), x @ w, ulps=1, atol=1e-5)
+
+
+def test_the_range_of_a_normalised_tensor_is_found_by_its_own_kernel(device):
+    feeds = {"x": noise((3, 700, 96)), "w": noise(96, seed=1)}
+    body = "n = LayerNormalization(x, w) q, scale, zero = DynamicQuantizeLinear(n)"
+    model = graph(body, feeds, "n, q, scale, zero")
+    normalising, ranging, quantising = device.session(model).explain(feeds).steps
+    assert ranging.bytes < feeds["x"].nbytes / 20
+    assert (normalising.kind, quantising.kind) == ("reduction", "pointwise")
+    n, q, scale, zero = device.run(model, feeds)
+    assert scale == (n.max() - n.min()) / np.float32(255)
+    np.testing.assert_array_equal(q, np.clip(np.round(n / scale) + zero, 0, 255))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int32"])
+def test_short_innermost_axes_are_reduced_last_on_a_gpu(device, dtype):
+    feeds = {"x": np.random.default_rng(0).integers(-3, 4, (30_011, 29, 7)).astype(dtype)}
+    model = graph("y = ReduceSum<keepdims=0>(x, axes)", feeds, axes=np.array([0, 2]))
+    if device.name == "cuda" and HAS_NVRTC:
+        first, _ = device.session(model).explain(feeds).steps
+        assert first.schedule.startswith("columns")
+    assert_close(
+        device.run(model, feeds)[0], feeds["x"].sum((0, 2), np.int64).astype(dtype), ulps=0
+    )
+
+
+def test_an_exporters_gelu_has_no_division():
+    feeds = {"x": np.linspace(-9, 9, 100_001, dtype=np.float32)}
+    root = np.float32(np.sqrt(2))
+    session = onnxfuse.Session(graph("d = Div(x, root) y = Erf(d)", feeds, root=root), "cpu")
+    assert "Div v" not in session.explain_ir(feeds, after="plan")[0].text
+    expected = np.vectorize(math.erf)(feeds["x"].astype(np.float64) / root)
+    assert_close(session.run(None, feeds)[0], expected, ulps=4)

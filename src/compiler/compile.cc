@@ -35,6 +35,7 @@ constexpr std::array kPasses{
     Pass{"merge_layers", merge_layers},
     Pass{"choose_implementations", choose_implementations},
     Pass{"join_siblings", join_siblings},
+    Pass{"split_reductions", split_reductions},
     Pass{"shorten_quantization", shorten_quantization},
     kFold,
     Pass{"insert_copies", insert_copies},

@@ -4,6 +4,7 @@
 
 #include "core/util.h"
 #include "ir/evaluate.h"
+#include "ir/math.h"
 #include "ir/views.h"
 
 namespace onnxfuse::ir {
@@ -139,7 +140,18 @@ class Canonicalizer {
 
   std::optional<Value> simplify(const Map& map) {
     if (auto same = drop_identity(map.op)) return same;
+    if (map.op == Op::Erf) drop_division();
     return hoist_broadcast(map);
+  }
+
+  // Exporters spell GELU with a division by the root of 2. Erf never magnifies the error of its
+  // argument, so a product with the reciprocal will do.
+  void drop_division() {
+    const Value quotient = operand(0);
+    if (node_.type != DType::Float32 || !quotient.node().is(Op::Div)) return;
+    const std::optional<double> divisor = uniform_real(quotient.node().operand(1));
+    if (divisor > 0x1p-64 && divisor < 0x1p64)
+      node_.operands = {&(quotient.operand(0) * (1 / *divisor)).node()};
   }
 
   std::optional<Value> drop_identity(Op op) const {

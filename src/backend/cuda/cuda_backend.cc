@@ -35,6 +35,7 @@ class Describer : public Backend {
             .scatters_in_parallel = true,
             .scatters_in_kernels = true,
             .divides_slowly = true,
+            .reads_short_runs_slowly = true,
             .precision = precision_,
             .weights = weight_type_};
   }

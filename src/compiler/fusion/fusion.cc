@@ -195,7 +195,14 @@ class Fuser {
     return is_dense || try_build(joined) ? std::optional(member) : std::nullopt;
   }
 
-  // The clusters that it reads, latest first; and for a reduction, those that read what it reads.
+  // Stands for all that one kernel stores.
+  const Node* producer_of(const Node* source) const {
+    const int index = cluster_of_[source->id];
+    return index < 0 ? source : clusters_[index].members[0].node;
+  }
+
+  // The clusters that it reads, latest first; and for a reduction, those that read what it reads,
+  // or something that was stored with it.
   std::vector<int> candidates(const Node& node, const Summary& summary) const {
     std::vector<int> found;
     for (const Summary::Read& read : summary.reads) {
@@ -204,9 +211,11 @@ class Fuser {
     std::ranges::sort(found, std::greater{},
                       [&](int index) { return std::pair(clusters_[index].level, index); });
     for (const Summary::Read& read : summary.reads) {
-      const auto sibling = last_reducer_of_.find(read.source);
-      if (node.is<ir::Reduce>() && sibling != last_reducer_of_.end())
-        intern(found, sibling->second);
+      for (const Node* source : {read.source, producer_of(read.source)}) {
+        const auto sibling = last_reducer_of_.find(source);
+        if (node.is<ir::Reduce>() && sibling != last_reducer_of_.end())
+          intern(found, sibling->second);
+      }
     }
     return found;
   }
@@ -235,6 +244,7 @@ class Fuser {
       if (node.is<ir::Reduce>()) last_reducer_of_[read.source] = index;
       const int other = cluster_of_[read.source->id];
       if (other < 0 || other == index) continue;
+      if (node.is<ir::Reduce>()) last_reducer_of_[producer_of(read.source)] = index;
       is_stored_[read.source->id] = true;
       cluster.needs.insert(other);
       cluster.level = std::max(cluster.level, clusters_[other].level + 1);

@@ -93,6 +93,11 @@ void choose_implementations(ir::Program& program, Context& context);
 /// Makes one call of those that multiply the same rows by packed weights, where their row can.
 void join_siblings(ir::Program& program, Context& context);
 
+/// Makes two of a reduction where that saves a pass or short reads. The extremes of a normalised
+/// tensor are taken by rows first, in the kernel that makes those, and short innermost axes are
+/// taken last.
+void split_reductions(ir::Program& program, Context& context);
+
 /// Takes the division and the rounding out of each quantisation to bytes, where cheaper steps do.
 void shorten_quantization(ir::Program& program, Context& context);
 

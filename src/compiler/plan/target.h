@@ -23,6 +23,9 @@ struct Target {
   /// Whether a division costs more than several `MulAdd`s, and those round only once.
   bool divides_slowly = false;
 
+  /// Whether a reduction is slow where it takes only a few neighbouring elements at a time.
+  bool reads_short_runs_slowly = false;
+
   /// The type in which to run float32 matmuls, convolutions and attention.
   std::optional<DType> precision;
 
