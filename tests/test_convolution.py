@@ -76,6 +76,51 @@ def test_filters_fed_at_run_time_and_images_of_any_size(device, name):
         assert_close(session.run(None, feeds)[0], peer.run(None, feeds)[0], atol=1e-5)
 
 
+def by_winograd(x, w, threads=1):
+    session = onnxfuse.Session(
+        graph("y = Conv<pads=[1,1,1,1]>(x, w)", {"x": x}, w=w), "cpu", threads
+    )
+    assert any("winograd" in step.implementations for step in session.explain({"x": x}).steps)
+    return session.run(None, {"x": x})[0]
+
+
+@pytest.mark.parametrize(("channels", "filters"), [(16, 16), (37, 129), (200, 24)])
+def test_winograd_is_as_accurate_as_plain_sums_at_any_thread_count(monkeypatch, channels, filters):
+    x, w = noise((3, channels, 17, 22)), noise((filters, channels, 3, 3), seed=1)
+    y = by_winograd(x, w)
+    np.testing.assert_array_equal(y, by_winograd(x, w, threads=5))
+
+    def plainly(dtype):
+        feeds = {"x": x.astype(dtype)}
+        model = graph("y = Conv<pads=[1,1,1,1]>(x, w)", feeds, w=w.astype(dtype))
+        return onnxfuse.Session(model, "cpu").run(None, feeds)[0]
+
+    monkeypatch.setenv("ONNXFUSE_IMPLEMENTATIONS", "implicit_gemm")
+    expected = plainly("float64")
+    assert np.linalg.norm(y - expected) < 1.5 * np.linalg.norm(plainly("float32") - expected)
+
+
+def test_winograd_keeps_an_infinity_and_a_nan_under_their_own_windows():
+    x, w = noise((2, 16, 12, 12)), noise((16, 16, 3, 3), seed=1)
+    x[0, 3, 5, 6], x[1, 0, 2, 9] = np.inf, np.nan
+    model = graph("y = Conv<pads=[1,1,1,1]>(x, w)", {"x": x}, w=w)
+    (expected,) = onnxfuse.Session(model, "reference").run(None, {"x": x})
+    assert np.isinf(expected).sum() == np.isnan(expected).sum() == 16 * 9
+    assert_close(by_winograd(x, w), expected, atol=1e-4)
+
+
+def test_pieces_that_a_convolution_reads_are_written_in_place_on_the_cpu():
+    body = """a = Conv(x, w)  b = Conv(x, v)  r = Relu(a)  s = Sigmoid(b)
+              c = Concat<axis=1>(r, s)  y = Conv(c, u)"""
+    shapes = {"w": (16, 8, 1, 1), "v": (16, 8, 1, 1), "u": (1, 32, 1, 1)}
+    weights = {name: noise(shape, seed=ord(name)) for name, shape in shapes.items()}
+    feeds = {"x": noise((1, 8, 5, 6))}
+    model = graph(body, feeds, **weights)
+    session = onnxfuse.Session(model, "cpu")
+    assert_close(session.run(None, feeds)[0], open_peer(model).run(None, feeds)[0], atol=1e-5)
+    assert [step.kind for step in session.explain(feeds).steps][-3:] == ["matmul"] * 3
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_a_residual_block_stays_channels_last_and_keeps_nan(device, dtype):
     body = """

@@ -119,6 +119,10 @@ CASES = {
         f"{GROUPED_PRODUCTS} grouped_quantized",
     ),
     "dense": (convolution((2, 5, 9, 11), (7, 5, 3, 2), "pads=[1,0,2,1]"), CONVOLUTIONS),
+    "three_by_three": (
+        convolution((2, 19, 9, 11), (70, 19, 3, 3), "pads=[1,0,2,1]"),
+        "implicit_gemm winograd",
+    ),
     "bfloat16_images": (
         convolution((2, 5, 9, 11), (7, 5, 3, 2), "pads=[1,0,2,1]", "bfloat16"),
         f"{CONVOLUTIONS} amx_bfloat16_images avx512_bfloat16_images",

@@ -30,9 +30,8 @@ Table make_table(ThreadPool& pool, PackedWeights& packed) {
       grouped_gemm_row(pool, packed),
   };
   const Table rest{
-      byte_images_as_floats_row(),
-      depthwise_row(pool),
-      implicit_gemm_row(pool, packed),
+      byte_images_as_floats_row(), depthwise_row(pool),
+      winograd_row(pool, packed),  implicit_gemm_row(pool, packed),
 
       blocked_attention_row(pool),
   };

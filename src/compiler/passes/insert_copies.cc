@@ -23,6 +23,9 @@ int shared_axes(const Node& call, int operand) {
   return call.is<ir::GroupedMatMul>() && operand == 0 ? 2 : 0;
 }
 
+// Elements that fill a cache line.
+constexpr int kLongRun = 16;
+
 // Storing what is only reshaped serves as well, and its other readers can then share it.
 bool is_needless_copy(const Node& node, const Node& source) {
   const auto* copy = node.as<ir::Copy>();
@@ -32,7 +35,12 @@ bool is_needless_copy(const Node& node, const Node& source) {
 
 class Inserter {
  public:
-  explicit Inserter(const Target& target) : target_(target) {}
+  Inserter(const ir::Program& program, const Target& target) : target_(target) {
+    for (const Node* node : program.live_nodes()) {
+      if (!is_call(*node)) continue;
+      for (const Node* operand : arrays_of(*node)) read_by_calls_.insert(&base_of(*operand));
+    }
+  }
 
   std::optional<Value> rewrite_node(ir::Builder& builder, const Node& node, Values operands) {
     if (!operands.empty() && is_needless_copy(node, operands[0].node())) return operands[0];
@@ -84,6 +92,11 @@ class Inserter {
     const bool is_even = std::ranges::all_of(concat.operands, [&](const Node* piece) {
       return known_equal(piece->shape[axis], concat.operand(0).shape[axis]);
     });
+    // Inline, every piece is computed at every position. That saves nothing if the whole is stored.
+    const bool has_long_runs =
+        ir::estimate(std::span(concat.operand(0).shape).subspan(axis)) >= kLongRun;
+    if (!target_.steps_are_costly && has_long_runs && read_by_calls_.contains(&concat))
+      return false;
     // Uneven pieces are loaded under a condition, which within a row rules out whole vectors.
     return is_even || (target_.steps_are_costly && axis + 1 < concat.rank());
   }
@@ -91,12 +104,13 @@ class Inserter {
   const Target& target_;
   int destinations_ = 0;
   std::set<const Node*> claimed_;
+  std::set<const Node*> read_by_calls_;
 };
 
 }  // namespace
 
 void insert_copies(ir::Program& program, Context& context) {
-  Inserter inserter(context.target);
+  Inserter inserter(program, context.target);
   program = rewrite(program, std::bind_front(&Inserter::rewrite_node, &inserter),
                     std::bind_front(&Inserter::finish_output, &inserter));
 }

@@ -4,9 +4,8 @@
 #include "backend/cpu/conv/depthwise_filters.h"
 #include "backend/cpu/conv/indirection.h"
 #include "backend/cpu/conv/rows.h"
-#include "backend/cpu/gemm/epilogue_routine.h"
+#include "backend/cpu/gemm/epilogue.h"
 #include "backend/cpu/simd/scratch.h"
-#include "backend/cpu/tile/tile_runner.h"
 #include "core/fail.h"
 #include "core/util.h"
 #include "ir/convolution.h"
@@ -25,10 +24,7 @@ class DepthwiseLaunch : public Launch {
         channels_(filters_.shape[0]),
         block_rows_(std::min(round_up(ceil_div(kBlockElements, channels_), kTogether),
                              indirection_.pixels())),
-        epilogue_(*call.epilogue,
-                  Tiling::for_blocks(Space(*call.epilogue, binder.sizes()), block_rows_, channels_),
-                  binder, channels_),
-        routine_epilogue_(EpilogueRoutine::of(*call.epilogue, binder)),
+        epilogue_(*call.epilogue, binder, block_rows_, channels_),
         line_(binder.sizes()(call.outputs[0].shape.end()[-2])),
         pool_(pool) {
     const auto& conv = std::get<ir::Conv>(call.primitive);
@@ -51,7 +47,7 @@ class DepthwiseLaunch : public Launch {
           std::byte* const out = thread_scratch(ScratchUse::Products,
                                                 out_bytes + block_rows_ * indirection_.taps() * 8);
           auto* const pointers = reinterpret_cast<const std::byte**>(out + out_bytes);
-          TileRunner epilogue(epilogue_, frame);
+          Epilogue::Runner epilogue(epilogue_, frame);
           for (int64_t first = begin * block_rows_; first < end * block_rows_;
                first += block_rows_) {
             const int64_t rows = std::min(block_rows_, indirection_.pixels() - first);
@@ -59,9 +55,7 @@ class DepthwiseLaunch : public Launch {
             filter({pointers, indirection_.taps(), rows, frame[filters_.place].as<float>(),
                     channels_, reinterpret_cast<float*>(out)},
                    first);
-            routine_epilogue_
-                ? routine_epilogue_->run(frame, out, channels_, first, rows, 0, channels_)
-                : epilogue.run_block(out, first, rows, 0, channels_);
+            epilogue.finish(out, first, rows, 0, channels_);
           }
         });
   }
@@ -90,9 +84,8 @@ class DepthwiseLaunch : public Launch {
   Indirection indirection_;
   int64_t channels_;
   int64_t block_rows_;
-  TileProgram epilogue_;
-  std::optional<EpilogueRoutine> routine_epilogue_;  // Which then takes its place.
-  int64_t line_;                                     // Pixels along the result's last spatial axis.
+  Epilogue epilogue_;
+  int64_t line_;  // Pixels along the result's last spatial axis.
   Filters routines_{};
   ThreadPool& pool_;
 };
@@ -103,10 +96,6 @@ ir::Value with_filters_by_channel(ir::Value call) {
   ir::Values operands = call.operands();
   operands[1] = move_axis(compact(cast(move_axis(operands[1], 0, last), DType::Float32)), last, 0);
   return call.with_operands(operands);
-}
-
-bool depthwise_reads_in_place(int operand, const Region& region) {
-  return operand == 1 || region.is_dense();
 }
 
 auto depthwise_binder(ThreadPool& pool) {
@@ -129,7 +118,7 @@ TableRow depthwise_bytes_row(ThreadPool& pool) {
            .summary = "bytes, with one filter for each channel",
            .accepts = accepts,
            .lower = with_filters_by_channel,
-           .reads_in_place = depthwise_reads_in_place,
+           .reads_in_place = convolution_reads_in_place,
            .multiplies_bytes = true},
           depthwise_binder(pool)};
 }
@@ -143,7 +132,7 @@ TableRow depthwise_row(ThreadPool& pool) {
                  return is_depthwise(call) && compute_type(call.type()) == DType::Float32;
                },
            .lower = [](ir::Value call) { return with_wide_rows(with_filters_by_channel(call)); },
-           .reads_in_place = depthwise_reads_in_place},
+           .reads_in_place = convolution_reads_in_place},
           depthwise_binder(pool)};
 }
 

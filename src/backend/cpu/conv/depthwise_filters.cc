@@ -31,8 +31,7 @@ void filter_pixels(const Filtering& work, int64_t first) {
   constexpr int64_t kCount = hn::MaxLanes(D());
   for (int64_t next = 0; next < channels; next += kCount) {
     const int64_t channel = std::min(next, channels - kCount);
-    std::array<hn::Vec<D>, kPixels> totals;
-    totals.fill(hn::Zero(d));
+    auto totals = repeated<kPixels>(hn::Zero(d));
     for (int64_t tap = 0; tap < tap_count; tap += kWidth) {
       std::array<hn::Vec<D>, kWidth> weights;
 #pragma GCC unroll 8

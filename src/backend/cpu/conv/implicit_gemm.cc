@@ -18,10 +18,10 @@ constexpr int64_t kFewChannels = 16;
 class ConvolutionLaunch : public Launch {
  public:
   ConvolutionLaunch(const Call& call, const Binder& binder, GemmKernel kernel, ThreadPool& pool,
-                    PackedWeights& packed)
+                    PackedWeights& packed, bool packs_once = true)
       : image_(binder.array(call.inputs[0])),
         indirection_(call, binder.sizes()),
-        gemm_(call, binder, kernel, problem(call, binder.sizes()), true, pool, packed) {
+        gemm_(call, binder, kernel, problem(call, binder.sizes()), packs_once, pool, packed) {
     if (!gemm_.is_packed()) filters_ = binder.array(call.inputs[1]).place;
     if (call.inputs.size() > 2) fill_ = binder.array(call.inputs[2]).place;
   }
@@ -74,11 +74,17 @@ ir::Value with_long_taps(ir::Value call) {
   return is_narrow ? padded_in_memory(call, length(conv.before) - 1) : call;
 }
 
+}  // namespace
+
 bool convolution_reads_in_place(int operand, const Region& region) {
   return operand == 1 || region.is_dense();
 }
 
-}  // namespace
+LaunchPtr bind_unpacked_convolution(const Call& call, const Binder& binder, ThreadPool& pool,
+                                    PackedWeights& packed) {
+  const GemmKernel kernel(portable_microkernels(call.inputs[1].type));
+  return std::make_shared<ConvolutionLaunch>(call, binder, kernel, pool, packed, false);
+}
 
 TableRow word_convolution_row(const WordKernel& kernel, ThreadPool& pool, PackedWeights& packed) {
   const auto lower = [kernel](ir::Value call) {

@@ -85,8 +85,7 @@ HWY_INLINE Vector<float> multiply_block(const float* row, const CodedPanel& pane
 
 HWY_INLINE Vector<float> multiply_levels(const float* row, const CodedPanel& panel,
                                          const int32_t* header) {
-  std::array<Vector<float>, 4> totals;
-  totals.fill(hn::Zero(kRealTag));
+  auto totals = repeated<4>(hn::Zero(kRealTag));
   const int32_t* codes = header + panel.stride;
   for (const float* end = row + panel.coding.block; row < end; row += 8, codes += panel.stride) {
     auto word = hn::LoadU(kWordTag, codes);

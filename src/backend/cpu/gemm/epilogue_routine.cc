@@ -21,10 +21,34 @@ HWY_INLINE Vector<float> activate(Vector<float> x) {
   return x * hn::Min(hn::Max(line, splat(x, 0)), splat(x, 1));
 }
 
+// Rows of whole vectors, with nothing to decide within a row.
+template <Activation kActivation, bool kHasBias, bool kHasResidual>
+void finish_whole_vectors(const EpilogueRoutine::Piece& piece) {
+  const Tag<float> d;
+  auto [products, stride, rows, columns, bias, residual, result, result_stride] = piece;
+  for (int64_t row = 0; row < rows; ++row, products += stride) {
+#pragma GCC unroll 2
+    for (int64_t column = 0; column < columns; column += kLanes<float>) {
+      const int64_t at = row * result_stride + column;
+      auto x = hn::LoadU(d, products + column);
+      if constexpr (kHasBias) x = x + hn::LoadU(d, bias + column);
+      if constexpr (kHasResidual) x = x + hn::LoadU(d, residual + at);
+      hn::StoreU(activate<kActivation>(x), d, result + at);
+    }
+  }
+}
+
 template <Activation kActivation>
 void finish(const EpilogueRoutine::Piece& piece) {
   const Tag<float> d;
   auto [products, stride, rows, columns, bias, residual, result, result_stride] = piece;
+  if (columns % kLanes<float> == 0 && columns > 16) {
+    if (bias == nullptr)
+      return residual == nullptr ? finish_whole_vectors<kActivation, false, false>(piece)
+                                 : finish_whole_vectors<kActivation, false, true>(piece);
+    return residual == nullptr ? finish_whole_vectors<kActivation, true, false>(piece)
+                               : finish_whole_vectors<kActivation, true, true>(piece);
+  }
   const int64_t ahead = std::max<int64_t>(rows, 18) * result_stride;
   // With at least one whole vector, the last overlaps the one before it.
   const int64_t last = columns - kLanes<float>;

@@ -1,7 +1,6 @@
 #include "backend/cpu/gemm/gemm.h"
 
 #include "backend/cpu/simd/scratch.h"
-#include "backend/cpu/tile/tile_runner.h"
 #include "core/dtype.h"
 #include "core/fail.h"
 #include "core/util.h"
@@ -24,6 +23,13 @@ constexpr int64_t kMostPreparedBytes = 192 << 10;
 // Dividing further, to give every thread a block, would cost more in traffic than it gains.
 constexpr int64_t kLeastBlockRows = 24;
 
+// A band stays in the L2 cache, beside the next one and a block's rows.
+constexpr int64_t kMostBandBytes = 96 << 10;
+constexpr int64_t kMostBandColumns = 256;
+
+// Enough products to amortise an epilogue's start, and few enough for the L1 cache.
+constexpr int64_t kFinishedElements = 1536;
+
 }  // namespace
 
 Gemm::Gemm(const Call& call, const Binder& binder, GemmKernel kernel, Problem problem,
@@ -31,43 +37,94 @@ Gemm::Gemm(const Call& call, const Binder& binder, GemmKernel kernel, Problem pr
     : kernel_(kernel),
       problem_(std::move(problem)),
       panels_(kernel.panels_for(problem_.right)),
+      packed_(shares_right ? packed.find_or_pack(call.inputs[1], binder, panels_, pool)
+                           : std::nullopt),
       pool_(pool),
-      width_(std::max<int64_t>(panels_.stride(0), 1)),
-      routine_epilogue_(EpilogueRoutine::of(*call.epilogue, binder)) {
-  if (shares_right) packed_ = packed.find_or_pack(call.inputs[1], binder, panels_, pool);
+      has_bands_(packed_ && kernel.takes_bands(panels_)),
+      band_(has_bands_ ? choose_band() : 1),
+      width_(std::clamp<int64_t>(band_ * kernel.tile_columns(), 1,
+                                 std::max<int64_t>(panels_.padded_columns(), 1))),
+      has_routine_(EpilogueRoutine::of(*call.epilogue, binder).has_value()),
+      block_rows_(choose_block_rows(has_routine_)),
+      finished_rows_(
+          has_bands_ ? std::min(round_up(ceil_div(kFinishedElements, width_), kernel.tile_rows()),
+                                block_rows_)
+                     : block_rows_),
+      epilogue_(*call.epilogue, binder, finished_rows_, width_) {}
 
-  // Smaller blocks where there would be too few for the threads.
-  const int64_t strips = problem_.batches * problem_.right.groups * panels_.count();
-  const bool is_shallow = !routine_epilogue_ && problem_.right.terms() * width_ <= kShallowElements;
-  const auto tiles_of = [&](int64_t rows) { return ceil_div(rows, kernel.tile_rows()); };
-  const int64_t fitting = kMostPreparedBytes / (kernel.prepared_bytes(panels_) + 1);
+int64_t Gemm::choose_band() const {
+  const int64_t most = std::clamp<int64_t>(kMostBandBytes / panels_.panel_bytes(), 1,
+                                           kMostBandColumns / kernel_.tile_columns());
+  const int64_t blocks = std::max<int64_t>(
+      problem_.batches * problem_.right.groups * ceil_div(problem_.rows, kLeastBlockRows), 1);
+  const int64_t bands =
+      std::max(ceil_div(panels_.count(), most), ceil_div(2 * pool_.threads(), blocks));
+  return std::max<int64_t>(ceil_div(panels_.count(), bands), 1);
+}
+
+// Smaller blocks where there would be too few for the threads.
+int64_t Gemm::choose_block_rows(bool has_routine) const {
+  const int64_t strips =
+      problem_.batches * problem_.right.groups * ceil_div(panels_.count(), band_);
+  const bool is_shallow =
+      !has_bands_ && !has_routine && problem_.right.terms() * width_ <= kShallowElements;
+  const auto tiles_of = [&](int64_t rows) { return ceil_div(rows, kernel_.tile_rows()); };
+  const int64_t fitting = kMostPreparedBytes / (kernel_.prepared_bytes(panels_) + 1);
   const int64_t shallow_rows =
-      std::min(kShallowBlockRows * kernel.tile_columns() / width_, kMostBlockRows);
+      std::min(kShallowBlockRows * kernel_.tile_columns() / width_, kMostBlockRows);
   const int64_t most =
       std::clamp(fitting, kLeastBlockRows, is_shallow ? shallow_rows : kMostBlockRows);
   const int64_t tiles = tiles_of(problem_.rows);
   const int64_t blocks = std::max(
       ceil_div(tiles, tiles_of(most)),
-      std::min(ceil_div(2 * pool.threads(), strips), ceil_div(tiles, tiles_of(kLeastBlockRows))));
-  block_rows_ = std::min(ceil_div(tiles, blocks) * kernel.tile_rows(), problem_.rows);
-  if (routine_epilogue_) return;
-  const Space space(*call.epilogue, binder.sizes());
-  epilogue_.emplace(*call.epilogue, Tiling::for_blocks(space, block_rows_, width_), binder, width_);
+      std::min(ceil_div(2 * pool_.threads(), strips), ceil_div(tiles, tiles_of(kLeastBlockRows))));
+  return std::min(ceil_div(tiles, blocks) * kernel_.tile_rows(), problem_.rows);
+}
+
+void Gemm::run_panel(const Task& task, Epilogue::Runner& epilogue) const {
+  const int64_t column = task.group * problem_.right.columns + panels_.first_column(task.panel);
+  const auto finish = [&](std::byte* products, int64_t first, int64_t count) {
+    epilogue.finish(products, task.row + first, count, column, panels_.columns(task.panel));
+  };
+  // A routine is cheap enough to run on each tile, whose stores then drain under the next one.
+  kernel_.multiply(task.rows, panels_, task.panel, task.panel_data, task.out, width_,
+                   has_routine_ ? RowsDone(std::cref(finish)) : RowsDone());
+  if (!has_routine_) finish(task.out, 0, task.rows.count);
+}
+
+void Gemm::run_band(const Task& task, Epilogue::Runner& epilogue) const {
+  const int64_t count = std::min(band_, panels_.count() - task.panel);
+  const PanelBand band{task.panel, count, task.panel_data,
+                       task.panel + count < panels_.count()
+                           ? task.panel_data + count * panels_.panel_bytes()
+                           : nullptr};
+  const int64_t first_column = panels_.first_column(task.panel);
+  const int64_t columns = std::min(width_, problem_.right.columns - first_column);
+  const int64_t column = task.group * problem_.right.columns + first_column;
+  for (int64_t first = 0; first < task.rows.count; first += finished_rows_) {
+    const int64_t rows = std::min(finished_rows_, task.rows.count - first);
+    kernel_.multiply_band(task.rows, first, rows, panels_, band, task.out, width_,
+                          epilogue.matrices_at(task.row + first + rows, column));
+    epilogue.finish(task.out, task.row + first, rows, column, columns);
+  }
 }
 
 void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& find_right) const {
   const int64_t blocks = ceil_div(problem_.rows, block_rows_);
   const int64_t groups = problem_.right.groups;
   const int64_t tiled_rows = round_up(block_rows_, kernel_.tile_rows());
-  const int64_t out_bytes = round_up(tiled_rows * width_ * 8, kVectorBytes);
+  const int64_t out_bytes =
+      round_up(round_up(finished_rows_, kernel_.tile_rows()) * width_ * 8, kVectorBytes);
   const int64_t panel_bytes = packed_ ? 0 : round_up(panels_.panel_bytes(), kVectorBytes);
   const int64_t prepared_bytes =
       round_up(tiled_rows * kernel_.prepared_bytes(panels_), kVectorBytes);
   const int64_t pointer_bytes = block_rows_ * problem_.segments * 8;
   // With one row the time goes on fetching the panel, which costs as much as several rows.
-  const double cycles = static_cast<double>((block_rows_ + 16) * (problem_.right.terms() + 8)) * 2;
+  const double cycles =
+      static_cast<double>((block_rows_ + 16) * (problem_.right.terms() + 8) * band_) * 2;
 
-  const int64_t tasks = problem_.batches * groups * blocks * panels_.count();
+  const int64_t bands = ceil_div(panels_.count(), band_);
+  const int64_t tasks = problem_.batches * groups * blocks * bands;
   const auto rows_of = [&](const Block& block, std::byte* memory) {
     auto* const pointers = reinterpret_cast<const std::byte**>(memory + prepared_bytes);
     find_rows(block, pointers);
@@ -75,7 +132,7 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
   };
   // If there is only one block, every task would prepare the same rows.
   std::optional<Rows> shared;
-  if (tasks == panels_.count() && prepared_bytes > 0)
+  if (tasks == bands && prepared_bytes > 0)
     shared = rows_of({0, 0, 0, problem_.rows},
                      thread_scratch(ScratchUse::SharedRows, prepared_bytes + pointer_bytes));
 
@@ -84,28 +141,25 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
                                           out_bytes + panel_bytes + prepared_bytes + pointer_bytes);
     std::byte* const own_panel = out + out_bytes;
     Rows rows{};
-    std::optional<TileRunner> epilogue;
-    if (epilogue_) epilogue.emplace(*epilogue_, frame);
+    Epilogue::Runner epilogue(epilogue_, frame);
     for (int64_t task = begin; task < end; ++task) {
-      const auto [strip, panel] = std::div(task, panels_.count());
+      const auto [strip, band] = std::div(task, bands);
+      const int64_t panel = band * band_;
       const int64_t first_row = strip % blocks * block_rows_;
       const Block block{strip / blocks / groups, strip / blocks % groups, first_row,
                         std::min(block_rows_, problem_.rows - first_row)};
       if (task == begin || panel == 0)
         rows = shared ? *shared : rows_of(block, own_panel + panel_bytes);
       if (!packed_) panels_.pack(find_right(block.batch), block.group, panel, own_panel);
-      const int64_t row = block.batch * problem_.rows + first_row;
-      const int64_t column = block.group * problem_.right.columns + panels_.first_column(panel);
-      const int64_t columns = panels_.columns(panel);
-      const auto finish = [&](const std::byte* products, int64_t first, int64_t count) {
-        routine_epilogue_->run(frame, products, width_, row + first, count, column, columns);
-      };
-      kernel_.multiply(
-          rows, panels_, panel,
+      const Task work{
+          rows,
+          block.batch * problem_.rows + first_row,
+          block.group,
+          panel,
           packed_ ? static_cast<std::byte*>(packed_->data()) + panels_.offset(block.group, panel)
                   : own_panel,
-          out, width_, routine_epilogue_ ? RowsDone(std::cref(finish)) : RowsDone());
-      if (epilogue) epilogue->run_block(out, row, block.rows, column, columns);
+          out};
+      has_bands_ ? run_band(work, epilogue) : run_panel(work, epilogue);
     }
   });
 }
@@ -115,7 +169,7 @@ std::string Gemm::schedule() const {
                      problem_.right.terms(), problem_.right.columns,
                      problem_.batches > 1 ? fmt::format(", {} times,", problem_.batches) : "",
                      block_rows_, width_, packed_ ? "weights packed once" : "packed on each run",
-                     epilogue_ ? epilogue_->loops_text() : "");
+                     epilogue_.loops_text());
 }
 
 }  // namespace onnxfuse::backend::cpu

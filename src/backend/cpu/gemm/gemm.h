@@ -2,9 +2,8 @@
 
 #include <functional>
 
-#include "backend/cpu/gemm/epilogue_routine.h"
+#include "backend/cpu/gemm/epilogue.h"
 #include "backend/cpu/gemm/gemm_kernel.h"
-#include "backend/cpu/tile/tile_program.h"
 
 namespace onnxfuse::backend::cpu {
 
@@ -45,15 +44,34 @@ class Gemm {
   std::string schedule() const;
 
  private:
+  int64_t choose_band() const;
+  int64_t choose_block_rows(bool has_routine) const;
+
+  /// A block times the panels from `panel` on, and its epilogue. `row` is the result's.
+  struct Task {
+    Rows rows;
+    int64_t row;
+    int64_t group;
+    int64_t panel;
+    const std::byte* panel_data;
+    std::byte* out;
+  };
+
+  void run_panel(const Task& task, Epilogue::Runner& epilogue) const;
+  void run_band(const Task& task, Epilogue::Runner& epilogue) const;
+
   GemmKernel kernel_;
   Problem problem_;
   Panels panels_;
   std::optional<Tensor> packed_;
   ThreadPool& pool_;
-  int64_t width_;  // Of the widest panel.
-  std::optional<EpilogueRoutine> routine_epilogue_;
+  bool has_bands_;
+  int64_t band_;   // The panels of a task.
+  int64_t width_;  // Of the widest task.
+  bool has_routine_;
   int64_t block_rows_;
-  std::optional<TileProgram> epilogue_;  // If there is no routine for it.
+  int64_t finished_rows_;  // How many the epilogue takes at once.
+  Epilogue epilogue_;
 };
 
 }  // namespace onnxfuse::backend::cpu

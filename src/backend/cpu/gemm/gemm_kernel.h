@@ -8,10 +8,18 @@
 namespace onnxfuse::backend::cpu {
 
 /// Is given the products of `count` rows as soon as they are complete. They do not last.
-using RowsDone = std::function<void(const std::byte* products, int64_t first, int64_t count)>;
+using RowsDone = std::function<void(std::byte* products, int64_t first, int64_t count)>;
 
-/// Rows times one panel. It decides the shape of a tile, and so how the right operand is packed;
-/// its callers know neither.
+/// Neighbouring panels, whose products make whole runs of the result's rows.
+struct PanelBand {
+  int64_t first;
+  int64_t count;
+  const std::byte* data;
+  const std::byte* next;  // The band to prefetch, if any.
+};
+
+/// Rows times one panel, or a band. It decides the shape of a tile, and so how the right operand is
+/// packed; its callers know neither.
 class GemmKernel {
  public:
   explicit GemmKernel(Microkernels microkernels, std::optional<NibbleKernel> nibbles = std::nullopt)
@@ -36,6 +44,17 @@ class GemmKernel {
   /// elements apart.
   void multiply(Rows rows, const Panels& panels, int64_t panel, const std::byte* panel_data,
                 std::byte* out, int64_t out_stride, const RowsDone& done = {}) const;
+
+  /// Whether the whole depth is multiplied at once, as a band's is.
+  bool takes_bands(const Panels& panels) const {
+    return !nibbles_ && panels.layout().coding.bits == 0 && microkernels_.depth_unit == 1 &&
+           panels.layout().depth() > 0 && panels.layout().depth() <= microkernels_.most_depth;
+  }
+
+  /// Gives the bits that `multiply` would, for `count` of the rows from `first` on. Each tile of
+  /// rows stays in the L1 cache while the band passes, and `ahead` is prefetched tile by tile.
+  void multiply_band(Rows rows, int64_t first, int64_t count, const Panels& panels, PanelBand band,
+                     std::byte* out, int64_t out_stride, const Matrices& ahead) const;
 
  private:
   void multiply_quantized(Rows rows, const Panels& panels, int64_t panel,

@@ -40,31 +40,37 @@ void multiply(const MicroProduct& product) {
     for (int i = 0; i < kRows; ++i) {
       rows[i] = product.rows[segment * product.segment_stride + i] + product.skipped * sizeof(T);
     }
-    const auto step = [&](int64_t k, int way) HWY_ATTR __attribute__((always_inline)) {
-      __builtin_prefetch(prefetch, 0, 2);
-      std::array<Vector<T>, kVectors> columns;
+    const auto step = [&](const Stored* line, int64_t k, int way) HWY_ATTR
+        __attribute__((always_inline)) {
+          if constexpr (kRows > 1) __builtin_prefetch(prefetch, 0, 2);
+          std::array<Vector<T>, kVectors> columns;
 #pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j) columns[j] = Arithmetic::read(panel + j * kLanes<T>);
+          for (int j = 0; j < kVectors; ++j) columns[j] = Arithmetic::read(line + j * kLanes<T>);
 #pragma GCC unroll 6
-      for (int i = 0; i < kRows; ++i) {
-        T element;  // A word of bytes may lie anywhere.
-        std::memcpy(&element, rows[i] + k * sizeof(T), sizeof element);
-        const Vector<T> factor = hn::Set(d, element);
+          for (int i = 0; i < kRows; ++i) {
+            T element;  // A word of bytes may lie anywhere.
+            std::memcpy(&element, rows[i] + k * sizeof(T), sizeof element);
+            const Vector<T> factor = hn::Set(d, element);
 #pragma GCC unroll 4
-        for (int j = 0; j < kVectors; ++j) {
-          Vector<T>& total = totals[way * kTile + i * kVectors + j];
-          total = Arithmetic::add_product(factor, columns[j], total);
-        }
+            for (int j = 0; j < kVectors; ++j) {
+              Vector<T>& total = totals[way * kTile + i * kVectors + j];
+              total = Arithmetic::add_product(factor, columns[j], total);
+            }
+          }
+          prefetch += kCacheLine;
+        };
+    // One row waits for memory, which the processor fetches fastest by itself from two places.
+    const int64_t half = kWays > 1 ? depth / kWays * (kWays / 2) : 0;
+    const int64_t half_stride = half * panel_stride;
+    for (int64_t k = 0; k < half; k += kWays / 2) {
+#pragma GCC unroll 2
+      for (int way = 0; way < kWays / 2; ++way, panel += panel_stride) {
+        step(panel, k + way, 2 * way);
+        step(panel + half_stride, half + k + way, 2 * way + 1);
       }
-      panel += panel_stride;
-      prefetch += kCacheLine;
-    };
-    int64_t k = 0;
-    for (; kWays > 1 && k + kWays <= depth; k += kWays) {
-#pragma GCC unroll 4
-      for (int way = 0; way < kWays; ++way) step(k + way, way);
     }
-    for (; k < depth; ++k) step(k, 0);
+    panel += half_stride;
+    for (int64_t k = 2 * half; k < depth; ++k, panel += panel_stride) step(panel, k, 0);
   }
 #pragma GCC unroll 8
   for (int i = kTile; i < kWays * kTile; ++i) totals[i % kTile] += totals[i];

@@ -1,10 +1,13 @@
 // The innermost loop of every matrix product.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 
+#include "backend/cpu/simd/routines.h"
 #include "core/util.h"
 #include "onnxfuse/dtype.h"
 
@@ -19,6 +22,30 @@ struct Rows {
   const std::byte* const* pointers;
   int64_t count;
   int64_t segments;
+};
+
+/// Memory that lies as a block of products does.
+struct Matrices {
+  static constexpr int kMost = 3;
+
+  struct Matrix {
+    const std::byte* corner;
+    int64_t row_bytes;
+    int64_t element_bytes;
+  };
+
+  std::array<Matrix, kMost> each;
+  int count = 0;
+
+  void prefetch(int64_t row, int64_t rows, int64_t column, int64_t columns) const {
+    for (const auto& [corner, row_bytes, element_bytes] : std::span(each).first(count)) {
+      for (int64_t at = column * element_bytes; at < (column + columns) * element_bytes;
+           at += kCacheLine) {
+        for (int64_t i = row; i < row + rows; ++i)
+          __builtin_prefetch(corner + i * row_bytes + at, 0, 2);
+      }
+    }
+  }
 };
 
 /// A few rows times a panel. The rows are in the compute type of the panel, and may come in

@@ -138,16 +138,36 @@ Weight::Form pack_weight(const WeightPtr& weight, int64_t offset, const Panels& 
   return form;
 }
 
+// In bytes, if the region is the same part of a weight on every run.
+std::optional<int64_t> offset_in_weight(const Region& region, const Binder& binder) {
+  const ir::Dims dims = concatenated(concatenated(region.shape, region.strides), {region.offset});
+  if (!binder.weight(region.buffer) || !std::ranges::all_of(dims, &ir::Dim::is_static))
+    return std::nullopt;
+  return binder.sizes()(region.offset) * static_cast<int64_t>(size_of(region.type));
+}
+
 }  // namespace
 
 std::optional<Tensor> PackedWeights::find_or_pack(const Region& region, const Binder& binder,
                                                   const Panels& panels, ThreadPool& pool) {
+  const std::optional<int64_t> offset = offset_in_weight(region, binder);
+  if (!offset) return std::nullopt;
   const WeightPtr& weight = binder.weight(region.buffer);
-  const ir::Dims dims = concatenated(concatenated(region.shape, region.strides), {region.offset});
-  if (!weight || !std::ranges::all_of(dims, &ir::Dim::is_static)) return std::nullopt;
-  const int64_t offset = binder.sizes()(region.offset) * static_cast<int64_t>(size_of(region.type));
-  return packed_.get(weight, {offset, panels}, panels.bytes(),
-                     [&] { return pack_weight(weight, offset, panels, pool); });
+  return packed_.get(weight, {*offset, panels}, panels.bytes(),
+                     [&] { return pack_weight(weight, *offset, panels, pool); });
+}
+
+std::optional<Tensor> PackedWeights::find_or_make(
+    const Region& region, const Binder& binder, const Panels& panels,
+    const std::function<Weight::Form(const std::byte*)>& make) {
+  const std::optional<int64_t> offset = offset_in_weight(region, binder);
+  if (!offset) return std::nullopt;
+  const WeightPtr& weight = binder.weight(region.buffer);
+  return packed_.get(weight, {*offset, panels}, panels.bytes(), [&] {
+    Weight::Form form = make(static_cast<const std::byte*>(weight->tensor().data()) + *offset);
+    weight->evict_pages();
+    return form;
+  });
 }
 
 }  // namespace onnxfuse::backend::cpu

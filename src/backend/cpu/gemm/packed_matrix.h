@@ -3,6 +3,7 @@
 #include "backend/cpu/gemm/dequantization.h"
 #include "backend/launch.h"
 #include "backend/weight_cache.h"
+#include "core/util.h"
 #include "core/weight.h"
 #include "platform/thread_pool.h"
 
@@ -45,6 +46,7 @@ class Panels {
     return std::min(width_, layout_.columns - panel * width_);
   }
   int64_t stride(int64_t panel) const;
+  int64_t padded_columns() const { return round_up(layout_.columns, unit_); }
 
   /// Of a full panel, and of all.
   int64_t panel_bytes() const { return width_ * depth_bytes_; }
@@ -78,6 +80,11 @@ class PackedWeights {
   /// The panels, as bytes, if the region is the same part of a weight on every run.
   std::optional<Tensor> find_or_pack(const Region& region, const Binder& binder,
                                      const Panels& panels, ThreadPool& pool);
+
+  /// Likewise, for panels that `make` computes from the region's first element on.
+  std::optional<Tensor> find_or_make(const Region& region, const Binder& binder,
+                                     const Panels& panels,
+                                     const std::function<Weight::Form(const std::byte*)>& make);
 
   void prune() { packed_.prune(); }
   int64_t bytes() const { return packed_.bytes(); }

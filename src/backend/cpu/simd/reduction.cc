@@ -73,8 +73,8 @@ struct Monoid {
     // An extreme that passes NaN on takes three instructions. A sum of the elements, on adders that
     // would be idle, shows whether there may be any.
     constexpr bool kProbes = kPassesNan && !kIsCareful;
-    std::array<V, kWays> totals{identity(), identity(), identity(), identity()};
-    std::array<V, kWays> probes{};
+    auto totals = repeated<kWays>(identity());
+    auto probes = repeated<kWays>(hn::Zero(Tag<T>()));
     for (int64_t i = 0; i < count; i += kWays * kCount) {
 #pragma GCC unroll 4
       for (int64_t way = 0; way < kWays; ++way) {
@@ -169,8 +169,7 @@ void reduce_rows(const Reduction& tile) {
 
 template <typename M, int64_t kVectors, typename T = typename M::T>
 HWY_INLINE void reduce_band(const Strip& in, int64_t rows, int64_t column, T* out, Ahead& ahead) {
-  std::array<typename M::V, kVectors> totals;
-  totals.fill(M::identity());
+  auto totals = repeated<kVectors>(M::identity());
   for (int64_t row = 0; row < rows; ++row) {
     const auto* from = row_of<const typename M::Stored>(in, row) + column;
 #pragma GCC unroll 4

@@ -48,6 +48,15 @@ HWY_INLINE V splat(V /*like*/, hn::TFromV<V> value) {
   return hn::Set(hn::DFromV<V>(), value);
 }
 
+/// Unlike `fill`, which may become a `memset`, this leaves them in registers.
+template <size_t kCount, typename V>
+HWY_INLINE std::array<V, kCount> repeated(V v) {
+  std::array<V, kCount> all;
+#pragma GCC unroll 32
+  for (V& each : all) each = v;
+  return all;
+}
+
 template <typename To, typename V>
 HWY_INLINE auto bits_as(V v) {
   return hn::BitCast(hn::Rebind<To, hn::DFromV<V>>(), v);

@@ -89,7 +89,7 @@ void deinterleave(const T* from, int64_t rows, int64_t columns, T* to) {
   const Tag<T> d;
   for (int64_t next = 0; next < columns; next += kLanes<T>) {
     const int64_t at = std::min(next, columns - kLanes<T>);
-    std::array<Vector<T>, 4> v{};
+    auto v = repeated<4>(hn::Zero(d));
     if (rows == 2) hn::LoadInterleaved2(d, from + 2 * at, v[0], v[1]);
     if (rows == 3) hn::LoadInterleaved3(d, from + 3 * at, v[0], v[1], v[2]);
     if (rows == 4) hn::LoadInterleaved4(d, from + 4 * at, v[0], v[1], v[2], v[3]);

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "backend/cpu/gemm/epilogue_routine.h"
+#include "backend/cpu/gemm/microkernel.h"
+#include "backend/cpu/tile/tile_runner.h"
+
+namespace onnxfuse::backend::cpu {
+
+/// What finishes blocks of a call's products: one routine if that will do, or else a tile program.
+class Epilogue {
+ public:
+  /// A block has up to `rows` rows, which lie `stride` elements apart.
+  Epilogue(const Kernel& kernel, const Binder& binder, int64_t rows, int64_t stride);
+
+  std::string loops_text() const { return program_ ? program_->loops_text() : ""; }
+
+  /// One thread's use of it.
+  class Runner {
+   public:
+    Runner(const Epilogue& epilogue, const Frame& frame);
+
+    /// For products that belong at (`row`, `column`) of the result. They may be overwritten.
+    void finish(std::byte* products, int64_t row, int64_t rows, int64_t column, int64_t columns);
+
+    /// The matrices that it would read or write there.
+    Matrices matrices_at(int64_t row, int64_t column) const;
+
+   private:
+    const Epilogue& epilogue_;
+    const Frame& frame_;
+    std::optional<TileRunner> tiles_;
+  };
+
+ private:
+  struct Stream {
+    Place place;
+    int64_t element_bytes;
+  };
+
+  int64_t stride_;
+  int64_t columns_;
+  std::vector<Stream> streams_;
+  std::optional<EpilogueRoutine> routine_;
+  std::optional<TileProgram> program_;
+};
+
+}  // namespace onnxfuse::backend::cpu
