@@ -41,7 +41,9 @@ def _check(engine: str, result: torch.Tensor, expected: torch.Tensor) -> None:
         # The peers round after every operator.
         tolerance = max((2 if engine == "onnxfuse" else 8) * torch.finfo(result.dtype).eps, 1e-4)
         typical = expected.square().mean().sqrt().item()
-        is_right = torch.allclose(result.double(), expected, tolerance, tolerance * typical)
+        is_right = torch.allclose(
+            result.double(), expected.double(), tolerance, tolerance * typical
+        )
     if not is_right:
         raise ValueError(f"{engine} gave a wrong result")
 

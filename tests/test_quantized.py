@@ -33,10 +33,7 @@ def assert_multiplies(device, body, weights, dtype, **constants):
     ],
     ids=["int4", "int8"],
 )
-def test_weights_are_never_expanded_in_memory(request, device, body, rows):
-    if device.name == "cuda" and rows > 1:
-        reason = "the GPU expands the weights for cuBLASLt"
-        request.applymarker(pytest.mark.xfail(strict=True, reason=reason))
+def test_weights_are_never_expanded_in_memory(device, body, rows):
     feeds = {"x": noise((rows, 512))}
     weights = {
         "nibbles": noise((640, 16, 16), "uint8"),
