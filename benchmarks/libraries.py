@@ -103,6 +103,8 @@ LAYERS = {
     "one node": "x{1} = Relu(s{0})",
     "a softmax": "p{0} = Softmax(s{0}) x{1} = Add(p{0}, s{0})",
     "a product": "p{0} = MatMul(s{0}, w{0}) x{1} = Tanh(p{0})",
+    "a gated product": """p{0} = MatMul(s{0}, w{0}) g{0} = Sigmoid(p{0}) t{0} = Tanh(s{0})
+        m{0} = Mul(g{0}, t{0}) r{0} = Add(m{0}, s{0}) x{1} = Relu(r{0})""",
 }
 
 LIBRARIES: dict[str, Callable[[], Work]] = {

@@ -175,7 +175,12 @@ def test_terminate_stops_a_group_that_is_running():
 
 @pytest.mark.parametrize(
     ("cuts", "layer", "groups"),
-    [(3, "Relu(s{0})", 3), (12, "Relu(s{0})", 0), (12, "MatMul(s{0}, s{0})", 12)],
+    [
+        (3, "Relu(s{0})", 3),
+        (12, "Relu(s{0})", 0),
+        (12, "MatMul(s{0}, s{0})", 12),
+        (12, "MatMul(s{0}, w)", 0),
+    ],
 )
 @in_own_process
 def test_many_groups_are_claimed_only_if_each_is_worth_a_call(cuts, layer, groups):
@@ -186,6 +191,7 @@ def test_many_groups_are_claimed_only_if_each_is_worth_a_call(cuts, layer, group
         f"g (float[4,4] x0) => (float[4,4] x{cuts}) {{ {body} }}"
     )
     identity = np.eye(4, dtype=np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(identity, "w"))
     assert_close(cpu_session(model, 2).run(None, {"x0": identity})[0], identity)
     assert provider.runs() == groups
 

@@ -11,7 +11,7 @@ namespace {
 
 // In units of one pointwise node on the CPU: a call of a group, a tensor's trip to or from the GPU,
 // and a product.
-constexpr int kCallCost = 3;
+constexpr int kCallCost = 4;
 constexpr int kCopyCost = 3;
 constexpr int kProductCost = 100;
 
@@ -24,6 +24,19 @@ int cost_on_cpu(Ort::ConstNode node) {
   constexpr std::array kProducts = {"MatMul", "Gemm", "Conv", "Attention", "Einsum", "LSTM",
                                     "GRU",    "RNN",  "Loop", "Scan",      "MoE"};
   return std::ranges::any_of(kProducts, names) ? kProductCost : 1;
+}
+
+// Either engine multiplies by a small matrix at the processor's peak, so that saves next to
+// nothing.
+int saving_on_cpu(Ort::ConstNode node) {
+  constexpr size_t kMostSmallWeights = 1 << 19;
+  const std::string type = node.GetOperatorType();
+  if (type != "MatMul" && type != "Gemm") return cost_on_cpu(node);
+  const Ort::ConstValueInfo weights = node.GetInputs()[1];
+  const bool is_small =
+      weights.IsConstantInitializer() &&
+      weights.TypeInfo().GetTensorTypeAndShapeInfo().GetElementCount() <= kMostSmallWeights;
+  return is_small ? 0 : kProductCost;
 }
 
 std::vector<Ort::ConstValueInfo> values_written(Ort::ConstNode node) {
@@ -145,13 +158,13 @@ class Claimer {
   }
 
   bool leave_small_groups() {
-    std::map<int, int64_t> costs;
+    std::map<int, int64_t> savings;
     for (const Entry& entry : entries_) {
-      if (entry.is_claimed) costs[entry.level] += cost_on_cpu(entry.node);
+      if (entry.is_claimed) savings[entry.level] += saving_on_cpu(entry.node);
     }
     bool has_left = false;
-    for (int index = 0; index < length(entries_) && costs.size() >= kManyGroups; ++index) {
-      if (is_claimed(index) && costs[entries_[index].level] <= kCallCost)
+    for (int index = 0; index < length(entries_) && savings.size() >= kManyGroups; ++index) {
+      if (is_claimed(index) && savings[entries_[index].level] <= kCallCost)
         has_left |= leave(
             index, "it is in one of many small groups, whose calls would cost more than they save");
     }
