@@ -224,3 +224,23 @@ def test_a_deformable_convolution_without_offsets_is_a_plain_one(device):
     model = graph(body, feeds, "y, z", w=w, offsets=np.zeros((2, 72, 6, 7), np.float32))
     y, z = device.run(model, feeds)
     assert_close(y, exact(z), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("image", "block", "strides", "pads"),
+    [
+        ((20, 23), (7, 7), (3, 3), (3, 3, 3, 3)),
+        ((9, 14), (3, 4), (1, 4), (0, 2, 1, 0)),
+        ((1, 90), (1, 32), (1, 8), (0, 0, 0, 0)),
+        ((5, 6, 7), (2, 3, 2), (2, 1, 2), (1, 0, 0, 0, 1, 1)),
+    ],
+)
+def test_columns_that_overlap_little_are_summed_without_a_reduction(
+    device, image, block, strides, pads
+):
+    padded = np.add(image, np.reshape(pads, (2, -1)).sum(0))
+    feeds = {"x": noise((2, 3 * np.prod(block), np.prod((padded - block) // strides + 1)))}
+    body = f"y = Col2Im<strides={list(strides)}, pads={list(pads)}>(x, image, block)"
+    model = graph(body, feeds, image=i64(*image), block=i64(*block))
+    assert_matches_peer(device, model, feeds)
+    assert {step.kind for step in device.session(model).explain(feeds).steps} == {"pointwise"}

@@ -180,6 +180,41 @@ Value deformable_convolution(OpContext& op) {
                            channels_first(split_axis(squeeze(result, {2}), 1, window.counts)));
 }
 
+// With taps that are neighbours, each phase of an axis, modulo the stride, is a sum of a few
+// shifted copies of the windows. `x` is [n, c, taps..., windows...].
+Value add_shifted_windows(Value x, const Window& window, const Dims& image) {
+  const int rank = window.rank();
+  std::vector<int> interleaved{0, 1};
+  for (int axis = 0; axis < rank; ++axis) {
+    const int64_t stride = window.conv.strides[axis];
+    const int64_t shifts = divide_up(window.size[axis], stride).concrete();
+    const auto shifted = [&](int64_t shift) {
+      const Dim taps = min(window.size[axis] - shift * stride, stride);
+      const Value phases =
+          pad_axis(slice(x, axis + 2, shift * stride, taps), axis + 2, 0, stride - taps);
+      return pad_axis(phases, rank + axis + 2, shift, shifts - 1 - shift);
+    };
+    Value total = shifted(0);
+    for (int64_t shift = 1; shift < shifts; ++shift) total = total + shifted(shift);
+    x = shifts > 1 ? compact(total) : total;
+    interleaved.insert(interleaved.end(), {rank + axis + 2, axis + 2});
+  }
+  x = compact(transpose(x, interleaved));
+  for (int axis = 0; axis < rank; ++axis) {
+    x = merge_axes(x, axis + 2, axis + 4);
+    const Dim before = window.conv.before[axis];
+    x = pad_axis(x, axis + 2, -before, image[axis] + before - x.size(axis + 2));
+  }
+  return x;
+}
+
+bool overlaps_little(const Window& window, int axis) {
+  constexpr int64_t kMostShifts = 8;
+  const int64_t stride = window.conv.strides[axis];
+  return window.conv.dilations[axis] == 1 && window.size[axis] >= stride &&
+         window.size[axis] <= kMostShifts * stride;
+}
+
 Value columns_to_image(OpContext& op) {
   const Value x = op.input(0, 3);
   const Dims image = op.sizes(1);
@@ -192,6 +227,9 @@ Value columns_to_image(OpContext& op) {
       reshape(widen(x),
               concatenated(concatenated({x.size(0), x.size(1) / product(window.size)}, window.size),
                            window.counts));
+  if (std::ranges::all_of(integers(0, rank),
+                          [&](int axis) { return overlaps_little(window, axis); }))
+    return add_shifted_windows(result, window, image);
   // The last axis is gathered element by element, so it comes when the least is left.
   for (int axis = 0; axis < rank; ++axis) {
     const Cover cover{2, rank + 2, window.conv.strides[axis], window.conv.dilations[axis],

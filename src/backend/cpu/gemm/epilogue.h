@@ -12,6 +12,11 @@ class Epilogue {
   /// A block has up to `rows` rows, which lie `stride` elements apart.
   Epilogue(const Kernel& kernel, const Binder& binder, int64_t rows, int64_t stride);
 
+  /// See `Tiling::block_row_unit`.
+  static int64_t row_unit(const Kernel& kernel, const Binder& binder) {
+    return Tiling::block_row_unit(Space(kernel, binder.sizes()));
+  }
+
   std::string loops_text() const { return program_ ? program_->loops_text() : ""; }
 
   /// One thread's use of it.

@@ -47,9 +47,10 @@ Gemm::Gemm(const Call& call, const Binder& binder, GemmKernel kernel, Problem pr
       has_routine_(EpilogueRoutine::of(*call.epilogue, binder).has_value()),
       block_rows_(choose_block_rows(has_routine_)),
       finished_rows_(
-          has_bands_ ? std::min(round_up(ceil_div(kFinishedElements, width_), kernel.tile_rows()),
-                                block_rows_)
-                     : block_rows_),
+          has_bands_ && Epilogue::row_unit(*call.epilogue, binder) == 1
+              ? std::min(round_up(ceil_div(kFinishedElements, width_), kernel.tile_rows()),
+                         block_rows_)
+              : block_rows_),
       epilogue_(*call.epilogue, binder, finished_rows_, width_) {}
 
 int64_t Gemm::choose_band() const {

@@ -29,7 +29,7 @@ constexpr int64_t kRowsAhead = 256;
 template <Op kOp, typename S, bool kSquares = false, bool kSkipsNan = false>
 struct Monoid {
   using Stored = S;
-  using T = Wide<S>;
+  using T = std::conditional_t<sizeof(S) == 1, int32_t, Wide<S>>;
   using V = Vector<T>;
   static constexpr int64_t kCount = kLanes<T>;
   static constexpr bool kPassesNan =
@@ -46,8 +46,12 @@ struct Monoid {
   }
 
   static HWY_INLINE V read(const S* from) {
-    const V v = load(Tag<T>(), from);
-    return kSquares ? v * v : v;
+    if constexpr (sizeof(S) == 1) {
+      return hn::PromoteTo(Tag<T>(), hn::LoadU(hn::Rebind<S, Tag<T>>(), from));
+    } else {
+      const V v = load(Tag<T>(), from);
+      return kSquares ? v * v : v;
+    }
   }
 
   static HWY_INLINE auto improves(V best, V v) { return kOp == Op::Max ? v > best : v < best; }
@@ -167,28 +171,40 @@ void reduce_rows(const Reduction& tile) {
   }
 }
 
+template <typename M, int64_t kVectors>
+HWY_INLINE void fetch_vectors(Ahead& ahead) {
+  constexpr int64_t kBytes = kVectors * M::kCount * sizeof(typename M::Stored);
+#pragma GCC unroll 4
+  for (int64_t at = 0; at < kBytes; at += kCacheLine) __builtin_prefetch(ahead.data + at, 0, 2);
+  ahead.data += kVectors * ahead.step;
+}
+
 template <typename M, int64_t kVectors, typename T = typename M::T>
 HWY_INLINE void reduce_band(const Strip& in, int64_t rows, int64_t column, T* out, Ahead& ahead) {
   auto totals = repeated<kVectors>(M::identity());
   for (int64_t row = 0; row < rows; ++row) {
     const auto* from = row_of<const typename M::Stored>(in, row) + column;
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < kVectors; ++i, ahead.data += ahead.step) {
-      __builtin_prefetch(ahead.data, 0, 2);
+    for (int64_t i = 0; i < kVectors; ++i)
       totals[i] = M::merge(totals[i], M::read(from + i * M::kCount));
-    }
+    fetch_vectors<M, kVectors>(ahead);
   }
 #pragma GCC unroll 4
   for (int64_t i = 0; i < kVectors; ++i)
     hn::StoreU(totals[i], Tag<T>(), out + column + i * M::kCount);
 }
 
+// Bands hop through a dense tile in a way that no prefetcher follows, so they fetch the next.
+template <typename M>
+HWY_INLINE Ahead next_tile(const Strip& in, int64_t rows, int64_t columns) {
+  constexpr int64_t kBytes = sizeof(typename M::Stored);
+  if (in.row_bytes != columns * kBytes) return {in.data};
+  return {row_of<std::byte>(in, rows), M::kCount * kBytes};
+}
+
 template <typename M, typename T = typename M::T>
 void reduce_bands(const Strip& in, int64_t rows, int64_t columns, T* out) {
-  // Bands hop through a dense tile in a way that no prefetcher follows, so they fetch the next.
-  constexpr int64_t kBytes = sizeof(typename M::Stored);
-  Ahead ahead{in.data};
-  if (in.row_bytes == columns * kBytes) ahead = {row_of<std::byte>(in, rows), M::kCount * kBytes};
+  Ahead ahead = next_tile<M>(in, rows, columns);
   int64_t column = 0;
   for (; column + kWays * M::kCount <= columns; column += kWays * M::kCount) {
     reduce_band<M, kWays>(in, rows, column, out, ahead);
@@ -206,11 +222,11 @@ void reduce_columns(const Reduction& tile) {
   auto* out = reinterpret_cast<T*>(tile.values);
   const bool is_dense =
       tile.in.row_bytes == columns * static_cast<int64_t>(sizeof(typename M::Stored));
-  if (!is_dense || columns >= kFew || tile.rows < 4 * M::kCount) {
+  if (!is_dense || columns >= kFew || tile.rows < 16 * M::kCount) {
     return reduce_bands<M>(tile.in, tile.rows, columns, out);
   }
   // A few columns: a vector's worth of rows is taken as one long row, and the rest make one more.
-  std::array<T, (M::kCount + 2) * kFew> folded{};
+  std::array<T, (M::kCount + 2) * kFew> folded;
   const int64_t whole = tile.rows / M::kCount;
   const Strip rest{row_of<std::byte>(tile.in, whole * M::kCount), tile.in.row_bytes};
   reduce_bands<M>({tile.in.data, tile.in.row_bytes * M::kCount}, whole, columns * M::kCount,
@@ -227,7 +243,16 @@ HWY_INLINE int64_t locate(const typename M::Stored* row, int64_t count, typename
   const Tag<typename M::T> d;
   const auto exists = hn::FirstN(d, std::min(count, M::kCount));
   const int64_t last = std::max<int64_t>(count - M::kCount, 0);
-  for (int64_t done = 0; done < count; done += M::kCount) {
+  int64_t done = 0;
+  for (; done + kWays * M::kCount <= count; done += kWays * M::kCount) {
+    const auto* const block = row + (kLast ? count - done - kWays * M::kCount : done);
+    auto any = M::read(block) == hn::Set(d, wanted);
+#pragma GCC unroll 4
+    for (int64_t way = 1; way < kWays; ++way)
+      any = hn::Or(any, M::read(block + way * M::kCount) == hn::Set(d, wanted));
+    if (!hn::AllFalse(d, any)) break;
+  }
+  for (; done < count; done += M::kCount) {
     const int64_t at = kLast ? std::max<int64_t>(last - done, 0) : std::min(done, last);
     const auto matches = hn::And(M::read(row + at) == hn::Set(d, wanted), exists);
     if (hn::AllFalse(d, matches)) continue;
@@ -259,7 +284,7 @@ void search_rows(const Reduction& tile) {
 }
 
 template <typename M, bool kLast, int64_t kVectors, typename T = typename M::T>
-HWY_INLINE void search_band(const Reduction& tile, int64_t column) {
+HWY_INLINE void search_band(const Reduction& tile, int64_t column, Ahead& ahead) {
   const Tag<T> d;
   const hn::RebindToSigned<Tag<T>> di;
   const auto at = [&](int64_t row) {
@@ -276,6 +301,7 @@ HWY_INLINE void search_band(const Reduction& tile, int64_t column) {
   for (int32_t row = is_head ? 1 : 0; row < tile.rows; ++row) {
 #pragma GCC unroll 4
     for (int64_t i = 0; i < kVectors; ++i) {
+      if (i == 0) fetch_vectors<M, kVectors>(ahead);
       const auto v = M::read(at(row) + i * M::kCount);
       const auto moves =
           kLast ? hn::Or(M::improves(best[i], v), v == best[i]) : M::improves(best[i], v);
@@ -290,26 +316,29 @@ HWY_INLINE void search_band(const Reduction& tile, int64_t column) {
     hn::StoreU(rows[i], di, &found[i * M::kCount]);
   }
   const Reduction local = tile;
+  if (is_head && local.step == 1)
+    return static_cast<void>(std::ranges::copy(found, local.positions + column));
   std::ranges::transform(found, tile.positions + column,
                          [&](int64_t row) { return position_of<kLast>(local, row); });
 }
 
 template <typename M, bool kLast>
 void search_columns(const Reduction& tile) {
+  Ahead ahead = next_tile<M>(tile.in, tile.rows, tile.columns);
   int64_t column = 0;
   for (; column + kWays * M::kCount <= tile.columns; column += kWays * M::kCount) {
-    search_band<M, kLast, kWays>(tile, column);
+    search_band<M, kLast, kWays>(tile, column, ahead);
   }
   for (; column < tile.columns; column += M::kCount) {
-    search_band<M, kLast, 1>(tile,
-                             std::max<int64_t>(std::min(column, tile.columns - M::kCount), 0));
+    search_band<M, kLast, 1>(tile, std::max<int64_t>(std::min(column, tile.columns - M::kCount), 0),
+                             ahead);
   }
 }
 
 template <Op kOp, typename S, bool kSquares = false>
 ReduceRoutine reducer_for(bool along_rows) {
   using M = Monoid<kOp, S, kSquares>;
-  return along_rows ? reduce_rows<M> : reduce_columns<M, Monoid<kOp, Wide<S>>>;
+  return along_rows ? reduce_rows<M> : reduce_columns<M, Monoid<kOp, typename M::T>>;
 }
 
 template <Op kOp, typename S>
@@ -342,6 +371,8 @@ ReduceRoutine find_for(ir::Reducer reducer, bool along_rows, bool squares) {
 
 ReduceRoutine find_reducer(ir::Reducer reducer, DType type, bool along_rows, bool squares) {
   if (type == DType::Float16) return find_for<Float16>(reducer, along_rows, squares);
+  if (type == DType::UInt8) return find_for<uint8_t>(reducer, along_rows, squares);
+  if (type == DType::Int8) return find_for<int8_t>(reducer, along_rows, squares);
   if (type == DType::BFloat16) return find_for<BFloat16>(reducer, along_rows, squares);
   return with_compute_type(
       type, [&]<typename T>(T) { return find_for<T>(reducer, along_rows, squares); });

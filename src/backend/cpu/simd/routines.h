@@ -90,7 +90,11 @@ struct Reduction {
 
 using ReduceRoutine = void (*)(const Reduction&);
 
-/// `type` is a compute type or a half type. With `squares`, which is for sums of floats, each
+inline bool is_widened_by_reductions(DType type) {
+  return is_half(type) || type == DType::UInt8 || type == DType::Int8;
+}
+
+/// `type` is a compute type or one of those. With `squares`, which is for sums of floats, each
 /// element is first multiplied by itself.
 ReduceRoutine find_reduction(ir::Reducer reducer, DType type, bool along_rows, bool squares);
 

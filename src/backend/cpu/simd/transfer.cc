@@ -18,41 +18,61 @@ constexpr int64_t kSide = std::min<int64_t>(kLanes<T>, 16);
 
 constexpr int64_t kRowsAhead = 32;
 
-template <typename T>
-HWY_INLINE void transpose_square(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
-  constexpr int64_t kCount = kSide<T>;
-  const hn::CappedTag<T, kCount> d;
-  std::array<hn::Vec<decltype(d)>, kCount> rows;
-#pragma GCC unroll 16
-  for (int64_t i = 0; i < kCount; ++i) rows[i] = hn::LoadU(d, from + i * from_stride);
-  // Each round moves one bit of the column's number into the row's.
-#pragma GCC unroll 4
-  for (int64_t round = 1; round < kCount; round *= 2) {
-    const auto before = rows;
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < kCount / 2; ++i) {
-      rows[i] = hn::ConcatEven(d, before[2 * i + 1], before[2 * i]);
-      rows[i + kCount / 2] = hn::ConcatOdd(d, before[2 * i + 1], before[2 * i]);
-    }
+// Each 16 bytes of the vector come from a row that is `stride` further on.
+template <typename D, typename T>
+HWY_INLINE hn::Vec<D> load_blocks(D d, const T* from, int64_t stride) {
+  constexpr int64_t kBlocks = hn::MaxLanes(D()) * sizeof(T) / 16;
+  if constexpr (kBlocks == 1) {
+    return hn::LoadU(d, from);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, load_blocks(half, from + kBlocks / 2 * stride, stride),
+                       load_blocks(half, from, stride));
   }
-#pragma GCC unroll 16
-  for (int64_t i = 0; i < kCount; ++i) hn::StoreU(rows[i], d, to + i * to_stride);
 }
 
-// `from` has `rows` contiguous rows. Both sizes are at least a square's, and squares may overlap.
+// The loads put each element in its block, for shuffles within blocks are the cheap ones.
 template <typename T>
-void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
-               int64_t columns) {
-  for (int64_t row = 0; row < rows; row += kSide<T>) {
-    // The rows are far apart, so no prefetcher of the processor's finds the next.
-    for (int64_t ahead = row + kRowsAhead; ahead < row + kRowsAhead + kSide<T>; ++ahead) {
-      for (int64_t column = 0; column < columns; column += kCacheLine / sizeof(T))
-        __builtin_prefetch(from + ahead * from_stride + column, 0, 2);
+HWY_INLINE void transpose_square(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
+  constexpr int64_t kBlock = 16 / sizeof(T);
+  const hn::CappedTag<T, kSide<T>> d;
+#pragma GCC unroll 4
+  for (int64_t first = 0; first < kSide<T>; first += kBlock) {
+    std::array<hn::Vec<decltype(d)>, kBlock> rows;
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kBlock; ++i)
+      rows[i] = load_blocks(d, from + i * from_stride + first, kBlock * from_stride);
+    // Each round moves one bit of the column's number into the row's.
+#pragma GCC unroll 4
+    for (int64_t round = 1; round < kBlock; round *= 2) {
+      const auto before = rows;
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < kBlock / 2; ++i) {
+        rows[2 * i] = hn::InterleaveLower(d, before[i], before[i + kBlock / 2]);
+        rows[2 * i + 1] = hn::InterleaveUpper(d, before[i], before[i + kBlock / 2]);
+      }
     }
-    for (int64_t column = 0; column < columns; column += kSide<T>) {
-      const int64_t i = std::min(row, rows - kSide<T>);
-      const int64_t j = std::min(column, columns - kSide<T>);
-      transpose_square(from + i * from_stride + j, from_stride, to + j * to_stride + i, to_stride);
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kBlock; ++i) hn::StoreU(rows[i], d, to + (first + i) * to_stride);
+  }
+}
+
+// Between a register and `lines` runs of memory. Both sizes are at least a square's, and squares
+// may overlap. It finishes a few runs before the next, for they may all lie in one set of the
+// cache.
+template <bool kIsGather, typename T>
+void transpose(T* memory, int64_t stride, T* dense, int64_t lines, int64_t length) {
+  for (int64_t line = 0; line < lines; line += kSide<T>) {
+    // The runs are far apart, so no prefetcher of the processor's finds the next.
+    for (int64_t ahead = line + kRowsAhead; ahead < line + kRowsAhead + kSide<T>; ++ahead) {
+      for (int64_t at = 0; at < length; at += kCacheLine / sizeof(T))
+        __builtin_prefetch(memory + ahead * stride + at, 0, 2);
+    }
+    for (int64_t at = 0; at < length; at += kSide<T>) {
+      const int64_t i = std::min(line, lines - kSide<T>);
+      const int64_t j = std::min(at, length - kSide<T>);
+      kIsGather ? transpose_square(memory + i * stride + j, stride, dense + j * lines + i, lines)
+                : transpose_square(dense + j * lines + i, lines, memory + i * stride + j, stride);
     }
   }
 }
@@ -250,7 +270,7 @@ void gather(const Transfer& transfer) {
   const int64_t step = column_bytes / static_cast<int64_t>(sizeof(T));
   auto* to = reinterpret_cast<T*>(dense);
   if (is_transposed<T>(transfer)) {
-    return transpose(reinterpret_cast<const T*>(memory), step, to, columns, columns, rows);
+    return transpose<true>(reinterpret_cast<T*>(memory), step, to, columns, rows);
   }
   if (is_interleaved<T>(transfer))
     return deinterleave(reinterpret_cast<const T*>(memory), rows, columns, to);
@@ -288,7 +308,8 @@ void scatter(const Transfer& transfer) {
   const int64_t step = transfer.column_bytes / static_cast<int64_t>(sizeof(T));
   const auto* from = reinterpret_cast<const T*>(transfer.dense);
   if (is_transposed<T>(transfer)) {
-    return transpose(from, columns, reinterpret_cast<T*>(transfer.memory), step, rows, columns);
+    return transpose<false>(reinterpret_cast<T*>(transfer.memory), step,
+                            reinterpret_cast<T*>(transfer.dense), columns, rows);
   }
   if (is_interleaved<T>(transfer))
     return interleave(from, rows, columns, reinterpret_cast<T*>(transfer.memory));

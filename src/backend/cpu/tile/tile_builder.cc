@@ -86,7 +86,8 @@ int TileBuilder::position_walk() {
 bool TileBuilder::is_fixed(int walk) const {
   if (program_.walks[walk].place.buffer == Access::kAccumulator) return false;
   return std::ranges::all_of(program_.walks[walk].strides, [&](auto stride) {
-    return stride.first == tiling_.column_axis && tiling_.has_whole_rows;
+    return (stride.first == tiling_.column_axis && tiling_.has_whole_rows) ||
+           (stride.first == tiling_.row_axis && tiling_.has_whole_columns);
   });
 }
 

@@ -37,7 +37,7 @@ int TileBuilder::reduce_tile(int value, ir::Reducer reducer, DType type, bool sq
     value = reduce(value, reducer, type, squares, {true, false});
     return reduce(value, reducer, compute_type(type), false, out);
   }
-  const bool is_done = span == out && !squares && !is_half(type) && !is_arg(reducer);
+  const bool is_done = span == out && !squares && type == compute_type(type) && !is_arg(reducer);
   return is_done ? value : reduce(value, reducer, type, squares, out, reduced == kWholeTile);
 }
 

@@ -13,16 +13,19 @@ template <typename T>
 void merge_extremes(ir::Reducer reducer, int64_t count, int64_t capacity, const std::byte* earlier,
                     const std::byte* later, std::byte* out) {
   const bool is_max = combiner(reducer) == ir::Op::Max;
+  const bool takes_last = prefers_last(reducer);
   const auto* at_a = reinterpret_cast<const int64_t*>(earlier);
   const auto* at_b = reinterpret_cast<const int64_t*>(later);
   const auto* a = reinterpret_cast<const T*>(at_a + capacity);
   const auto* b = reinterpret_cast<const T*>(at_b + capacity);
   auto* at_out = reinterpret_cast<int64_t*>(out);
   for (int64_t i = 0; i < count; ++i) {
-    const bool wins_tie = prefers_last(reducer) == (at_b[i] > at_a[i]);
-    const bool moves = (is_max ? b[i] > a[i] : b[i] < a[i]) || (b[i] == a[i] && wins_tie);
-    at_out[i] = moves ? at_b[i] : at_a[i];
-    reinterpret_cast<T*>(at_out + capacity)[i] = moves ? b[i] : a[i];
+    // Without branches, for the data would defeat their prediction.
+    const bool wins_tie = takes_last == (at_b[i] > at_a[i]);
+    const bool moves =
+        (is_max & (b[i] > a[i])) | (!is_max & (b[i] < a[i])) | ((b[i] == a[i]) & wins_tie);
+    at_out[i] = std::array{at_a, at_b}[moves][i];
+    reinterpret_cast<T*>(at_out + capacity)[i] = std::array{a, b}[moves][i];
   }
 }
 

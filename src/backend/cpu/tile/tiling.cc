@@ -21,13 +21,15 @@ constexpr int64_t kLongestResidentRow = 65536;
 constexpr int64_t kTransposedSide = 128;
 constexpr int64_t kMostInterleaved = 4;
 constexpr int64_t kWidthUnit = 64;
+constexpr int64_t kLineElements = 16;
 
 bool is_plain_load(const Kernel& kernel, int index) {
   const Instruction& load = kernel.code[index];
   if (load.kind != Kind::Load || std::ranges::count(load.operands, kNone) != 3) {
     return false;
   }
-  return kernel.access_of(index).type == load.type || is_half(kernel.access_of(index).type);
+  const DType stored = kernel.access_of(index).type;
+  return stored == load.type || is_widened_by_reductions(stored);
 }
 
 class Chooser {
@@ -46,8 +48,9 @@ class Chooser {
   }
 
   Tiling choose() && {
-    const int column = column_axis();
-    const std::optional<int> crossing = transposed_axis(column);
+    const bool is_turned = is_cramped(column_axis());
+    const int column = is_turned ? longest_kept_axis() : column_axis();
+    const std::optional<int> crossing = is_turned ? std::nullopt : transposed_axis(column);
     const int row = crossing && may_pair(*crossing, column) ? *crossing : row_axis(column);
     const auto [rows, columns] = tile_size(row, column, row == crossing);
     return {std::move(space_), row, column, rows, columns};
@@ -74,13 +77,28 @@ class Chooser {
     int best = std::max(space_.innermost(heaviest_), 0);
     // A few columns would fill little of a vector. As rows, they are interleaved on their way out.
     const auto merit = [&](int axis) {
-      const bool is_narrow = passes_.count() == 0 && extent(axis) <= kMostInterleaved;
+      const bool is_narrow = (passes_.count() == 0 || space_.axes[axis].is_reduced) &&
+                             extent(axis) <= kMostInterleaved;
       return contiguity(axis) / (is_narrow ? 16 : 1);
     };
     for (int axis = 0; axis < length(space_.axes); ++axis) {
       if (merit(axis) > merit(best)) best = axis;
     }
     return best;
+  }
+
+  // Whether a kept axis is too short for a vector, even with all the reduced rows that follow it.
+  bool is_cramped(int column) const {
+    if (passes_.count() == 0 || space_.axes[column].is_reduced ||
+        extent(column) >= kLineElements / 2)
+      return false;
+    return !space_.axes[row_axis(column)].is_reduced && extent(longest_kept_axis()) >= kWidthUnit;
+  }
+
+  int longest_kept_axis() const {
+    return std::ranges::max(integers(0, length(space_.axes)), {}, [&](int axis) {
+      return space_.axes[axis].is_reduced ? 0 : extent(axis);
+    });
   }
 
   // The axis along which a heavy access is contiguous while it strides across the columns.
@@ -95,13 +113,16 @@ class Chooser {
     return std::nullopt;
   }
 
-  // An arg-reduction runs along only one side of a tile.
-  bool may_pair(int row, int column) const {
-    const bool has_arg = std::ranges::any_of(kernel_.code, [](const Instruction& instruction) {
+  bool has_arg() const {
+    return std::ranges::any_of(kernel_.code, [](const Instruction& instruction) {
       return instruction.kind == Kind::Reduce && is_arg(instruction.reducer);
     });
+  }
+
+  // An arg-reduction runs along only one side of a tile.
+  bool may_pair(int row, int column) const {
     return row != column &&
-           !(has_arg && space_.axes[row].is_reduced && space_.axes[column].is_reduced);
+           !(has_arg() && space_.axes[row].is_reduced && space_.axes[column].is_reduced);
   }
 
   // The nearest axis in memory that makes a tile of a useful size, or else the longest.
@@ -131,26 +152,34 @@ class Chooser {
            });
   }
 
-  // Only what varies along the columns fills a register.
-  int64_t register_elements(int column) const {
-    size_t widest = 4;
+  std::vector<bool> varying_along(int axis) const {
     std::vector<bool> varies(kernel_.code.size());
     for (int i = 0; i < length(kernel_.code); ++i) {
       const Instruction& instruction = kernel_.code[i];
-      varies[i] =
-          instruction.access != kNone && space_.axes[column].strides[instruction.access] != 0;
+      varies[i] = instruction.access != kNone && space_.axes[axis].strides[instruction.access] != 0;
       for (const int operand : instruction.operands)
         varies[i] = varies[i] || (operand != kNone && varies[operand]);
-      if (varies[i] && (passes_.sweeps[i] || passes_.count() == 0))
-        widest = std::max(widest, size_of(instruction.type));
+    }
+    return varies;
+  }
+
+  // Only what varies along both sides of a tile fills a register.
+  int64_t register_elements(int row, int column) const {
+    const bool is_one_row = extent(row) == 1 || extent(column) * 8 > kRegisterBytes;
+    const std::vector<bool> across = varying_along(column);
+    const std::vector<bool> down = is_one_row ? across : varying_along(row);
+    size_t widest = 4;
+    for (int i = 0; i < length(kernel_.code); ++i) {
+      if (across[i] && down[i] && (passes_.sweeps[i] || passes_.count() == 0))
+        widest = std::max(widest, size_of(kernel_.code[i].type));
     }
     return kRegisterBytes / static_cast<int64_t>(widest);
   }
 
   std::pair<int64_t, int64_t> tile_size(int row, int column, bool is_transposed) const {
     const bool bare = is_bare(column) && extent(column) >= kWidthUnit / 4;
-    const int64_t budget =
-        bare ? kBareElements : register_elements(column) * (passes_.count() > 0 ? 2 : 1);
+    const int64_t in_register = register_elements(row, column);
+    const int64_t budget = bare ? kBareElements : in_register * (1 + std::min(passes_.count(), 2));
     const bool sums_columns = space_.axes[row].is_reduced && !space_.axes[column].is_reduced;
     int64_t widest = budget;
     if (is_transposed) {
@@ -159,11 +188,11 @@ class Chooser {
       if (passes_.count() > 1 && extent(column) <= kLongestResidentRow)
         widest = kLongestResidentRow;
     } else if (sums_columns && extent(row) * kWidthUnit <= budget && extent(row) <= 32) {
-      widest = std::min(budget / std::max<int64_t>(extent(row), 1), register_elements(column));
+      widest = std::min(budget / std::max<int64_t>(extent(row), 1), in_register);
     } else if (sums_columns) {
       widest = budget / 8;
     } else if (bare) {
-      widest = register_elements(column);
+      widest = in_register;
     }
     // Even pieces, in whole vectors.
     const int64_t pieces = ceil_div(std::max<int64_t>(extent(column), 1),
@@ -176,11 +205,10 @@ class Chooser {
     // What a reduction leaves of a tile is a register.
     if (bare && !space_.axes[row].is_reduced) {
       rows = std::min(
-          rows, std::max<int64_t>(
-                    register_elements(column) / (space_.axes[column].is_reduced ? 1 : columns), 1));
+          rows, std::max<int64_t>(in_register / (space_.axes[column].is_reduced ? 1 : columns), 1));
     }
-    if (rows > 16) rows = rows / 16 * 16;
-    return {extent(row) <= rows + rows / 2 ? std::max<int64_t>(extent(row), 1) : rows, columns};
+    if (extent(row) <= rows + rows / 2) return {std::max<int64_t>(extent(row), 1), columns};
+    return {rows > 16 ? rows / 16 * 16 : rows, columns};
   }
 
   const Kernel& kernel_;
@@ -195,6 +223,7 @@ class Chooser {
 Tiling Tiling::choose(const Kernel& kernel, Space space) {
   Tiling tiling = Chooser(kernel, space).choose();
   tiling.has_whole_rows = tiling.columns == tiling.column().extent;
+  tiling.has_whole_columns = tiling.rows == tiling.row().extent;
 
   // The tile's own axes go innermost, so that one tile follows another in memory.
   std::vector<int> order = integers(0, length(tiling.space.axes));
@@ -212,8 +241,20 @@ Tiling Tiling::choose(const Kernel& kernel, Space space) {
   return tiling;
 }
 
+int64_t Tiling::block_row_unit(const Space& space) {
+  const Space::Axis& rows = space.axes.end()[-2];
+  const Space::Axis& columns = space.axes.back();
+  for (size_t access = 0; access < rows.strides.size(); ++access) {
+    if (rows.strides[access] == 1 && columns.strides[access] > kMostInterleaved)
+      return kLineElements;
+  }
+  return 1;
+}
+
 Tiling Tiling::for_blocks(Space space, int64_t rows, int64_t columns) {
-  const int64_t fitting = std::max<int64_t>(kRegisterBytes / 4 / columns, 2);
+  const int64_t unit = block_row_unit(space);
+  const int64_t fitting =
+      round_up(std::max<int64_t>(kRegisterBytes / 4 / columns, 2), unit > 1 ? 3 * unit : 1);
   const int axes = length(space.axes);
   return {std::move(space), axes - 2, axes - 1, std::min(rows, fitting), columns};
 }

@@ -19,6 +19,10 @@ struct Tiling {
   /// For part of a call, which is run on blocks of the last two axes, of at most these sizes.
   static Tiling for_blocks(Space space, int64_t rows, int64_t columns);
 
+  /// A block's rows should be a multiple of this, so that it writes whole lines of a transposed
+  /// result.
+  static int64_t block_row_unit(const Space& space);
+
   const Space::Axis& row() const { return space.axes[row_axis]; }
   const Space::Axis& column() const { return space.axes[column_axis]; }
 
@@ -30,7 +34,8 @@ struct Tiling {
   int column_axis;
   int64_t rows;
   int64_t columns;
-  bool has_whole_rows = false;  // Whether every tile spans the column axis.
+  bool has_whole_rows = false;     // Whether every tile spans the column axis.
+  bool has_whole_columns = false;  // And the row axis.
 
   std::vector<Loop> kept_loops;  // Outermost first.
   std::vector<Loop> reduced_loops;

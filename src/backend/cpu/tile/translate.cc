@@ -252,10 +252,10 @@ class Translator : TileBuilder {
   int translate_reduce(int index) {
     const Instruction& instruction = kernel_.code[index];
     const auto [source, squares] = source_of(kernel_, index);
-    const bool takes_halves =
-        kernel_.code[source].kind == Kind::Load && is_half(stored_type(source));
-    const DType type = takes_halves ? stored_type(source) : kernel_.code[source].type;
-    const int partial = reduce_tile(takes_halves ? raw_value_of(source) : value_of(source),
+    const bool is_raw =
+        kernel_.code[source].kind == Kind::Load && is_widened_by_reductions(stored_type(source));
+    const DType type = is_raw ? stored_type(source) : kernel_.code[source].type;
+    const int partial = reduce_tile(is_raw ? raw_value_of(source) : value_of(source),
                                     instruction.reducer, type, squares);
     if (program_.sweeps.empty()) return partial;
     return accumulate(partial, instruction.reducer, compute_type(type),
