@@ -25,6 +25,7 @@ int bits_of_codes(const ir::Node& codes) {
   return codes.type == DType::UInt8 ? 8 : 0;
 }
 
+// Whether each of them, plus `lift`, is known to be an integer from 0 to 255.
 bool holds_bytes(const ir::Node& floats, double lift) {
   const ir::Node& base = compiler::base_of(floats);
   const auto is_byte = [&](double x) {
