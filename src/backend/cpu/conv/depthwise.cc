@@ -53,10 +53,12 @@ class DepthwiseLaunch : public Launch {
                first += block_rows_) {
             const int64_t rows = std::min(block_rows_, indirection_.pixels() - first);
             indirection_.find(frame[image_.place].pointer, 0, first, rows, pointers, padding);
+            const std::optional<Finishing> finishing =
+                is_float(image_.type) ? epilogue.finishing_at(first, 0) : std::nullopt;
             filter({pointers, indirection_.taps(), rows, frame[filters_.place].as<float>(),
-                    channels_, reinterpret_cast<float*>(out)},
+                    channels_, reinterpret_cast<float*>(out), finishing ? &*finishing : nullptr},
                    first);
-            epilogue.finish(out, first, rows, 0, channels_);
+            if (!finishing) epilogue.finish(out, first, rows, 0, channels_);
           }
         });
   }

@@ -4,7 +4,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/conv/depthwise_filters.cc"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd/simd_tile-inl.h"
+#include "backend/cpu/gemm/finishing-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxfuse::backend::cpu::HWY_NAMESPACE {
@@ -27,7 +27,7 @@ HWY_INLINE hn::Vec<D> read_channels(D d, const uint8_t* from) {
 template <typename T, typename D, int kPixels, int kWidth = 1, int kStride = 1>
 void filter_pixels(const Filtering& work, int64_t first) {
   const D d;
-  const auto [taps, tap_count, rows, filters, channels, out] = work;
+  const auto [taps, tap_count, rows, filters, channels, out, finishing] = work;
   constexpr int64_t kCount = hn::MaxLanes(D());
   for (int64_t next = 0; next < channels; next += kCount) {
     const int64_t channel = std::min(next, channels - kCount);
@@ -37,20 +37,35 @@ void filter_pixels(const Filtering& work, int64_t first) {
 #pragma GCC unroll 8
       for (int k = 0; k < kWidth; ++k)
         weights[k] = hn::LoadU(d, filters + (tap + k) * channels + channel);
+      // The last lines of the window are new. Each is one run, which the loop so fetches in order.
+      if (kWidth > 1 && tap + kStride * kWidth >= tap_count) {
+        constexpr int64_t kRun = kPixels * kStride;
+        const T* ahead = reinterpret_cast<const T*>(taps[(tap + kWidth - 1) * rows + first]) +
+                         kRun * (2 * channels + next);
+#pragma GCC unroll 16
+        for (int64_t i = 0; i < kRun * kCount; i += kCacheLine / sizeof(T))
+          __builtin_prefetch(ahead + i, 0, 2);
+      }
 #pragma GCC unroll 20
       for (int at = 0; at < (kPixels - 1) * kStride + kWidth; ++at) {
         const int last = std::min(at / kStride, kPixels - 1);
         const std::byte* pixel = taps[(tap + at - last * kStride) * rows + first + last];
         const T* from = reinterpret_cast<const T*>(pixel) + channel;
         const auto x = read_channels(d, from);
-        if (kWidth > 1 && at < kPixels * kStride)
-          __builtin_prefetch(from + 2 * kPixels * kStride * channels, 0, 2);
 #pragma GCC unroll 8
         for (int i = 0; i < kPixels; ++i) {
           const int k = at - i * kStride;
           if (k >= 0 && k < kWidth) totals[i] = hn::MulAdd(x, weights[k], totals[i]);
         }
       }
+    }
+    if (std::is_same_v<T, float> && finishing != nullptr) {
+      const int64_t ahead = (first + 2 * kPixels) * channels + next * kPixels;
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < kPixels * kCount; i += kCacheLine / sizeof(float))
+        __builtin_prefetch(finishing->result + ahead + i, 1);
+      finish_totals<kPixels, 1>(d, totals.data(), *finishing, first, channel);
+      continue;
     }
 #pragma GCC unroll 8
     for (int i = 0; i < kPixels; ++i) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include "backend/cpu/gemm/finishing.h"
 #include "onnxfuse/dtype.h"
 
 namespace onnxfuse::backend::cpu {
@@ -17,7 +18,8 @@ struct Filtering {
   int64_t rows;
   const float* filters;
   int64_t channels;
-  float* out;  // For an image of bytes, these are int32.
+  float* out;                  // For an image of bytes, these are int32.
+  const Finishing* finishing;  // If given, takes the place of `out`.
 };
 
 /// Each computes some of a block's pixels from `first` on, and all give the same bits.

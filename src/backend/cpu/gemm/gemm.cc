@@ -44,8 +44,8 @@ Gemm::Gemm(const Call& call, const Binder& binder, GemmKernel kernel, Problem pr
       band_(has_bands_ ? choose_band() : 1),
       width_(std::clamp<int64_t>(band_ * kernel.tile_columns(), 1,
                                  std::max<int64_t>(panels_.padded_columns(), 1))),
-      has_routine_(EpilogueRoutine::of(*call.epilogue, binder).has_value()),
-      block_rows_(choose_block_rows(has_routine_)),
+      has_simple_epilogue_(Epilogue::is_simple(*call.epilogue)),
+      block_rows_(choose_block_rows()),
       finished_rows_(
           has_bands_ && Epilogue::row_unit(*call.epilogue, binder) == 1
               ? std::min(round_up(ceil_div(kFinishedElements, width_), kernel.tile_rows()),
@@ -64,11 +64,11 @@ int64_t Gemm::choose_band() const {
 }
 
 // Smaller blocks where there would be too few for the threads.
-int64_t Gemm::choose_block_rows(bool has_routine) const {
+int64_t Gemm::choose_block_rows() const {
   const int64_t strips =
       problem_.batches * problem_.right.groups * ceil_div(panels_.count(), band_);
   const bool is_shallow =
-      !has_bands_ && !has_routine && problem_.right.terms() * width_ <= kShallowElements;
+      !has_bands_ && !has_simple_epilogue_ && problem_.right.terms() * width_ <= kShallowElements;
   const auto tiles_of = [&](int64_t rows) { return ceil_div(rows, kernel_.tile_rows()); };
   const int64_t fitting = kMostPreparedBytes / (kernel_.prepared_bytes(panels_) + 1);
   const int64_t shallow_rows =
@@ -87,10 +87,11 @@ void Gemm::run_panel(const Task& task, Epilogue::Runner& epilogue) const {
   const auto finish = [&](std::byte* products, int64_t first, int64_t count) {
     epilogue.finish(products, task.row + first, count, column, panels_.columns(task.panel));
   };
-  // A routine is cheap enough to run on each tile, whose stores then drain under the next one.
+  // A simple epilogue is cheap enough to run on each tile, whose stores then drain under the next
+  // one.
   kernel_.multiply(task.rows, panels_, task.panel, task.panel_data, task.out, width_,
-                   has_routine_ ? RowsDone(std::cref(finish)) : RowsDone());
-  if (!has_routine_) finish(task.out, 0, task.rows.count);
+                   has_simple_epilogue_ ? RowsDone(std::cref(finish)) : RowsDone());
+  if (!has_simple_epilogue_) finish(task.out, 0, task.rows.count);
 }
 
 void Gemm::run_band(const Task& task, Epilogue::Runner& epilogue) const {
@@ -102,10 +103,18 @@ void Gemm::run_band(const Task& task, Epilogue::Runner& epilogue) const {
   const int64_t first_column = panels_.first_column(task.panel);
   const int64_t columns = std::min(width_, problem_.right.columns - first_column);
   const int64_t column = task.group * problem_.right.columns + first_column;
+  if (const auto finishing = epilogue.finishing_at(task.row, column);
+      finishing && kernel_.can_finish(columns)) {
+    const Matrices ahead =
+        epilogue.matrices_at(task.row + ceil_div(kFinishedElements, width_), column);
+    return kernel_.multiply_band(task.rows, 0, task.rows.count, panels_, band,
+                                 {task.out, 0, &*finishing, ahead});
+  }
   for (int64_t first = 0; first < task.rows.count; first += finished_rows_) {
     const int64_t rows = std::min(finished_rows_, task.rows.count - first);
-    kernel_.multiply_band(task.rows, first, rows, panels_, band, task.out, width_,
-                          epilogue.matrices_at(task.row + first + rows, column));
+    const Matrices ahead = epilogue.matrices_at(task.row + first + rows, column);
+    kernel_.multiply_band(task.rows, first, rows, panels_, band,
+                          {task.out, width_, nullptr, ahead});
     epilogue.finish(task.out, task.row + first, rows, column, columns);
   }
 }

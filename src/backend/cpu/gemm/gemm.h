@@ -45,7 +45,7 @@ class Gemm {
 
  private:
   int64_t choose_band() const;
-  int64_t choose_block_rows(bool has_routine) const;
+  int64_t choose_block_rows() const;
 
   /// A block times the panels from `panel` on, and its epilogue. `row` is the result's.
   struct Task {
@@ -68,7 +68,7 @@ class Gemm {
   bool has_bands_;
   int64_t band_;   // The panels of a task.
   int64_t width_;  // Of the widest task.
-  bool has_routine_;
+  bool has_simple_epilogue_;
   int64_t block_rows_;
   int64_t finished_rows_;  // How many the epilogue takes at once.
   Epilogue epilogue_;

@@ -70,29 +70,34 @@ void GemmKernel::multiply_quantized(Rows rows, const Panels& panels, int64_t pan
 }
 
 void GemmKernel::multiply_band(Rows rows, int64_t first, int64_t count, const Panels& panels,
-                               PanelBand band, std::byte* out, int64_t out_stride,
-                               const Matrices& ahead) const {
-  const int64_t last_panel = band.first + band.count - 1;
-  const int64_t last_stride = panels.stride(last_panel);
+                               PanelBand band, const BandProducts& products) const {
+  const int64_t last_stride = panels.stride(band.first + band.count - 1);
   const int64_t tiles = ceil_div(rows.count, tile_rows());
+  const auto kernels_for = [&](int64_t height) {
+    return std::pair(microkernels_.find(height, tile_columns()),
+                     microkernels_.find(height, last_stride));
+  };
+  auto [full, last] = kernels_for(tile_rows());
   MicroProduct product{.segment_stride = rows.count,
                        .segments = rows.segments,
                        .depth = panels.layout().depth() / rows.segments,
-                       .out_stride = out_stride,
-                       .row_bytes = prepared_bytes(panels)};
-  for (int64_t row = 0; row < count; row += tile_rows()) {
+                       .out_stride = products.out_stride,
+                       .row_bytes = prepared_bytes(panels),
+                       .finishing = products.finishing};
+  for (int64_t row = 0, tile = first / tile_rows(); row < count; row += tile_rows(), ++tile) {
     const int64_t height = std::min(tile_rows(), count - row);
-    const Microkernel full = microkernels_.find(height, tile_columns());
-    const Microkernel last = microkernels_.find(height, last_stride);
+    if (height < tile_rows()) std::tie(full, last) = kernels_for(height);
     product.rows = rows.pointers + first + row;
+    product.row = row;
     // The tiles take turns to fetch the panels of the next band.
-    int64_t fetched = band.next != nullptr ? (first + row) / tile_rows() : band.count;
+    int64_t fetched = band.next != nullptr ? tile : band.count;
     for (int64_t panel = 0; panel < band.count; ++panel) {
-      const int64_t column = panel * tile_columns();
       const bool is_last = panel + 1 == band.count;
+      product.column = panel * tile_columns();
       product.panel = product.prefetch = band.data + panel * panels.panel_bytes();
       product.panel_stride = is_last ? last_stride : tile_columns();
-      product.out = out + (row * out_stride + column) * microkernels_.total_bytes;
+      product.out =
+          products.out + (row * products.out_stride + product.column) * microkernels_.total_bytes;
       // The rows that follow these usually follow them in memory too.
       if (band.first + panel == 0 && tiles > 1)
         product.prefetch = product.rows[(rows.segments - 1) * rows.count + height - 1];
@@ -100,7 +105,7 @@ void GemmKernel::multiply_band(Rows rows, int64_t first, int64_t count, const Pa
         product.prefetch = band.next + panel * panels.panel_bytes();
         fetched += tiles;
       }
-      ahead.prefetch(row, height, column, product.panel_stride);
+      products.ahead.prefetch(row, height, product.column, product.panel_stride);
       (is_last ? last : full)(product);
     }
   }
@@ -130,7 +135,8 @@ void GemmKernel::multiply(Rows rows, const Panels& panels, int64_t panel,
   const int64_t tiles = ceil_div(count, tile_rows());
   const Microkernel full = microkernels_.find(tile_rows(), columns);
   const Microkernel last = microkernels_.find(count - (tiles - 1) * tile_rows(), columns);
-  const int64_t idle_tiles = count % tile_rows() == 1 ? 1 : 0;  // A lone row prefetches nothing.
+  // A short last tile is over too soon to fetch anything.
+  const int64_t idle_tiles = tiles > 1 && count - (tiles - 1) * tile_rows() <= 2 ? 1 : 0;
   MicroProduct product{.segment_stride = count,
                        .panel = panel_data,
                        .panel_stride = panels.stride(panel),

@@ -18,6 +18,14 @@ struct PanelBand {
   const std::byte* next;  // The band to prefetch, if any.
 };
 
+/// Where the products of a band go.
+struct BandProducts {
+  std::byte* out;
+  int64_t out_stride;
+  const Finishing* finishing;  // If given, takes the place of `out`.
+  Matrices ahead;              // Is prefetched tile by tile.
+};
+
 /// Rows times one panel, or a band. It decides the shape of a tile, and so how the right operand is
 /// packed; its callers know neither.
 class GemmKernel {
@@ -51,10 +59,15 @@ class GemmKernel {
            panels.layout().depth() > 0 && panels.layout().depth() <= microkernels_.most_depth;
   }
 
+  /// Whether `multiply_band` takes a `Finishing`, which must not write past so many columns.
+  bool can_finish(int64_t columns) const {
+    return microkernels_.can_finish && columns % microkernels_.lanes == 0;
+  }
+
   /// Gives the bits that `multiply` would, for `count` of the rows from `first` on. Each tile of
-  /// rows stays in the L1 cache while the band passes, and `ahead` is prefetched tile by tile.
+  /// rows stays in the L1 cache while the band passes.
   void multiply_band(Rows rows, int64_t first, int64_t count, const Panels& panels, PanelBand band,
-                     std::byte* out, int64_t out_stride, const Matrices& ahead) const;
+                     const BandProducts& products) const;
 
  private:
   void multiply_quantized(Rows rows, const Panels& panels, int64_t panel,

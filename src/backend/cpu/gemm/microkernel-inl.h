@@ -8,6 +8,7 @@
 #endif
 
 #include <cstring>
+#include "backend/cpu/gemm/finishing-inl.h"
 #include "backend/cpu/gemm/microkernel.h"
 #include "backend/cpu/simd/simd_tile-inl.h"
 
@@ -75,6 +76,11 @@ void multiply(const MicroProduct& product) {
 #pragma GCC unroll 8
   for (int i = kTile; i < kWays * kTile; ++i) totals[i % kTile] += totals[i];
 
+  if constexpr (std::is_same_v<T, float>) {
+    if (product.finishing != nullptr)
+      return finish_totals<kRows, kVectors>(d, totals.data(), *product.finishing, product.row,
+                                            product.column);
+  }
   auto* const out = reinterpret_cast<T*>(product.out);
   const int64_t out_stride = product.out_stride;
   const bool accumulates = product.accumulates;
@@ -92,7 +98,12 @@ Microkernels make_microkernels() {
         multiply<Arithmetic, kIndex / kMostVectors + 1, kIndex % kMostVectors + 1>...};
   }(std::make_integer_sequence<int, kMicroRows * kMostVectors>());
   using Total = typename Arithmetic::Total;
-  return {kMicroRows, kMostVectors, kLanes<Total>, kTable.data(), sizeof(Total)};
+  return {.rows = kMicroRows,
+          .vectors = kMostVectors,
+          .lanes = kLanes<Total>,
+          .table = kTable.data(),
+          .total_bytes = sizeof(Total),
+          .can_finish = std::is_same_v<Total, float>};
 }
 
 }  // namespace onnxfuse::backend::cpu::HWY_NAMESPACE

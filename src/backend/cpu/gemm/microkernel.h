@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 
+#include "backend/cpu/gemm/finishing.h"
 #include "backend/cpu/simd/routines.h"
 #include "core/util.h"
 #include "onnxfuse/dtype.h"
@@ -66,6 +67,11 @@ struct MicroProduct {
 
   const std::byte* prefetch;  // One line from here on is fetched for each element of depth.
   int64_t row_bytes;          // From one row to the next, for a kernel that has them copied.
+
+  /// For a kernel that `can_finish`: takes the place of `out`, at this row and column.
+  const Finishing* finishing;
+  int64_t row;
+  int64_t column;
 };
 
 using Microkernel = void (*)(const MicroProduct&);
@@ -89,6 +95,8 @@ struct Microkernels {
   /// This much of a panel stays in the L2 cache while the block's rows pass over it. It also bounds
   /// the length of a running sum.
   int64_t most_depth = 512;
+
+  bool can_finish = false;
 
   Microkernel find(int64_t tile_rows, int64_t tile_columns) const {
     return table[(tile_rows - 1) * vectors + ceil_div(tile_columns, lanes) - 1];

@@ -1,6 +1,8 @@
 #include "backend/cpu/tile/fuse_loops.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <map>
 #include <span>
 
@@ -110,10 +112,31 @@ class LoopWriter {
     std::array in{value_of(op.in[0], from), value_of(op.in[1], from), value_of(op.in[2], from)};
     if (saturates) return add(LoopStep::Kind::Saturate, to, in[0]);
     if (outer == ir::Op::Cast && compute_type(from) == compute_type(to)) return in[0];
-    if (inner) in = {add({LoopStep::Kind::Map, from, {in[0], in[1], kNone}, *inner}), in[2], kNone};
+    if (inner) in = {add_map(*inner, from, {in[0], in[1], kNone}, op.in[1]), in[2], kNone};
     if (const auto function = op.formula.lane_function())
       return fusion_.loop.add_function(function->program(), in[0]);
-    return add({LoopStep::Kind::Map, from, in, outer});
+    return add_map(outer, from, in, op.in[inner ? 2 : 1]);
+  }
+
+  // An extreme takes three instructions to pass on NaN, but only one beside a bound that is not
+  // NaN.
+  int add_map(ir::Op op, DType type, std::array<int, 3> in, int second_slot) {
+    const bool is_bounded = (op == ir::Op::Max || op == ir::Op::Min) && type == DType::Float32 &&
+                            program_.slots[second_slot].home == Slot::Home::Constant;
+    const float bound =
+        is_bounded ? std::bit_cast<float>(static_cast<uint32_t>(program_.slots[second_slot].offset))
+                   : NAN;
+    if (std::isnan(bound) || (bound == 0 && std::signbit(bound)))
+      return add({LoopStep::Kind::Map, type, in, op});
+    const auto add_lane = [&](LaneOp lane_op, int x) {
+      return add({.kind = LoopStep::Kind::Lane,
+                  .type = type,
+                  .in = {in[1], x, kNone},
+                  .lane_op = lane_op});
+    };
+    const int extreme = add_lane(op == ir::Op::Max ? LaneOp::Max : LaneOp::Min, in[0]);
+    // Of two zeros, the routine gives the bound.
+    return bound == 0 ? add_lane(LaneOp::Add, extreme) : extreme;
   }
 
   const TileProgram& program_;
