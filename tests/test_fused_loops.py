@@ -71,6 +71,19 @@ def test_functions_of_one_float(op, dtype):
     check(f"m = Min(a, r) y = {op}(m)", operands((7, 77), dtype))
 
 
+@pytest.mark.parametrize("bound", [0.0, -0.0, 6.0, np.inf, np.nan])
+@pytest.mark.parametrize("op", ["Max", "Min"])
+def test_a_constant_bound_keeps_nan_and_the_zero_of_a_narrow_tile(op, bound):
+    x = np.tile(np.float32([-0.0, 0, np.nan]), 20)
+    body, constants = f"y = {op}(x, bound)", {"bound": np.float32(bound)}
+    check(body, {"x": edgy((77,), "float32", 0)}, **constants)
+    wide, narrow = (
+        onnxfuse.Session(graph(body, {"x": part}, **constants), "cpu").run(None, {"x": part})[0]
+        for part in (x, x[:3])
+    )
+    assert wide[:3].tobytes() == narrow.tobytes()
+
+
 def test_functions_of_integers():
     check("m = Min(a, r) y = Neg(m) z = Abs(m)", operands((7, 77), "int32"), "y, z")
     body = """n = BitwiseAnd(r, low)  y = BitShift<direction = "LEFT">(a, n)

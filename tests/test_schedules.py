@@ -83,6 +83,24 @@ def test_sum_and_maximum(device, shape, axes, dtype):
     assert_close(peak, x.max(axes), ulps=0)
 
 
+@pytest.mark.parametrize("op", ["Max", "Min"])
+def test_an_extreme_tells_nan_from_opposite_infinities(device, op):
+    x = noise((4, 999))
+    x[0, 500], x[1, 300], x[1, 332], x[2, 998] = np.nan, np.inf, -np.inf, np.nan
+    model = graph(f"y = Reduce{op}<keepdims=0>(x, axes)", {"x": x}, axes=i64(1))
+    assert_close(device.run(model, {"x": x})[0], getattr(x, op.lower())(1), ulps=0)
+
+
+@pytest.mark.parametrize("shape", [(1001, 3), (1001, 3, 3, 2), (1001, 5, 2)], ids=_id)
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_a_cpu_runs_its_vectors_along_a_long_axis_where_the_innermost_are_short(shape, dtype):
+    feeds = {"x": noise(shape, dtype)}
+    session = onnxfuse.Session(graph("y = ArgMax<axis=1, keepdims=0>(x)", feeds), "cpu")
+    np.testing.assert_array_equal(session.run(None, feeds)[0], feeds["x"].argmax(1))
+    (step,) = session.explain(feeds).steps
+    assert re.search(rf"tiles of {shape[1]} reduced x \d\d\d", step.schedule)
+
+
 def scan_for_extreme(x, axis, last):
     """ArgMax as it is defined: NaN never displaces a value, and one at index 0 stays."""
     ranked = np.where(np.isnan(x), -np.inf, x)

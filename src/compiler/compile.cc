@@ -21,6 +21,7 @@ struct Pass {
 // A pass that rearranges weights leaves the work itself to the folding after it.
 constexpr Pass kFold{"fold_constants", fold_constants};
 constexpr std::array kPasses{
+    Pass{"expand_determinants", expand_determinants},
     Pass{"match_attention", match_attention},
     Pass{"skip_padding", skip_padding},
     Pass{"inline_scores", inline_scores},

@@ -199,6 +199,30 @@ class Evaluator {
     return positions;
   }
 
+  Elements operator()(const Determinant& /*determinant*/) const {
+    const int size = static_cast<int>(in_[0].shape[1]);
+    return each([&](const Shape& at) {
+      auto rows = map_to_vector(integers(0, size), [&](int i) {
+        return map_to_vector(integers(0, size), [&](int j) {
+          return real_from_bits(in_[0][{at[0], i, j}].concrete());
+        });
+      });
+      double product = 1;
+      for (int step = 0; step < size; ++step) {
+        const auto leading = rows.begin() + step;
+        const auto best = std::ranges::max_element(
+            leading, rows.end(), {}, [&](const auto& row) { return std::abs(row[step]); });
+        std::iter_swap(leading, best);
+        const double pivot = (*leading)[step];
+        product *= best == leading ? pivot : -pivot;
+        for (int i = step + 1; i < size && pivot != 0; ++i) {
+          for (int j = size - 1; j > step; --j) rows[i][j] -= rows[i][step] / pivot * (*leading)[j];
+        }
+      }
+      return Scalar(scalar_from_real(node_.type, product));
+    });
+  }
+
   Elements operator()(const Suppress& /*suppress*/) const {
     const auto shared = [&](int64_t a, int64_t b) {
       const auto at = [&](int64_t box, int side) {

@@ -151,6 +151,11 @@ struct Suppress {
   static auto fields() { return std::tuple(); }
 };
 
+/// Of each float32 or float64 matrix of [m, n, n], by elimination with partial pivoting.
+struct Determinant {
+  static auto fields() { return std::tuple(); }
+};
+
 /// Of quantised weights that an implementation has packed as int32 words. Each `block` of the depth
 /// has its scale and, unless all have the same, its zero. On the CPU these come first, as float32,
 /// and the block's codes follow, the first in the lowest bits. On the GPU they are a third operand.
@@ -285,9 +290,10 @@ struct Copy {
   auto fields() const { return std::tie(destination, order); }
 };
 
-using Primitive = std::variant<Input, Literal, Constant, Iota, Map, View, Reshape, Concat, Pad,
-                               Gather, Reduce, Scatter, Scan, Sort, Find, Suppress, MatMul,
-                               GroupedMatMul, Conv, Attention, Products, Loop, LoopResult, Copy>;
+using Primitive =
+    std::variant<Input, Literal, Constant, Iota, Map, View, Reshape, Concat, Pad, Gather, Reduce,
+                 Scatter, Scan, Sort, Find, Suppress, Determinant, MatMul, GroupedMatMul, Conv,
+                 Attention, Products, Loop, LoopResult, Copy>;
 
 struct Node {
   static constexpr int kNoOrigin = -1;

@@ -44,6 +44,7 @@ class Speller {
   Words operator()(const Gather& /*gather*/) const { return {"gather"}; }
   Words operator()(const Products& /*products*/) const { return {"products"}; }
   Words operator()(const Find& /*find*/) const { return {"find"}; }
+  Words operator()(const Determinant& /*determinant*/) const { return {"determinant"}; }
   Words operator()(const Suppress& /*suppress*/) const { return {"suppress"}; }
   Words operator()(const View& view) const { return {"view", positions_of(view)}; }
   Words operator()(const Pad& pad) const { return {"pad", "before=" + formula(pad.before)}; }

@@ -155,6 +155,13 @@ class Rules {
     expect(node_.type == DType::Int64 && node_.rank() == 1, "a find gives a vector of int64");
   }
 
+  void operator()(const Determinant& /*determinant*/) const {
+    takes(1);
+    keeps_type(0, 1);
+    expect(shape_ == Shape{shape(0, 3)[0]} && shape(0)[1] == shape(0)[2],
+           "a determinant gives a number for each square matrix");
+  }
+
   void operator()(const Suppress& /*suppress*/) const {
     takes(4);
     expect(type(0) == DType::Float32 && type(1) == DType::Int64 && type(2) == DType::Float32 &&

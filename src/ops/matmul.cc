@@ -40,47 +40,12 @@ Value gemm(OpContext& op) {
 
 namespace {
 
-/// Takes `steps` steps of Gaussian elimination, each of which moves the row with the largest pivot
-/// out of play. Gives the matrices that are left, and `product` times the signed pivots.
-Values eliminate(Value matrices, int down, Value product, Dim steps) {
-  const int across = down + 1;
-  const Value row = along_axis(matrices.builder().iota(matrices.size(down)), down, 3);
-  Dims one_row = matrices.shape();
-  one_row[down] = 1;
-  const auto body = [&](Value step, const Values& states) {
-    const auto line = [&](Value rows, int axis) {
-      return unsqueeze(take(rows, step, axis), {axis});
-    };
-    const Value best =
-        reduce(Reducer::ArgMax, where(row >= step, abs(line(states[0], across)), -1), {down});
-    const Value leading = compact(take_along(states[0], broadcast_to(best, one_row), down));
-    const Value pivot = line(leading, across);
-    const Value swapped = where(compact(equal(row, best)), line(states[0], down), states[0]);
-    const Value factors = compact(where(equal(pivot, 0), 0, line(swapped, across) / pivot));
-    return Values{swapped - factors * leading, states[1] * where(equal(best, step), pivot, -pivot)};
-  };
-  const Values results = loop(matrices.builder(), steps, {matrices, product}, body);
-  const Dim left = matrices.size(down) - steps;
-  return {slice(slice(results[0], down, steps, left), across, steps, left), results[1]};
-}
-
 Value determinant(OpContext& op) {
   const Value x = widen(op.input_of_rank_at_least(0, 2));
-  const Dim size = x.size(-1);
-  if (x.size(-2) != size) op.reject("{}, must hold square matrices", op.describe(0));
-  // Many small matrices lie side by side, so that vectors run across them.
+  if (x.size(-2) != x.size(-1)) op.reject("{}, must hold square matrices", op.describe(0));
   const Value stacked = merge_axes(x, 0, x.rank() - 2);
-  const bool are_many = stacked.size(0).estimate() > size.estimate();
-  const int down = are_many ? 0 : 1;
-
-  Values states = {are_many ? move_axis(stacked, 0, 2) : stacked,
-                   unsqueeze(full(op.builder(), x.type(), {stacked.size(0)}, 1), {down, down + 1})};
-  // A loop's shapes are fixed, so several loops let the matrices shrink, which halves the work.
-  for (int loops = 4; loops > 0; --loops) {
-    const Dim steps = states[0].size(down) / loops;
-    if (steps > 0) states = eliminate(states[0], down, states[1], steps);
-  }
-  return reshape(states[1], ir::sizes_of(x.shape(), 0, x.rank() - 2));
+  return reshape(op.builder().add(ir::Determinant{}, x.type(), {stacked.size(0)}, {stacked}),
+                 ir::sizes_of(x.shape(), 0, x.rank() - 2));
 }
 
 }  // namespace

@@ -74,7 +74,10 @@ class CpuBackend : public Backend {
   const Table& table() const override { return table_; }
 
   compiler::Target target() const override {
-    return {.implementations = rules_of(table_), .precision = precision_, .weights = weight_type_};
+    return {.implementations = rules_of(table_),
+            .takes_determinants = true,
+            .precision = precision_,
+            .weights = weight_type_};
   }
 
   LaunchPtr bind(const Kernel& kernel, const Binder& binder) override {
@@ -87,6 +90,7 @@ class CpuBackend : public Backend {
                    [&](const ir::Scan&) { return bind_scan(call, binder, pool_); },
                    [&](const ir::Sort&) { return bind_sort(call, binder, pool_); },
                    [&](const ir::Find&) { return bind_find(call, binder, pool_); },
+                   [&](const ir::Determinant&) { return bind_determinant(call, binder, pool_); },
                    [&](const ir::Suppress&) { return bind_suppress(call, binder, pool_); },
                    [](const auto&) -> LaunchPtr { internal_error("not a call"); }},
         call.primitive);

@@ -10,6 +10,7 @@ LaunchPtr bind_scatter(const Call& call, const Binder& binder, ThreadPool& pool)
 LaunchPtr bind_scan(const Call& call, const Binder& binder, ThreadPool& pool);
 LaunchPtr bind_sort(const Call& call, const Binder& binder, ThreadPool& pool);
 LaunchPtr bind_find(const Call& call, const Binder& binder, ThreadPool& pool);
+LaunchPtr bind_determinant(const Call& call, const Binder& binder, ThreadPool& pool);
 LaunchPtr bind_suppress(const Call& call, const Binder& binder, ThreadPool& pool);
 
 }  // namespace onnxfuse::backend::cpu

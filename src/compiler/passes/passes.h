@@ -42,6 +42,9 @@ struct Context {
   std::vector<int> origins_of(const ir::Node& node) const;
 };
 
+/// Spells determinants as loops, unless they are few and the target has a kernel for them.
+void expand_determinants(ir::Program& program, Context& context);
+
 /// Makes one step of each attention that some row of the table accepts, however it is spelt.
 void match_attention(ir::Program& program, Context& context);
 

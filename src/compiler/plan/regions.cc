@@ -38,7 +38,7 @@ std::optional<Dims> reshaped_strides(const Region& from, const Dims& shape) {
 
 bool is_call(const ir::Node& node) {
   return node.is<ir::MatMul, ir::GroupedMatMul, ir::Conv, ir::Attention, ir::Scatter, ir::Scan,
-                 ir::Sort, ir::Find, ir::Suppress, ir::Loop>();
+                 ir::Sort, ir::Find, ir::Suppress, ir::Determinant, ir::Loop>();
 }
 
 int count_arrays(const ir::Node& call) {

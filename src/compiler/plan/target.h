@@ -26,6 +26,9 @@ struct Target {
   /// Whether a reduction is slow where it takes only a few neighbouring elements at a time.
   bool reads_short_runs_slowly = false;
 
+  /// Whether it has a kernel for determinants.
+  bool takes_determinants = false;
+
   /// The type in which to run float32 matmuls, convolutions and attention.
   std::optional<DType> precision;
 

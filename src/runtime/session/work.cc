@@ -130,6 +130,9 @@ Work work_of_call(const Plan& plan, const Call& call, const ir::Sizes& sizes) {
                  [&](const ir::Scatter&) { return Work{"scatter", 0, product_of(shape(2))}; },
                  [&](const ir::Scan&) { return Work{"scan", 0, results}; },
                  [&](const ir::Find&) { return Work{"find", 0, product_of(shape(0))}; },
+                 [&](const ir::Determinant&) {
+                   return Work{"determinant", 0, product_of(shape(0)) * shape(0)[1] * 2 / 3};
+                 },
                  [&](const ir::Suppress&) { return Work{"suppression", 0, results}; },
                  [&](const auto&) { return Work{"sort", 0, product_of(shape(0))}; }},
       call.primitive);

@@ -225,10 +225,15 @@ Tiling Tiling::choose(const Kernel& kernel, Space space) {
   tiling.has_whole_rows = tiling.columns == tiling.column().extent;
   tiling.has_whole_columns = tiling.rows == tiling.row().extent;
 
-  // The tile's own axes go innermost, so that one tile follows another in memory.
+  // The tile's own axes go innermost, so that one tile follows another in memory. Columns that lie
+  // apart are better left in their place, for the axes within them share their lines.
   std::vector<int> order = integers(0, length(tiling.space.axes));
-  std::erase_if(order, [&](int axis) { return axis == tiling.column_axis; });
-  order.push_back(tiling.column_axis);
+  if (std::ranges::any_of(tiling.column().strides,
+                          [](int64_t stride) { return std::abs(stride) == 1; }) ||
+      tiling.column().is_reduced) {
+    std::erase(order, tiling.column_axis);
+    order.push_back(tiling.column_axis);
+  }
   for (const int axis : order) {
     const auto& [extent, is_reduced, strides] = tiling.space.axes[axis];
     const int64_t step = axis == tiling.row_axis      ? tiling.rows
