@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 
 processor=${1:-x86_64}
 case $processor in
-  x86_64) conda=linux-64 debian=amd64 ;;
+  x86_64) conda=linux-64 debian=amd64 assembler=libxbyak-dev ;;
   aarch64) conda=linux-aarch64 debian=arm64 ;;
   *) echo "there is no wheel for $processor; use x86_64 or aarch64" >&2 && exit 2 ;;
 esac
@@ -23,7 +23,7 @@ libraries=$root/usr/lib/$processor-linux-gnu
 
 # These binaries of Debian's need nothing new. The other two are built from its sources.
 scripts/unpack_packages.sh "$debian" alone "$root" libcli11-dev libhwy-dev libhwy1 libminizip-dev \
-  libminizip1 libxbyak-dev libxxhash-dev nlohmann-json3-dev zlib1g zlib1g-dev
+  libminizip1 ${assembler:-} libxxhash-dev nlohmann-json3-dev zlib1g zlib1g-dev
 scripts/unpack_packages.sh "$debian" source "$work/sources" fmtlib protobuf
 
 # That Linux has an older C++ library too, so each binary takes what it needs from the new one.

@@ -3,9 +3,10 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+[[ $(uname -m) != x86_64 ]] || assembler=libxbyak-dev
 scripts/install_packages.sh \
   ccache cmake g++ ninja-build pkg-config python3-dev python3-venv \
-  libcli11-dev libfmt-dev libgtest-dev libhwy-dev libminizip-dev libprotobuf-dev libxbyak-dev \
+  libcli11-dev libfmt-dev libgtest-dev libhwy-dev libminizip-dev libprotobuf-dev ${assembler:-} \
   libxxhash-dev nlohmann-json3-dev protobuf-compiler
 
 python3 -m venv .venv
