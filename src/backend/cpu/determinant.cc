@@ -1,61 +1,101 @@
+#include <algorithm>
 #include <cmath>
 
 #include "backend/cpu/launches.h"
-#include "backend/cpu/simd/routines.h"
 #include "backend/cpu/simd/scratch.h"
-#include "core/fail.h"
 #include "core/util.h"
 
-namespace onnxfuse::backend::cpu {
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/determinant.cc"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/simd/simd_tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace onnxfuse::backend::cpu::HWY_NAMESPACE {
 namespace {
 
-// Each step writes what is left as a smaller dense matrix, so rows are swapped only by where they
-// are read from.
-template <typename T>
-T determinant_of(const T* matrix, int64_t size, Routine multiply_add) {
-  T* const factors = reinterpret_cast<T*>(
-      thread_scratch(ScratchUse::Products, (2 * size + 1) * size * sizeof(T) + kVectorBytes));
-  T product = 1;
-  for (int64_t n = size; n > 0; --n) {
-    int64_t best = 0;
-    for (int64_t row = 1; row < n; ++row) {
-      if (std::abs(matrix[row * n]) > std::abs(matrix[best * n])) best = row;
+// Several rows share each load of the leading one.
+template <int kRows, typename T>
+HWY_INLINE void eliminate(T* rows, int64_t stride, const T* leading, int64_t last) {
+  const Tag<T> d;
+  std::array<Vector<T>, kRows> factors;
+#pragma GCC unroll 4
+  for (int i = 0; i < kRows; ++i) factors[i] = hn::Set(d, rows[i * stride + last] / leading[last]);
+  for (int64_t column = 0; column < last; column += kLanes<T>) {
+    const Vector<T> lead = hn::Load(d, leading + column);
+#pragma GCC unroll 4
+    for (int i = 0; i < kRows; ++i) {
+      T* const at = rows + i * stride + column;
+      hn::Store(hn::NegMulAdd(factors[i], lead, hn::Load(d, at)), d, at);
     }
-    const T pivot = matrix[best * n];
-    // Taking a row out from under the others moves it past each of them.
-    product *= best % 2 == 0 ? pivot : -pivot;
-    for (int64_t row = 0; row < n; ++row) factors[row] = pivot == 0 ? 0 : -matrix[row * n] / pivot;
-
-    T* const rest = factors + size + n % 2 * size * size;
-    const auto strip = [](const T* data, int64_t stride, bool is_splat = false) {
-      return Strip{reinterpret_cast<std::byte*>(const_cast<T*>(data)), stride * int64_t{sizeof(T)},
-                   is_splat};
-    };
-    const auto eliminate_rows = [&](int64_t first, int64_t count, T* to) {
-      multiply_add({count,
-                    n - 1,
-                    strip(to, n - 1),
-                    {strip(factors + first, 1, true), strip(matrix + best * n + 1, 0),
-                     strip(matrix + first * n + 1, n)},
-                    {reinterpret_cast<const std::byte*>(factors)}});
-    };
-    eliminate_rows(0, best, rest);
-    eliminate_rows(best + 1, n - 1 - best, rest + best * (n - 1));
-    matrix = rest;
   }
-  return product;
 }
+
+// From the last column on, so that what is left of each row starts where the row does.
+template <typename T>
+void determinant_of(const std::byte* matrix, int64_t size, std::byte* result) {
+  const int64_t stride = round_up(size, kLanes<T>);
+  auto* const rows =
+      reinterpret_cast<T*>(thread_scratch(ScratchUse::Products, size * stride * sizeof(T)));
+  const auto row = [&](int64_t index) { return rows + index * stride; };
+  for (int64_t i = 0; i < size; ++i)
+    std::fill_n(std::copy_n(reinterpret_cast<const T*>(matrix) + i * size, size, row(i)),
+                stride - size, 0);
+
+  T product = 1;
+  for (int64_t last = size - 1; last >= 0; --last) {
+    int64_t best = last;
+    T pivot = row(last)[last];
+    for (int64_t i = 0; i < last; ++i) {
+      const T candidate = row(i)[last];
+      if (std::abs(candidate) <= std::abs(pivot) || std::isnan(pivot)) continue;
+      best = i;
+      pivot = candidate;
+    }
+    product *= best == last ? pivot : -pivot;
+    if (best != last) std::swap_ranges(row(best), row(best) + last + 1, row(last));
+    if (pivot == 0) continue;
+    int64_t i = 0;
+    for (; i + 4 <= last; i += 4) eliminate<4>(row(i), stride, row(last), last);
+    for (; i < last; ++i) eliminate<1>(row(i), stride, row(last), last);
+  }
+  *reinterpret_cast<T*>(result) = product;
+}
+
+}  // namespace
+
+auto* find_determinant(DType type) {
+  return type == DType::Float32 ? determinant_of<float> : determinant_of<double>;
+}
+
+}  // namespace onnxfuse::backend::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace onnxfuse::backend::cpu {
+
+HWY_EXPORT(find_determinant);
+
+namespace {
 
 class DeterminantLaunch : public Launch {
  public:
   DeterminantLaunch(const Call& call, const Binder& binder, ThreadPool& pool)
       : matrices_(binder.array(call.inputs[0])),
         result_(binder.array(call.outputs[0]).place),
-        multiply_add_(find_map(ir::Op::MulAdd, matrices_.type)),
         pool_(pool) {}
 
   void run(const Frame& frame) const override {
-    matrices_.type == DType::Float32 ? run_as<float>(frame) : run_as<double>(frame);
+    auto* const determinant_of = HWY_DYNAMIC_DISPATCH(find_determinant)(matrices_.type);
+    const int64_t size = matrices_.shape[1];
+    const size_t width = size_of(matrices_.type);
+    pool_.run_ranges(matrices_.shape[0], std::pow(size + 8, 3) / 12,
+                     [&](int64_t begin, int64_t end) {
+                       for (int64_t i = begin; i < end; ++i)
+                         determinant_of(frame[matrices_.place].pointer + i * size * size * width,
+                                        size, frame[result_].pointer + i * width);
+                     });
   }
 
   std::string schedule() const override {
@@ -63,20 +103,8 @@ class DeterminantLaunch : public Launch {
   }
 
  private:
-  template <typename T>
-  void run_as(const Frame& frame) const {
-    const int64_t size = matrices_.shape[1];
-    const double cycles = std::pow(size + 8, 3) / 12;
-    pool_.run_ranges(matrices_.shape[0], cycles, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i)
-        frame[result_].as<T>()[i] =
-            determinant_of(frame[matrices_.place].as<T>() + i * size * size, size, multiply_add_);
-    });
-  }
-
   Array matrices_;
   Place result_;
-  Routine multiply_add_;
   ThreadPool& pool_;
 };
 
@@ -87,3 +115,4 @@ LaunchPtr bind_determinant(const Call& call, const Binder& binder, ThreadPool& p
 }
 
 }  // namespace onnxfuse::backend::cpu
+#endif

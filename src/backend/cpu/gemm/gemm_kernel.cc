@@ -105,6 +105,7 @@ void GemmKernel::multiply_band(Rows rows, int64_t first, int64_t count, const Pa
         product.prefetch = band.next + panel * panels.panel_bytes();
         fetched += tiles;
       }
+      if (!prefetches(rows)) product.prefetch = nullptr;
       products.ahead.prefetch(row, height, product.column, product.panel_stride);
       (is_last ? last : full)(product);
     }
@@ -155,7 +156,7 @@ void GemmKernel::multiply(Rows rows, const Panels& panels, int64_t panel,
         product.out = done && is_final && !product.accumulates ? out : out + row * out_row_bytes;
         // The last few tiles of this chunk fetch the next, a part each.
         const int64_t part = (next - product.panel) - (left - idle_tiles) * steps * kCacheLine;
-        product.prefetch = part >= 0 ? next + part : product.panel;
+        product.prefetch = !prefetches(rows) ? nullptr : part >= 0 ? next + part : product.panel;
         (left > 1 ? full : last)(product);
         if (is_final && done) done(product.out, row, std::min(tile_rows(), count - row));
       }

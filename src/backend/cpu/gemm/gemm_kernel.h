@@ -70,6 +70,9 @@ class GemmKernel {
                      const BandProducts& products) const;
 
  private:
+  // The processor streams the panels of one row faster if it is left to itself.
+  bool prefetches(Rows rows) const { return rows.count > 1 || !microkernels_.can_finish; }
+
   void multiply_quantized(Rows rows, const Panels& panels, int64_t panel,
                           const std::byte* panel_data, std::byte* out, int64_t out_stride) const;
 

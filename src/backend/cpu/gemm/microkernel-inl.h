@@ -32,7 +32,8 @@ void multiply(const MicroProduct& product) {
   for (int i = 0; i < kWays * kTile; ++i) totals[i] = hn::Zero(d);
 
   const auto* panel = reinterpret_cast<const Stored*>(product.panel);
-  const std::byte* prefetch = product.prefetch;
+  const bool is_idle = kRows == 1 && product.prefetch == nullptr;
+  const std::byte* prefetch = is_idle ? product.panel : product.prefetch;
   const int64_t depth = product.depth;
   const int64_t panel_stride = product.panel_stride;
   for (int64_t segment = 0; segment < product.segments; ++segment) {
@@ -43,7 +44,7 @@ void multiply(const MicroProduct& product) {
     }
     const auto step = [&](const Stored* line, int64_t k, int way) HWY_ATTR
         __attribute__((always_inline)) {
-          if constexpr (kRows > 1) __builtin_prefetch(prefetch, 0, 2);
+          __builtin_prefetch(prefetch, 0, 2);
           std::array<Vector<T>, kVectors> columns;
 #pragma GCC unroll 4
           for (int j = 0; j < kVectors; ++j) columns[j] = Arithmetic::read(line + j * kLanes<T>);
@@ -58,7 +59,7 @@ void multiply(const MicroProduct& product) {
               total = Arithmetic::add_product(factor, columns[j], total);
             }
           }
-          prefetch += kCacheLine;
+          prefetch += is_idle ? 0 : kCacheLine;
         };
     // One row waits for memory, which the processor fetches fastest by itself from two places.
     const int64_t half = kWays > 1 ? depth / kWays * (kWays / 2) : 0;

@@ -65,8 +65,10 @@ struct MicroProduct {
   int64_t out_stride;
   bool accumulates;
 
-  const std::byte* prefetch;  // One line from here on is fetched for each element of depth.
-  int64_t row_bytes;          // From one row to the next, for a kernel that has them copied.
+  /// One line from here on is fetched for each element of depth. For one row of floats it may be
+  /// null.
+  const std::byte* prefetch;
+  int64_t row_bytes;  // From one row to the next, for a kernel that has them copied.
 
   /// For a kernel that `can_finish`: takes the place of `out`, at this row and column.
   const Finishing* finishing;
