@@ -50,7 +50,7 @@ FunctionPtr tiles_function(const Call& call, const Binder& binder, const Setting
                            EpilogueSource& epilogue) {
   const Array image = binder.array(call.inputs[0]);
   const Shape taps = binder.array(call.inputs[1]).shape;
-  const int64_t shared_bytes = (kBlockSegments * kSegmentRows + taps[1]) *
+  const int64_t shared_bytes = (kBlockSegments * kSegmentRows + taps[1] - 1) *
                                round_up(kBlockColumns + taps[2] - 1, 2) * kBlockChannels * 2;
   // Two blocks leave each thread 128 registers, which is enough for this many bands.
   constexpr int64_t kMostSharingBands = 27;

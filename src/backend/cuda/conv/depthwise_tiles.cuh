@@ -19,7 +19,7 @@ constexpr int kGroups = (kTaps.across + 6) / 4;
 // The image, and then the results. Words are shuffled, so that the same one of 8 neighbouring
 // pixels in two rows that lie an odd way apart is spread over all the banks.
 struct Tile {
-  Word<8> words[kHeight + 1][kWidth][kWords];  // The last group may run on into the next row.
+  Word<8> words[kHeight][kWidth][kWords];
 
   static DEVICE u32 shuffle(u32 row, u32 x) { return x & 6 | row & 1; }
 
@@ -131,10 +131,10 @@ struct Block {
     EACH(y, kSegmentRows + kTaps.down - 1) {
       Word<8> pixels[kGroups][2];
       EACH(side, 2) EACH(group, kGroups) {
-        const bool exists = own[side].row - sizes.top + y < sizes.height &&
-                            (4 * group + kColumns <= kWidth || x + 4 * group < kWidth);
+        const bool fits = 4 * group + kColumns <= kWidth || x + 4 * group < kWidth;
         pixels[group][side] =
-            read_or_zero(tile.at(own[side].line - first_line, x, word, y, group), exists);
+            read_or_zero(tile.at(own[side].line - first_line, fits ? x : x - 4, word, y, group),
+                         fits && own[side].row - sizes.top + y < sizes.height);
       }
       EACH(half, (kGroups + 1) / 2) EACH(down, kTaps.down) EACH(pair, 2) {
         if (y < down || y - down >= kSegmentRows) continue;
