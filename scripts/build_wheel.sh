@@ -59,6 +59,7 @@ rm -rf "$work/dist" "$work/env" "$work/sdist"
 _PYTHON_HOST_PLATFORM=linux-$processor "$tools/bin/python" -m build --outdir "$work/dist" \
   --env-dir "$work/env" --sdist-extract-dir "$work/sdist" \
   -Ccmake.define.Protobuf_INCLUDE_DIR="$work/sources/protobuf/src" \
+  -Ccmake.define.Protobuf_LIBRARY="$work/protobuf/libprotobuf-lite.a" \
   -Ccmake.define.Protobuf_LITE_LIBRARY="$work/protobuf/libprotobuf-lite.a"
 
 mkdir -p dist
