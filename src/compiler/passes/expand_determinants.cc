@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "compiler/passes/passes.h"
 #include "ir/indexing.h"
 #include "ir/math.h"

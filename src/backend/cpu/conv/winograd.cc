@@ -37,8 +37,8 @@ class WinogradFilters {
       const auto [range, panel] = std::div(task, panels_.count());
       std::array<float*, kWinogradTerms> to;
       for (int term = 0; term < kWinogradTerms; ++term)
-        to[term] = static_cast<float*>(form->data()) +
-                   panels_.offset(range * kWinogradTerms + term, panel) / sizeof(float);
+        to[term] = reinterpret_cast<float*>(static_cast<std::byte*>(form->data()) +
+                                            panels_.offset(range * kWinogradTerms + term, panel));
       const int64_t first = range * width() + panels_.first_column(panel);
       for (int64_t channel = 0; channel < panels_.layout().depth(); ++channel) {
         for (int64_t filter = first; filter < first + panels_.stride(panel); ++filter) {
