@@ -55,9 +55,11 @@ cmake -S "$work/sources/protobuf" -B "$work/protobuf" --log-level=NOTICE -Dproto
 cmake --build "$work/protobuf" --target libprotobuf-lite
 
 # From the source distribution, so that it is known to be complete. Fixed folders let ccache help.
+# The NumPy there is the other processor's, so it cannot be imported to ask for its headers.
 rm -rf "$work/dist" "$work/env" "$work/sdist"
 _PYTHON_HOST_PLATFORM=linux-$processor "$tools/bin/python" -m build --outdir "$work/dist" \
   --env-dir "$work/env" --sdist-extract-dir "$work/sdist" \
+  -Ccmake.define.Python_NumPy_INCLUDE_DIR="$work/env/lib/python3.12/site-packages/numpy/_core/include" \
   -Ccmake.define.Protobuf_INCLUDE_DIR="$work/sources/protobuf/src" \
   -Ccmake.define.Protobuf_LIBRARY="$work/protobuf/libprotobuf-lite.a" \
   -Ccmake.define.Protobuf_LITE_LIBRARY="$work/protobuf/libprotobuf-lite.a"
