@@ -171,7 +171,7 @@ HWY_INLINE V sin(V x) {
   const V rounded = mul_add(size, std::numbers::inv_pi_v<float>, kRounder);
   const V of_size = reduced_sine(size, rounded - kRounder, rounded);
   const V result = of_size ^ sign_bit(x);
-  return patched(result, magnitude(x) < kLargestAngle, x, ::sinf);
+  return patched(result, size < kLargestAngle, x, ::sinf);
 }
 
 template <Lanes V>

@@ -227,7 +227,7 @@ HWY_INLINE void copy_from_offsets(const T* from, int64_t step, const int64_t* of
 // From rows that lie end to end. All between the first element that is wanted and the last exists,
 // so it is one copy, after which the others are cleared.
 template <typename T>
-void gather_adjoining_rows(const Transfer& transfer) {
+void gather_adjoining_rows(const Transfer& transfer, int64_t step) {
   const auto [rows, columns, dense, memory, row_bytes, column_bytes, offsets, conditions] =
       transfer;
   const auto* condition = row_of<const int32_t>(conditions, 0);
@@ -238,7 +238,7 @@ void gather_adjoining_rows(const Transfer& transfer) {
       holding.end * (is_by_row ? columns : 1) + (is_by_row ? 0 : (rows - 1) * columns);
   auto* to = reinterpret_cast<T*>(dense);
   if (holding.begin < holding.end)
-    copy_row(reinterpret_cast<const T*>(memory) + begin, end - begin, to + begin);
+    copy_strided(reinterpret_cast<const T*>(memory) + begin * step, step, end - begin, to + begin);
   for (int64_t i = 0; i < (is_by_row ? rows : columns); ++i) {
     if (condition[i] != 0) continue;
     if (is_by_row) std::fill_n(to + i * columns, columns, 0);
@@ -274,10 +274,11 @@ void gather(const Transfer& transfer) {
   }
   if (is_interleaved<T>(transfer))
     return deinterleave(reinterpret_cast<const T*>(memory), rows, columns, to);
-  if (step == 1 && row_bytes == columns * column_bytes && !offsets.data) {
-    if (!conditions.data) return copy_row(reinterpret_cast<const T*>(memory), rows * columns, to);
+  if ((step == 1 || step == 2) && row_bytes == columns * column_bytes && !offsets.data) {
+    if (!conditions.data)
+      return copy_strided(reinterpret_cast<const T*>(memory), step, rows * columns, to);
     if (rows > 1 && conditions.row_bytes == (conditions.is_splat ? sizeof(int32_t) : 0))
-      return gather_adjoining_rows<T>(transfer);
+      return gather_adjoining_rows<T>(transfer, step);
   }
   if (columns <= 4 && !offsets.data) return gather_few_columns<T>(transfer);
   Holding holding{};

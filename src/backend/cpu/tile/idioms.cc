@@ -19,8 +19,10 @@ ReductionSource source_of(const Kernel& kernel, int reduction) {
 }
 
 bool is_never_positive(const Kernel& kernel, int value) {
-  if (!kernel.code[value].is(ir::Op::Sub)) return false;
-  const auto [element, highest, none] = kernel.code[value].operands;
+  const Instruction& outer = kernel.code[value];
+  if (outer.is(ir::Op::Neg)) return kernel.code[outer.operands[0]].is(ir::Op::Abs);
+  if (!outer.is(ir::Op::Sub)) return false;
+  const auto [element, highest, none] = outer.operands;
   const Instruction& reduction = kernel.code[highest];
   return reduction.kind == Instruction::Kind::Reduce && reduction.reducer == ir::Reducer::Max &&
          reduction.operands[0] == element;

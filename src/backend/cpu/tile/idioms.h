@@ -16,7 +16,7 @@ ReductionSource source_of(const compiler::Kernel& kernel, int reduction);
 /// The float32 of which `value` is the cast to a short integer `type`; else `kNone`.
 int saturated_source(const compiler::Kernel& kernel, int value, DType type);
 
-/// Whether it is an element less the maximum of its group, as in a softmax.
+/// Whether it is a negated magnitude, or an element less the maximum of its group, as in a softmax.
 bool is_never_positive(const compiler::Kernel& kernel, int value);
 
 }  // namespace onnxfuse::backend::cpu

@@ -113,6 +113,13 @@ class Chooser {
     return std::nullopt;
   }
 
+  // Its conditions add to the start of each tile, as a reduction's totals do.
+  bool has_padding() const {
+    return std::ranges::any_of(kernel_.code, [](const Instruction& instruction) {
+      return instruction.kind == Kind::Load && instruction.condition() != kNone;
+    });
+  }
+
   bool has_arg() const {
     return std::ranges::any_of(kernel_.code, [](const Instruction& instruction) {
       return instruction.kind == Kind::Reduce && is_arg(instruction.reducer);
@@ -179,7 +186,9 @@ class Chooser {
   std::pair<int64_t, int64_t> tile_size(int row, int column, bool is_transposed) const {
     const bool bare = is_bare(column) && extent(column) >= kWidthUnit / 4;
     const int64_t in_register = register_elements(row, column);
-    const int64_t budget = bare ? kBareElements : in_register * (1 + std::min(passes_.count(), 2));
+    const int64_t budget =
+        bare ? kBareElements
+             : in_register * std::clamp(1 + passes_.count(), has_padding() ? 2 : 1, 3);
     const bool sums_columns = space_.axes[row].is_reduced && !space_.axes[column].is_reduced;
     int64_t widest = budget;
     if (is_transposed) {
