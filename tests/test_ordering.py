@@ -96,13 +96,15 @@ def test_determinants(device, count, size):
     assert_close(device.run(graph("y = Det(x)", {"x": x}), {"x": x})[0], np.linalg.det(x), ulps=1e4)
 
 
-@pytest.mark.parametrize(("count", "size"), [(1, 1), (2, 5), (1, 70), (9, 3), (1, 0), (0, 4)])
+@pytest.mark.parametrize(
+    ("count", "size"), [(1, 1), (2, 5), (1, 70), (9, 3), (20, 8), (1, 0), (0, 4)]
+)
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_a_few_determinants_have_a_kernel_on_the_cpu_alone(count, size, dynamic):
+def test_all_but_many_tiny_determinants_have_a_kernel_on_the_cpu_alone(count, size, dynamic):
     feeds = {"x": noise((count, size, size)) / np.float32(max(size, 1) ** 0.5)}
     session = onnxfuse.Session(graph("y = Det(x)", feeds, dynamic=dynamic), "cpu")
     np.testing.assert_allclose(session.run(None, feeds)[0], np.linalg.det(feeds["x"]), 1e-3)
     if not dynamic and count * size > 0:
-        for target, has_kernel in [("cpu", count <= size), ("sm_90", False)]:
+        for target, has_kernel in [("cpu", count <= size or size >= 8), ("sm_90", False)]:
             kinds = {step.kind for step in session.explain(feeds, target).steps}
             assert ("determinant" in kinds) == has_kernel

@@ -16,6 +16,11 @@ bool are_many(const ir::Node& matrices) {
   return matrices.shape[0].estimate() > matrices.shape[1].estimate();
 }
 
+bool are_many_and_tiny(const ir::Node& matrices) {
+  constexpr int64_t kShortestRow = 8;  // That fills a kernel's vectors.
+  return are_many(matrices) && matrices.shape[1].estimate() < kShortestRow;
+}
+
 /// Takes `steps` steps of Gaussian elimination, each of which moves the row with the largest pivot
 /// out of play. Gives the matrices that are left, and `product` times the signed pivots.
 Values eliminate(Value matrices, int down, Value product, ir::Dim steps) {
@@ -58,7 +63,7 @@ Value determinants_by_loops(Value matrices) {
 void expand_determinants(ir::Program& program, Context& context) {
   const auto is_due = [&](const ir::Node* node) {
     return node->is<ir::Determinant>() &&
-           (!context.target.takes_determinants || are_many(node->operand(0)));
+           (!context.target.takes_determinants || are_many_and_tiny(node->operand(0)));
   };
   if (std::ranges::none_of(program.live_nodes(), is_due)) return;
   program = rewrite(program, [&](ir::Builder&, const ir::Node& node, const Values& operands) {

@@ -42,7 +42,7 @@ struct Context {
   std::vector<int> origins_of(const ir::Node& node) const;
 };
 
-/// Spells determinants as loops, unless they are few and the target has a kernel for them.
+/// Spells determinants as loops, if they are many and tiny or the target has no kernel for them.
 void expand_determinants(ir::Program& program, Context& context);
 
 /// Makes one step of each attention that some row of the table accepts, however it is spelt.
