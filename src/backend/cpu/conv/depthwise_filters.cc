@@ -91,7 +91,7 @@ Filters filters_for(int64_t width, int64_t stride) {
 
 template <typename T>
 Filters filters_of_type(int64_t channels, int64_t width, int64_t stride) {
-  if (channels >= kLanes<float>) return filters_for<T, Tag<float>>(width, stride);
+  if (channels >= HWY_LANES(float)) return filters_for<T, Tag<float>>(width, stride);
   return channels >= 4 ? filters_for<T, hn::CappedTag<float, 4>>(width, stride)
                        : filters_for<T, hn::CappedTag<float, 1>>(width, stride);
 }
