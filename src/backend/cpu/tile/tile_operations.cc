@@ -103,6 +103,10 @@ void TileRunner::compute(const TileOp& op) const {
               {walk == kNone ? data_[op.out] : address_of(walk) + offset, step}});
 }
 
+// UBSan would look for the function's type just before the assembled code, where nothing is mapped.
+#ifdef __clang__
+[[clang::no_sanitize("function")]]
+#endif
 void TileRunner::run_loop(const Fusion& fusion) {
   const auto [rows, columns] = extent_of(fusion.span);
   LoopTile tile;
