@@ -147,3 +147,10 @@ def test_an_opset_that_is_too_new_is_one_problem():
 def test_the_consequences_of_a_problem_are_left_out(text):
     (problem,) = problems_of(parse(text))
     assert "onnxfuse does not run" in problem
+
+
+@pytest.mark.parametrize("operator", ["Cast", "BitCast"])
+def test_a_cast_to_the_undefined_type_is_refused(operator):
+    model = parse(f"g (float[2] x) => (y) {{ c = {operator}<to=0>(x) y = Identity(c) }}", 26)
+    with pytest.raises(onnxfuse.ModelError, match="nothing says what type its output has"):
+        onnxfuse.Session(model, "cpu")

@@ -230,7 +230,9 @@ class Checker {
       type->is_sequence |= parameter.is_sequence;
       return type;
     }
-    if (equals != parameter.type.npos && verdict_.problems.empty() && node_.inputs.empty()) {
+    const bool needs_attribute =
+        node_.inputs.empty() || split(parameter.type, "|").back().find('@') != parameter.type.npos;
+    if (equals != parameter.type.npos && verdict_.problems.empty() && needs_attribute) {
       report(Invalid, "nothing says what type its output has");
     }
     return std::nullopt;
