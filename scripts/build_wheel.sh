@@ -7,8 +7,8 @@ cd "$(dirname "$0")/.."
 
 processor=${1:-x86_64}
 case $processor in
-  x86_64) conda=linux-64 debian=amd64 assembler=libxbyak-dev ;;
-  aarch64) conda=linux-aarch64 debian=arm64 ;;
+  x86_64) conda=linux-64 debian=amd64 tag=manylinux_2_28_x86_64 assembler=libxbyak-dev ;;
+  aarch64) conda=linux-aarch64 debian=arm64 tag=auto ;;
   *) echo "there is no wheel for $processor; use x86_64 or aarch64" >&2 && exit 2 ;;
 esac
 work=$PWD/build/wheel-$processor
@@ -64,7 +64,8 @@ _PYTHON_HOST_PLATFORM=linux-$processor "$tools/bin/python" -m build --outdir "$w
   -Ccmake.define.Protobuf_LIBRARY="$work/protobuf/libprotobuf-lite.a" \
   -Ccmake.define.Protobuf_LITE_LIBRARY="$work/protobuf/libprotobuf-lite.a"
 
+# auditwheel can be told no tag of another processor's, so for Arm it finds the oldest that holds.
 mkdir -p dist
 cp "$work"/dist/*.tar.gz dist
 PATH=$tools/bin:$PATH LD_LIBRARY_PATH=$libraries auditwheel repair \
-  --plat "manylinux_2_28_$processor" --only-plat --wheel-dir dist "$work"/dist/*.whl
+  --plat "$tag" --only-plat --wheel-dir dist "$work"/dist/*.whl

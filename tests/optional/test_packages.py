@@ -40,7 +40,7 @@ def assert_runs_the_demo(program):
 
 @pytest.mark.parametrize("processor", ["x86_64", "aarch64"])
 def test_each_wheel_is_small_and_has_one_engine_and_its_notices(processor):
-    wheel = distribution(f"*-cp312-abi3-manylinux_2_28_{processor}.whl")
+    wheel = distribution(f"*-cp312-abi3-manylinux_2_2[78]_{processor}.whl")
     assert wheel.stat().st_size < 15e6
     files = zipfile.ZipFile(wheel).infolist()
     assert [f.filename for f in files if f.file_size > 2e6] == ["onnxfuse/libonnxfuse.so"]
