@@ -79,6 +79,7 @@ def test_every_instruction_set_of_this_processor(instruction_set, request):
     files = ["test_accuracy.py", "test_operator_types.py", "test_quantized.py", "test_schedules.py"]
     files += [
         "test_byte_products.py",
+        "test_outliers.py",
         "test_score_programs.py",
         "test_fused_loops.py",
         "test_work.py",

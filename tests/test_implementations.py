@@ -82,7 +82,7 @@ def attention_of_halves():
 
 FLOAT_PRODUCTS = "gemm cublaslt reduction"
 OWN_PRODUCTS = "wgmma_product mma_product"
-BYTE_KERNELS = ["amx", "vnni", "i8mm", "sdot", "simd"]
+BYTE_KERNELS = ["amx", "vnni", "i8mm", "sdot", "narrow", "simd"]
 BYTE_PRODUCTS = f"{'_bytes '.join(BYTE_KERNELS)}_bytes bytes_as_floats {OWN_PRODUCTS}"
 BYTE_CONVOLUTIONS = f"{'_byte_images '.join(BYTE_KERNELS)}_byte_images byte_images_as_floats"
 BFLOAT16_PRODUCTS = "amx_bfloat16 avx512_bfloat16"

@@ -104,7 +104,13 @@ TableRow word_convolution_row(const WordKernel& kernel, ThreadPool& pool, Packed
            .summary = kernel.summary,
            .is_available = kernel.microkernels.has_value(),
            .accepts = [kernel](ir::Value call) { return kernel.accepts(call); },
-           .is_preferred = [](ir::Value call) { return !is_depthwise(call); },
+           .is_preferred =
+               [kernel](ir::Value call) {
+                 const ir::Value filters = call.operand(1);
+                 return !is_depthwise(call) &&
+                        kernel.suits(filters,
+                                     ir::estimate(filters.shape()) / filters.size(0).estimate());
+               },
            .lower = lower,
            .reads_in_place = convolution_reads_in_place,
            .multiplies_bytes = kernel.multiplies_bytes()},

@@ -18,7 +18,7 @@ constexpr int64_t kShallowElements = 8192;
 constexpr int64_t kShallowBlockRows = 48;
 
 // Rows that a kernel copies should stay in the L2 cache beside a panel.
-constexpr int64_t kMostPreparedBytes = 192 << 10;
+constexpr int64_t kMostPreparedBytes = 320 << 10;
 
 // Dividing further, to give every thread a block, would cost more in traffic than it gains.
 constexpr int64_t kLeastBlockRows = 24;
@@ -69,17 +69,17 @@ int64_t Gemm::choose_block_rows() const {
       problem_.batches * problem_.right.groups * ceil_div(panels_.count(), band_);
   const bool is_shallow =
       !has_bands_ && !has_simple_epilogue_ && problem_.right.terms() * width_ <= kShallowElements;
-  const auto tiles_of = [&](int64_t rows) { return ceil_div(rows, kernel_.tile_rows()); };
+  const auto units_of = [&](int64_t rows) { return ceil_div(rows, kernel_.row_unit()); };
   const int64_t fitting = kMostPreparedBytes / (kernel_.prepared_bytes(panels_) + 1);
   const int64_t shallow_rows =
       std::min(kShallowBlockRows * kernel_.tile_columns() / width_, kMostBlockRows);
   const int64_t most =
       std::clamp(fitting, kLeastBlockRows, is_shallow ? shallow_rows : kMostBlockRows);
-  const int64_t tiles = tiles_of(problem_.rows);
+  const int64_t units = units_of(problem_.rows);
   const int64_t blocks = std::max(
-      ceil_div(tiles, tiles_of(most)),
-      std::min(ceil_div(2 * pool_.threads(), strips), ceil_div(tiles, tiles_of(kLeastBlockRows))));
-  return std::min(ceil_div(tiles, blocks) * kernel_.tile_rows(), problem_.rows);
+      ceil_div(units, units_of(most)),
+      std::min(ceil_div(2 * pool_.threads(), strips), ceil_div(units, units_of(kLeastBlockRows))));
+  return std::min(round_up(ceil_div(problem_.rows, blocks), kernel_.tile_rows()), problem_.rows);
 }
 
 void Gemm::run_panel(const Task& task, Epilogue::Runner& epilogue) const {
@@ -96,10 +96,11 @@ void Gemm::run_panel(const Task& task, Epilogue::Runner& epilogue) const {
 
 void Gemm::run_band(const Task& task, Epilogue::Runner& epilogue) const {
   const int64_t count = std::min(band_, panels_.count() - task.panel);
-  const PanelBand band{task.panel, count, task.panel_data,
-                       task.panel + count < panels_.count()
-                           ? task.panel_data + count * panels_.panel_bytes()
-                           : nullptr};
+  PanelBand band{task.panel, count, task.panel_data,
+                 task.panel + count < panels_.count()
+                     ? task.panel_data + count * panels_.panel_bytes()
+                     : nullptr};
+  band.separated = kernel_.separate(task.rows, panels_, band);
   const int64_t first_column = panels_.first_column(task.panel);
   const int64_t columns = std::min(width_, problem_.right.columns - first_column);
   const int64_t column = task.group * problem_.right.columns + first_column;
@@ -122,7 +123,7 @@ void Gemm::run_band(const Task& task, Epilogue::Runner& epilogue) const {
 void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& find_right) const {
   const int64_t blocks = ceil_div(problem_.rows, block_rows_);
   const int64_t groups = problem_.right.groups;
-  const int64_t tiled_rows = round_up(block_rows_, kernel_.tile_rows());
+  const int64_t tiled_rows = round_up(block_rows_, kernel_.row_unit());
   const int64_t out_bytes =
       round_up(round_up(finished_rows_, kernel_.tile_rows()) * width_ * 8, kVectorBytes);
   const int64_t panel_bytes = packed_ ? 0 : round_up(panels_.panel_bytes(), kVectorBytes);
@@ -161,25 +162,39 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
       if (task == begin || panel == 0)
         rows = shared ? *shared : rows_of(block, own_panel + panel_bytes);
       if (!packed_) panels_.pack(find_right(block.batch), block.group, panel, own_panel);
-      const Task work{
-          rows,
-          block.batch * problem_.rows + first_row,
-          block.group,
-          panel,
-          packed_ ? static_cast<std::byte*>(packed_->data()) + panels_.offset(block.group, panel)
-                  : own_panel,
-          out};
+      const Task work{rows,
+                      block.batch * problem_.rows + first_row,
+                      block.group,
+                      panel,
+                      packed_ ? packed_panel(block.group, panel) : own_panel,
+                      out};
       has_bands_ ? run_band(work, epilogue) : run_panel(work, epilogue);
     }
   });
 }
 
+std::string Gemm::outliers_text() const {
+  if (!has_bands_ || !kernel_.separates(block_rows_)) return "";
+  int64_t count = 0;
+  int shortest = kLongestRun;
+  for (int64_t group = 0; group < problem_.right.groups; ++group) {
+    for (int64_t panel = 0; panel < panels_.count(); ++panel) {
+      const Outliers outliers = panels_.outliers(panel, packed_panel(group, panel));
+      count += outliers.count();
+      shortest = std::min(shortest, outliers.run());
+    }
+  }
+  return fmt::format(
+      ", {} outliers, {}", count,
+      shortest == 0 ? "some bytes widened" : fmt::format("runs of {} or more", shortest));
+}
+
 std::string Gemm::schedule() const {
-  return fmt::format("{} x {} x {}{} in blocks of {} x {}, {}{}", problem_.rows,
+  return fmt::format("{} x {} x {}{} in blocks of {} x {}, {}{}{}", problem_.rows,
                      problem_.right.terms(), problem_.right.columns,
                      problem_.batches > 1 ? fmt::format(", {} times,", problem_.batches) : "",
                      block_rows_, width_, packed_ ? "weights packed once" : "packed on each run",
-                     epilogue_.loops_text());
+                     outliers_text(), epilogue_.loops_text());
 }
 
 }  // namespace onnxfuse::backend::cpu

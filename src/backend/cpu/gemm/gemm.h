@@ -46,6 +46,11 @@ class Gemm {
  private:
   int64_t choose_band() const;
   int64_t choose_block_rows() const;
+  std::string outliers_text() const;
+
+  const std::byte* packed_panel(int64_t group, int64_t panel) const {
+    return static_cast<std::byte*>(packed_->data()) + panels_.offset(group, panel);
+  }
 
   /// A block times the panels from `panel` on, and its epilogue. `row` is the result's.
   struct Task {

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "backend/cpu/simd/routines.h"
+#include "backend/cpu/simd/scratch.h"
 #include "core/dtype.h"
 
 namespace onnxfuse::backend::cpu {
@@ -13,7 +14,7 @@ constexpr int64_t kExpandedDepth = 64;
 
 }  // namespace
 
-int64_t GemmKernel::prepared_bytes(const Panels& panels) const {
+int64_t GemmKernel::row_bytes(const Panels& panels) const {
   if (nibbles_) return panels.layout().terms() / RowBytes::kCount * int64_t{sizeof(RowBytes)};
   if (microkernels_.copy_rows == nullptr) return 0;
   // An odd number of units apart, rows do not contend for a few sets of the cache.
@@ -24,18 +25,44 @@ int64_t GemmKernel::prepared_bytes(const Panels& panels) const {
 Rows GemmKernel::prepare(const std::byte** pointers, int64_t count, int64_t segments,
                          const Panels& panels, std::byte* memory) const {
   if (microkernels_.copy_rows == nullptr && !nibbles_) return {pointers, count, segments};
-  const int64_t row_bytes = prepared_bytes(panels);
+  const int64_t stride = row_bytes(panels);
   if (!nibbles_)
     microkernels_.copy_rows({pointers, count, segments}, panels.layout().depth() / segments, memory,
-                            row_bytes);
-  for (int64_t row = 0; row < count; ++row, memory += row_bytes) {
+                            stride);
+  for (int64_t row = 0; row < count; ++row) {
     if (nibbles_) {
       nibbles_->quantize(reinterpret_cast<const float*>(pointers[row]), panels.layout().terms(),
-                         reinterpret_cast<RowBytes*>(memory));
+                         reinterpret_cast<RowBytes*>(memory + row * stride));
     }
-    pointers[row] = memory;
+    pointers[row] = memory + row * stride;
   }
-  return {pointers, count, 1};
+  if (!separates(count)) return {pointers, count, 1};
+  const int64_t padded = round_up(count, row_unit());
+  microkernels_.outliers->transpose(memory, padded, stride, memory + padded * stride);
+  return {pointers, count, 1, memory + padded * stride};
+}
+
+std::span<const SeparatedPanel> GemmKernel::separate(Rows rows, const Panels& panels,
+                                                     PanelBand band) const {
+  if (rows.transposed == nullptr) return {};
+  const int64_t padded = round_up(rows.count, row_unit());
+  const int64_t sum_bytes = padded * tile_columns() * int64_t{sizeof(int16_t)};
+  const int64_t each_bytes = sum_bytes + panels.panel_bytes();
+  std::byte* const memory =
+      thread_scratch(ScratchUse::Outliers, band.count * (each_bytes + sizeof(SeparatedPanel)));
+  const std::span separated(reinterpret_cast<SeparatedPanel*>(memory + band.count * each_bytes),
+                            band.count);
+  for (int64_t panel = 0; panel < band.count; ++panel) {
+    const std::byte* const packed = band.data + panel * panels.panel_bytes();
+    const Outliers outliers = panels.outliers(band.first + panel, packed);
+    separated[panel] = {outliers.run(), packed, nullptr};
+    if (outliers.count() == 0) continue;
+    auto* const sums = reinterpret_cast<int16_t*>(memory + panel * each_bytes);
+    std::byte* const words = memory + panel * each_bytes + sum_bytes;
+    microkernels_.outliers->separate(outliers, rows.transposed, padded, sums, words);
+    separated[panel] = {outliers.run(), words, sums};
+  }
+  return separated;
 }
 
 void GemmKernel::multiply_quantized(Rows rows, const Panels& panels, int64_t panel,
@@ -82,7 +109,7 @@ void GemmKernel::multiply_band(Rows rows, int64_t first, int64_t count, const Pa
                        .segments = rows.segments,
                        .depth = panels.layout().depth() / rows.segments,
                        .out_stride = products.out_stride,
-                       .row_bytes = prepared_bytes(panels),
+                       .row_bytes = row_bytes(panels),
                        .finishing = products.finishing};
   for (int64_t row = 0, tile = first / tile_rows(); row < count; row += tile_rows(), ++tile) {
     const int64_t height = std::min(tile_rows(), count - row);
@@ -98,6 +125,13 @@ void GemmKernel::multiply_band(Rows rows, int64_t first, int64_t count, const Pa
       product.panel_stride = is_last ? last_stride : tile_columns();
       product.out =
           products.out + (row * products.out_stride + product.column) * microkernels_.total_bytes;
+      if (!band.separated.empty()) {
+        const auto& [run, words, sums] = band.separated[panel];
+        product.run = run;
+        product.panel = product.prefetch = words;
+        product.outlier_sums =
+            sums != nullptr ? sums + (first + row) * product.panel_stride : nullptr;
+      }
       // The rows that follow these usually follow them in memory too.
       if (band.first + panel == 0 && tiles > 1)
         product.prefetch = product.rows[(rows.segments - 1) * rows.count + height - 1];
@@ -115,7 +149,7 @@ void GemmKernel::multiply_band(Rows rows, int64_t first, int64_t count, const Pa
 void GemmKernel::multiply(Rows rows, const Panels& panels, int64_t panel,
                           const std::byte* panel_data, std::byte* out, int64_t out_stride,
                           const RowsDone& done) const {
-  const auto [pointers, count, segments] = rows;
+  const auto [pointers, count, segments, transposed] = rows;
   if (panels.layout().coding.bits != 0) {
     multiply_quantized(rows, panels, panel, panel_data, out, out_stride);
     if (done) done(out, 0, count);
@@ -142,7 +176,7 @@ void GemmKernel::multiply(Rows rows, const Panels& panels, int64_t panel,
                        .panel = panel_data,
                        .panel_stride = panels.stride(panel),
                        .out_stride = out_stride,
-                       .row_bytes = prepared_bytes(panels)};
+                       .row_bytes = row_bytes(panels)};
   for (int64_t segment = 0; segment < segments; segment += chunk_segments) {
     product.segments = std::min(chunk_segments, segments - segment);
     for (product.skipped = 0; product.skipped < depth; product.skipped += chunk_depth) {

@@ -104,7 +104,7 @@ Microkernels make_microkernels() {
           .lanes = kLanes<Total>,
           .table = kTable.data(),
           .total_bytes = sizeof(Total),
-          .can_finish = std::is_same_v<Total, float>};
+          .has_float_totals = std::is_same_v<Total, float>};
 }
 
 }  // namespace onnxfuse::backend::cpu::HWY_NAMESPACE

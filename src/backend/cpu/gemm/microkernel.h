@@ -8,6 +8,7 @@
 #include <span>
 
 #include "backend/cpu/gemm/finishing.h"
+#include "backend/cpu/gemm/outliers.h"
 #include "backend/cpu/simd/routines.h"
 #include "core/util.h"
 #include "onnxfuse/dtype.h"
@@ -23,6 +24,7 @@ struct Rows {
   const std::byte* const* pointers;
   int64_t count;
   int64_t segments;
+  const std::byte* transposed = nullptr;  // A copy, if there are outliers to multiply.
 };
 
 /// Memory that lies as a block of products does.
@@ -70,13 +72,28 @@ struct MicroProduct {
   const std::byte* prefetch;
   int64_t row_bytes;  // From one row to the next, for a kernel that has them copied.
 
-  /// For a kernel that `can_finish`: takes the place of `out`, at this row and column.
+  /// For a kernel that `has_float_totals`: takes the place of `out`, at this row and column.
   const Finishing* finishing;
   int64_t row;
   int64_t column;
+
+  /// For a panel without its `Outliers`: their run, and their sums for these rows if it had any.
+  int run;
+  const int16_t* outlier_sums;
 };
 
 using Microkernel = void (*)(const MicroProduct&);
+
+/// For many rows at once, whose `count` is a multiple of the unit.
+struct OutlierRoutines {
+  static constexpr int64_t kRowUnit = 32;
+
+  void (*transpose)(const std::byte* rows, int64_t count, int64_t row_bytes, std::byte* to);
+
+  /// Writes the outliers' sums for each row, and the panel's words without them.
+  void (*separate)(const Outliers& outliers, const std::byte* transposed, int64_t count,
+                   int16_t* sums, std::byte* words);
+};
 
 /// One arithmetic, for a full tile of `rows` by `vectors` and for each smaller one.
 struct Microkernels {
@@ -98,7 +115,9 @@ struct Microkernels {
   /// the length of a running sum.
   int64_t most_depth = 512;
 
-  bool can_finish = false;
+  bool has_float_totals = false;  // In registers, where a `Finishing` can take them.
+
+  std::optional<OutlierRoutines> outliers;
 
   Microkernel find(int64_t tile_rows, int64_t tile_columns) const {
     return table[(tile_rows - 1) * vectors + ceil_div(tile_columns, lanes) - 1];
@@ -118,6 +137,9 @@ inline constexpr bool kIsArm = false;
 
 /// For words of four such bytes. On Arm the rows are signed too.
 std::optional<Microkernels> dot_microkernels();
+
+/// For the same words without such an instruction, in panels with `Outliers`.
+std::optional<Microkernels> narrow_sum_microkernels();
 
 /// For words of eight.
 std::optional<Microkernels> i8mm_microkernels();

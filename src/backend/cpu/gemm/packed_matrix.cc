@@ -32,16 +32,17 @@ bool covers(const MatrixLayout& layout, int64_t size) {
 
 int64_t MatrixLayout::depth() const { return product_of(depth_shape); }
 
-Panels::Panels(MatrixLayout layout, int64_t width, int64_t unit, int64_t depth_unit)
+Panels::Panels(MatrixLayout layout, int64_t width, int64_t unit, int64_t depth_unit,
+               bool has_outliers)
     : layout_(std::move(layout)),
       width_(width),
       unit_(unit),
+      has_outliers_(has_outliers),
       count_(ceil_div(layout_.columns, width_)),
-      depth_bytes_(round_up(layout_.depth(), depth_unit) *
+      depth_(round_up(layout_.depth(), depth_unit)),
+      depth_bytes_((depth_ + (has_outliers ? Outliers::extra_depth(depth_) : 0)) *
                    static_cast<int64_t>(size_of(layout_.type))),
       group_bytes_(round_up(layout_.columns, unit_) * depth_bytes_) {}
-
-int64_t Panels::stride(int64_t panel) const { return round_up(columns(panel), unit_); }
 
 // Visits the panel in pieces that are plain matrices, each with its offsets in the matrix and
 // panel.
@@ -87,6 +88,7 @@ void Panels::pack(const std::byte* matrix, int64_t group, int64_t panel, std::by
       to += run.rows * static_cast<int64_t>(padded);
     }
   });
+  if (has_outliers_) outliers(panel, packed).find();
 }
 
 void Panels::unpack(const std::byte* packed, int64_t group, int64_t panel,
@@ -138,33 +140,31 @@ Weight::Form pack_weight(const WeightPtr& weight, int64_t offset, const Panels& 
   return form;
 }
 
-// In bytes, if the region is the same part of a weight on every run.
-std::optional<int64_t> offset_in_weight(const Region& region, const Binder& binder) {
-  const ir::Dims dims = concatenated(concatenated(region.shape, region.strides), {region.offset});
-  if (!binder.weight(region.buffer) || !std::ranges::all_of(dims, &ir::Dim::is_static))
-    return std::nullopt;
-  return binder.sizes()(region.offset) * static_cast<int64_t>(size_of(region.type));
-}
-
 }  // namespace
+
+std::optional<Tensor> PackedWeights::find(
+    const Region& region, const Binder& binder, const Panels& panels,
+    const std::function<Weight::Form(const WeightPtr&, int64_t)>& make) {
+  const WeightPtr& weight = binder.weight(region.buffer);
+  const ir::Dims dims = concatenated(concatenated(region.shape, region.strides), {region.offset});
+  if (!weight || !std::ranges::all_of(dims, &ir::Dim::is_static)) return std::nullopt;
+  const int64_t offset = binder.sizes()(region.offset) * static_cast<int64_t>(size_of(region.type));
+  return packed_.get(weight, {offset, panels}, panels.bytes(),
+                     [&] { return make(weight, offset); });
+}
 
 std::optional<Tensor> PackedWeights::find_or_pack(const Region& region, const Binder& binder,
                                                   const Panels& panels, ThreadPool& pool) {
-  const std::optional<int64_t> offset = offset_in_weight(region, binder);
-  if (!offset) return std::nullopt;
-  const WeightPtr& weight = binder.weight(region.buffer);
-  return packed_.get(weight, {*offset, panels}, panels.bytes(),
-                     [&] { return pack_weight(weight, *offset, panels, pool); });
+  return find(region, binder, panels, [&](const WeightPtr& weight, int64_t offset) {
+    return pack_weight(weight, offset, panels, pool);
+  });
 }
 
 std::optional<Tensor> PackedWeights::find_or_make(
     const Region& region, const Binder& binder, const Panels& panels,
     const std::function<Weight::Form(const std::byte*)>& make) {
-  const std::optional<int64_t> offset = offset_in_weight(region, binder);
-  if (!offset) return std::nullopt;
-  const WeightPtr& weight = binder.weight(region.buffer);
-  return packed_.get(weight, {*offset, panels}, panels.bytes(), [&] {
-    Weight::Form form = make(static_cast<const std::byte*>(weight->tensor().data()) + *offset);
+  return find(region, binder, panels, [&](const WeightPtr& weight, int64_t offset) {
+    Weight::Form form = make(static_cast<const std::byte*>(weight->tensor().data()) + offset);
     weight->evict_pages();
     return form;
   });

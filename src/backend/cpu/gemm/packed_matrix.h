@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cpu/gemm/dequantization.h"
+#include "backend/cpu/gemm/outliers.h"
 #include "backend/launch.h"
 #include "backend/weight_cache.h"
 #include "core/util.h"
@@ -35,7 +36,8 @@ class Panels {
  public:
   /// A full panel is `width` columns wide, and the last is padded to a multiple of `unit`.
   /// Each is as deep as a multiple of `depth_unit`.
-  Panels(MatrixLayout layout, int64_t width, int64_t unit, int64_t depth_unit = 1);
+  Panels(MatrixLayout layout, int64_t width, int64_t unit, int64_t depth_unit = 1,
+         bool has_outliers = false);
 
   const MatrixLayout& layout() const { return layout_; }
 
@@ -45,7 +47,9 @@ class Panels {
   int64_t columns(int64_t panel) const {
     return std::min(width_, layout_.columns - panel * width_);
   }
-  int64_t stride(int64_t panel) const;
+  int64_t stride(int64_t panel) const {
+    return panel + 1 < count_ ? width_ : round_up(columns(panel), unit_);
+  }
   int64_t padded_columns() const { return round_up(layout_.columns, unit_); }
 
   /// Of a full panel, and of all.
@@ -53,6 +57,10 @@ class Panels {
   int64_t bytes() const { return layout_.groups * group_bytes_; }
   int64_t offset(int64_t group, int64_t panel) const {
     return group * group_bytes_ + panel * panel_bytes();
+  }
+
+  Outliers outliers(int64_t panel, const std::byte* packed) const {
+    return {packed, depth_, stride(panel)};
   }
 
   void pack(const std::byte* matrix, int64_t group, int64_t panel, std::byte* packed) const;
@@ -67,7 +75,9 @@ class Panels {
   MatrixLayout layout_;
   int64_t width_;
   int64_t unit_;
+  bool has_outliers_;
   int64_t count_;
+  int64_t depth_;  // With its padding.
   int64_t depth_bytes_;
   int64_t group_bytes_;
 };
@@ -90,6 +100,10 @@ class PackedWeights {
   int64_t bytes() const { return packed_.bytes(); }
 
  private:
+  /// `make` is given the weight, and the region's offset in it.
+  std::optional<Tensor> find(const Region& region, const Binder& binder, const Panels& panels,
+                             const std::function<Weight::Form(const WeightPtr&, int64_t)>& make);
+
   WeightCache<std::pair<int64_t, Panels>> packed_;
 };
 

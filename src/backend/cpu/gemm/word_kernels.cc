@@ -13,6 +13,12 @@ bool WordKernel::accepts(Value call) const {
   return multiplies_bytes() ? !is_float(call.type()) : call.type() == row_type;
 }
 
+// Outliers take too long to find on each run, and to transpose for a shallow product.
+bool WordKernel::suits(Value right, double depth) const {
+  constexpr double kLeastDepthForOutliers = 48;
+  return !microkernels->outliers || (right.node().is_constant && depth >= kLeastDepthForOutliers);
+}
+
 Value WordKernel::padded(Value x, int axis) const {
   const auto unit = static_cast<int64_t>(size_of(word) / size_of(row_type));
   return pad_axis(x, axis, 0, divide_up(x.size(axis), unit) * unit - x.size(axis));
@@ -53,6 +59,9 @@ std::vector<WordKernel> word_kernels() {
        i8mm_microkernels()},
       {"sdot_bytes", "sdot_byte_images", "bytes, with Arm's dot products", Int8, Int32,
        on_arm(dot_microkernels())},
+      {"narrow_bytes", "narrow_byte_images",
+       "bytes, in 16-bit sums with the outliers apart, with AVX2 or AVX-512", UInt8, Int32,
+       narrow_sum_microkernels()},
       {"simd_bytes", "simd_byte_images", "bytes, widened to 16 bits", UInt8, Int16,
        portable_microkernels(Int16)},
       {"amx_bfloat16", "amx_bfloat16_images", "bfloat16, with AMX", BFloat16, Int32,
@@ -70,20 +79,23 @@ TableRow word_product_row(const WordKernel& kernel, ThreadPool& pool, PackedWeig
                             kernel.as_words(call.operand(1), depth)});
     return kernel.completed(sums, call.operand(1), {depth});
   };
-  return {
-      {.name = kernel.product_row,
-       .kind = Implementation::Kind::Product,
-       .summary = kernel.summary,
-       .is_available = kernel.microkernels.has_value(),
-       .accepts = [kernel](Value call) { return kernel.accepts(call); },
-       .is_preferred =
-           [kernel](Value call) { return kernel.multiplies_bytes() || has_stored_weights(call); },
-       .lower = lower,
-       .reads_in_place = gemm_reads_in_place,
-       .multiplies_bytes = kernel.multiplies_bytes()},
-      [&, kernel](const Call& call, const Binder& binder) {
-        return bind_matmul(call, binder, GemmKernel(*kernel.microkernels), pool, packed);
-      }};
+  return {{.name = kernel.product_row,
+           .kind = Implementation::Kind::Product,
+           .summary = kernel.summary,
+           .is_available = kernel.microkernels.has_value(),
+           .accepts = [kernel](Value call) { return kernel.accepts(call); },
+           .is_preferred =
+               [kernel](Value call) {
+                 return kernel.multiplies_bytes()
+                            ? kernel.suits(call.operand(1), call.operand(0).size(-1).estimate())
+                            : has_stored_weights(call);
+               },
+           .lower = lower,
+           .reads_in_place = gemm_reads_in_place,
+           .multiplies_bytes = kernel.multiplies_bytes()},
+          [&, kernel](const Call& call, const Binder& binder) {
+            return bind_matmul(call, binder, GemmKernel(*kernel.microkernels), pool, packed);
+          }};
 }
 
 }  // namespace onnxfuse::backend::cpu

@@ -22,6 +22,9 @@ struct WordKernel {
   bool multiplies_bytes() const { return !is_float(row_type); }
   bool accepts(ir::Value call) const;
 
+  /// Whether it pays, for a right operand with so many elements for each result.
+  bool suits(ir::Value right, double depth) const;
+
   /// With zeros along an axis, up to whole words.
   ir::Value padded(ir::Value x, int axis) const;
 
