@@ -9,8 +9,8 @@
 namespace onnxfuse::backend::cpu {
 namespace {
 
-// This much of a quantised panel is expanded at a time, and stays in the L1 cache.
-constexpr int64_t kExpandedDepth = 64;
+// So many weights of a quantised panel are expanded at a time, and stay in the L1 cache.
+constexpr int64_t kExpandedWeights = 4096;
 
 }  // namespace
 
@@ -76,7 +76,8 @@ void GemmKernel::multiply_quantized(Rows rows, const Panels& panels, int64_t pan
   if (rows.count == 1)
     return multiply_row(reinterpret_cast<const float*>(rows.pointers[0]), coded, results);
 
-  alignas(kVectorBytes) std::array<float, kExpandedDepth * kVectorBytes> expanded;
+  alignas(kVectorBytes) std::array<float, kExpandedWeights> expanded;
+  const int64_t most_depth = kExpandedWeights / tile_columns();
   const int64_t columns = panels.columns(panel);
   const Microkernel full = microkernels_.find(tile_rows(), columns);
   const Microkernel last = microkernels_.find((rows.count - 1) % tile_rows() + 1, columns);
@@ -85,8 +86,8 @@ void GemmKernel::multiply_quantized(Rows rows, const Panels& panels, int64_t pan
                        .panel_stride = panels.stride(panel),
                        .out_stride = out_stride,
                        .prefetch = product.panel};
-  for (; product.skipped < terms; product.skipped += kExpandedDepth, product.accumulates = true) {
-    product.depth = std::min(kExpandedDepth, terms - product.skipped);
+  for (; product.skipped < terms; product.skipped += most_depth, product.accumulates = true) {
+    product.depth = std::min(most_depth, terms - product.skipped);
     dequantize(coded, product.skipped, product.depth, expanded.data());
     for (int64_t row = 0; row < rows.count; row += tile_rows()) {
       product.rows = rows.pointers + row;
