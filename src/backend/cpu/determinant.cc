@@ -84,17 +84,17 @@ class DeterminantLaunch : public Launch {
   DeterminantLaunch(const Call& call, const Binder& binder, ThreadPool& pool)
       : matrices_(binder.array(call.inputs[0])),
         result_(binder.array(call.outputs[0]).place),
+        determinant_of_(HWY_DYNAMIC_DISPATCH(find_determinant)(matrices_.type)),
         pool_(pool) {}
 
   void run(const Frame& frame) const override {
-    auto* const determinant_of = HWY_DYNAMIC_DISPATCH(find_determinant)(matrices_.type);
     const int64_t size = matrices_.shape[1];
     const size_t width = size_of(matrices_.type);
     pool_.run_ranges(matrices_.shape[0], std::pow(size + 8, 3) / 12,
                      [&](int64_t begin, int64_t end) {
                        for (int64_t i = begin; i < end; ++i)
-                         determinant_of(frame[matrices_.place].pointer + i * size * size * width,
-                                        size, frame[result_].pointer + i * width);
+                         determinant_of_(frame[matrices_.place].pointer + i * size * size * width,
+                                         size, frame[result_].pointer + i * width);
                      });
   }
 
@@ -105,6 +105,7 @@ class DeterminantLaunch : public Launch {
  private:
   Array matrices_;
   Place result_;
+  void (*determinant_of_)(const std::byte* matrix, int64_t size, std::byte* result);
   ThreadPool& pool_;
 };
 

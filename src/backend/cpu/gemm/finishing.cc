@@ -57,8 +57,8 @@ void finish_rows(const Finishing& shared, const float* products, int64_t stride,
 
 void finish_block(const Finishing& finishing, const float* products, int64_t stride, int64_t rows,
                   int64_t columns) {
-  finish_rows < kLanes<float>
-      <16 ? 2 : 1, kLanes<float>>(finishing, products, stride, rows, columns);
+  constexpr int kVectors = kLanes<float> < 16 ? 2 : 1;
+  finish_rows<kVectors, kLanes<float>>(finishing, products, stride, rows, columns);
 }
 
 }  // namespace onnxfuse::backend::cpu::HWY_NAMESPACE

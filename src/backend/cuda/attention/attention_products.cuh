@@ -1,8 +1,8 @@
 // The two matrix products of attention, for the queries of one warp.
 //
 // Given, besides what scores.cuh takes: `kDepth` and `kWidth`, the sizes of a key and a
-// value, padded to multiples of 16. GPUs that lack the tensor cores for them compute the same
-// fragments with plain arithmetic.
+// value, padded to multiples of 16. Before compute capability 8.0, the same fragments are
+// computed with plain arithmetic.
 
 // Rows in shared memory. The padding spreads each column over all the banks.
 template <int kRows, int kColumns>
