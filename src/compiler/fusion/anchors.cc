@@ -154,7 +154,8 @@ void anchor_shared_work(const std::vector<const Node*>& nodes,
 }
 
 // Codes are a quarter the size of the sums that they come from, so it is they that wait in memory
-// for a reader that has another product's epilogue to run.
+// for a reader that has another product's epilogue to run. What must wait for its own range is
+// finished first, for the epilogue may then find that too.
 void anchor_requantized_products(const std::vector<const Node*>& nodes,
                                  const std::vector<bool>& is_in_program,
                                  std::vector<bool>& is_anchor) {
@@ -164,6 +165,10 @@ void anchor_requantized_products(const std::vector<const Node*>& nodes,
     const bool passes_on = is_inlined && std::ranges::any_of(node->operands, [&](const Node* x) {
                              return reads_product[x->id];
                            });
+    if (is_overall_extreme(*node)) {
+      const Node& ranged = base_of(node->operand(0));
+      if (reads_product[ranged.id] && ranged.type == DType::Float32) is_anchor[ranged.id] = true;
+    }
     if (passes_on && is_cast_to_bytes(*node) && !is_in_program[node->id]) {
       is_anchor[node->id] = true;
     } else {

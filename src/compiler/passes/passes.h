@@ -93,7 +93,8 @@ void merge_layers(ir::Program& program, Context& context);
 /// Picks a row of the table for each matmul, convolution and attention, and lets it lower the call.
 void choose_implementations(ir::Program& program, Context& context);
 
-/// Makes one call of those that multiply the same rows by packed weights, where their row can.
+/// Makes one call of those that multiply the same rows by codes, where their row can, and one of
+/// each step that they then all take alike.
 void join_siblings(ir::Program& program, Context& context);
 
 /// Makes two of a reduction where that saves a pass or short reads. The extremes of a normalised

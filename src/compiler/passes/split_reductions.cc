@@ -9,13 +9,6 @@ namespace {
 
 using ir::Node;
 
-// Dynamic quantisation needs the range of a whole tensor, which is often a normalisation's result.
-bool is_overall_extreme(const Node& node) {
-  const auto* reduce = node.as<ir::Reduce>();
-  return reduce != nullptr && !node.is_constant && known_equal(product(node.shape), 1) &&
-         (reduce->reducer == ir::Reducer::Min || reduce->reducer == ir::Reducer::Max);
-}
-
 // The axes of the nearest reduction whose kernel would go on to compute `x`.
 std::optional<ir::AxisSet> axes_of_producer(const Node& x) {
   constexpr int kMostVisited = 32;

@@ -34,6 +34,9 @@ struct Implementation {
 
   std::function<bool(const Call&, const Kernel&)> takes_epilogue = is_plain_matrix;
 
+  /// Whether its epilogues may have instructions that `stores_extreme`.
+  bool finds_extremes = false;
+
   /// Whether `merge_layers` pays. It does not where epilogues are free and the weights stay on the
   /// host, for merged weights would there be a second copy.
   bool wants_merged_layers = false;

@@ -39,6 +39,10 @@ struct Instruction {
 
   bool is(ir::Op expected) const { return kind == Kind::Map && op == expected; }
 
+  /// Whether it is a store that leaves in one element the `reducer` of that and of all its values.
+  /// Only an epilogue has these, and only for a least or a greatest, which no order can change.
+  bool stores_extreme() const { return kind == Kind::Store && reducer != ir::Reducer{}; }
+
   /// Of a load or a store.
   int further_offset() const { return operands[kind == Kind::Store ? 1 : 0]; }
   int condition() const { return operands[kind == Kind::Store ? 2 : 1]; }

@@ -60,6 +60,8 @@ std::string print_instruction(const Kernel& kernel, int index) {
       break;
     case Kind::Store:
       text = fmt::format("store {}, {}", print_access(kernel.access_of(index)), name(first));
+      if (instruction.stores_extreme())
+        text += fmt::format(" as its {}", name_of(instruction.reducer));
       return second == kNone ? text
                              : fmt::format("{} moved by {} if {}", text, name(second), name(third));
     case Kind::Map:

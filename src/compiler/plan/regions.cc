@@ -58,6 +58,12 @@ bool is_assembled(const ir::Node& node) {
   return piece != nullptr && piece->destination != 0;
 }
 
+bool is_overall_extreme(const ir::Node& node) {
+  const auto* reduce = node.as<ir::Reduce>();
+  return reduce != nullptr && !node.is_constant && known_equal(product(node.shape), 1) &&
+         (reduce->reducer == ir::Reducer::Min || reduce->reducer == ir::Reducer::Max);
+}
+
 const ir::Node& base_of(const ir::Node& node) {
   const ir::Node* base = &node;
   while (base->is<ir::View, ir::Reshape>()) base = base->operands[0];

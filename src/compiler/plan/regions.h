@@ -21,6 +21,9 @@ inline bool is_cast_to_bytes(const ir::Node& node) {
   return node.is(ir::Op::Cast) && kBytes.has(node.type) && node.operand(0).type == DType::Float32;
 }
 
+/// Whether the node is the least or the greatest of a whole tensor, as dynamic quantisation needs.
+bool is_overall_extreme(const ir::Node& node);
+
 /// What lies under any views and reshapes.
 const ir::Node& base_of(const ir::Node& node);
 

@@ -41,7 +41,10 @@ TileShape for_many_queries(const GpuAttention& at) {
   TileShape tile(at);
   // Few enough keys that several blocks fit on a multiprocessor.
   constexpr int64_t kTileBytes = 8192;
-  const auto fitting = kTileBytes / (std::max(tile.depth, tile.width) * tile.element);
+  constexpr int kAmpleSharedBytes = 200 << 10;
+  const int64_t head = std::max(tile.depth, tile.width);
+  const bool has_room = head <= 64 && at.setting.gpu.shared_bytes_per_block >= kAmpleSharedBytes;
+  const auto fitting = (has_room ? 2 : 1) * kTileBytes / (head * tile.element);
   tile.keys = std::clamp<int64_t>(std::bit_floor<uint64_t>(fitting), kLeastTileKeys, tile.keys);
   return tile;
 }

@@ -3,15 +3,6 @@
 // Given: `Left`, the type of the rows; `kBits`, `kBlock`, `kHasOwnZeros` and
 // `kCommonZero`; and `kHasLevels`, with `kLevels` as the bits of floats.
 
-template <bool kCondition, typename A, typename B>
-struct Choice {
-  using Type = A;
-};
-template <typename A, typename B>
-struct Choice<false, A, B> {
-  using Type = B;
-};
-
 // For rows of float32, the codes are only centred, which is exact, and it is sums that are scaled.
 constexpr bool kScalesSums = kIsCoded && kSame<Left, f32>;
 using Expanded = Choice<kScalesSums, bf16, Left>::Type;

@@ -54,6 +54,14 @@ Value with_whole_lines(Value call, MainLoop loop) {
                  call.shape());
 }
 
+Value joined_lines(const ir::Values& calls) {
+  const auto lines_of = [](Value call) { return transpose(call.operand(1), {1, 0}); };
+  const Value lines = in_whole_lines(compact(ir::concat(map_to_vector(calls, lines_of), 0)), false);
+  const Value first = calls[0];
+  return first.builder().add(first.node().primitive, first.type(), {first.size(0), lines.size(0)},
+                             {first.operand(0), transpose(lines, {1, 0})});
+}
+
 // A tile has the same columns of both panels, which for quantised weights must be whole strips.
 bool takes_own_epilogue(const Call& call, const Kernel& epilogue) {
   if (compiler::EpilogueLayout(call, epilogue).panels == 1) return true;
@@ -75,6 +83,7 @@ TableRow own_product_row(MainLoop loop, const Setting& setting) {
            .is_available = loop == MainLoop::Mma || setting.gpu.has_wgmma(),
            .accepts = [=, &setting](Value call) { return multiplies(loop, call, setting); },
            .takes_epilogue = takes_own_epilogue,
+           .finds_extremes = true,
            .wants_merged_layers = true,
            .multiplies_bytes = true,
            .multiplies_float8 = true},
@@ -89,6 +98,7 @@ TableRow dense_product_row(MainLoop loop, const Setting& setting) {
   Implementation& rules = row.rules;
   rules.lower = [=](Value call) { return with_whole_lines(call, loop); };
   rules.reads_in_place = [](int, const Region&) { return true; };
+  rules.join = joined_lines;
   if (loop == MainLoop::Wgmma) {
     rules.name = "wgmma_product";
     rules.summary = "wgmma and bulk copies, for halves, bytes, float8 and TF32, with any epilogue";

@@ -55,3 +55,33 @@ template <typename T, typename Value, int kCount>
 DEVICE void store_strided(T* to, const Pack<Value, kCount>& values, i64 stride) {
   EACH(i, kCount) to[i * stride] = narrow<T>(values.at[i]);
 }
+
+// The greatest, or else the least, of the values that a thread has finished.
+template <bool kIsMax>
+struct RunningExtreme {
+  f32 value = __uint_as_float(kIsMax ? 0xFF800000 : 0x7F800000);
+
+  static DEVICE f32 further(f32 a, f32 b) { return kIsMax ? Max(a, b) : Min(a, b); }
+
+  template <int kCount>
+  DEVICE void take(const Pack<f32, kCount>& values, bool exist) {
+    f32 furthest = value;
+    EACH(i, kCount) furthest = further(furthest, values.at[i]);
+    value = exist ? furthest : value;
+  }
+
+  // As integers, positive floats have their order and negative ones the reverse. NaN is posted as
+  // the pattern that beats all others.
+  DEVICE void post(f32* to) {
+    EACH(round, 5) value = further(value, __shfl_xor_sync(~0U, value, 1 << round));
+    if (threadIdx.x % 32 != 0) return;
+    const u32 bits = value == value ? bitcast<u32>(value) : kIsMax ? 0x7FFFFFFF : 0xFFFFFFFF;
+    if (i32(bits) >= 0) {
+      i32* const place = reinterpret_cast<i32*>(to);
+      kIsMax ? atomicMax(place, i32(bits)) : atomicMin(place, i32(bits));
+    } else {
+      u32* const place = reinterpret_cast<u32*>(to);
+      kIsMax ? atomicMin(place, bits) : atomicMax(place, bits);
+    }
+  }
+};

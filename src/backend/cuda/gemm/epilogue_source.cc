@@ -17,8 +17,16 @@ bool stays_in_run(const Access& access) { return known_equal(access.strides.back
 
 std::vector<int> stores_of(const Kernel& kernel) {
   std::vector<int> stores = integers(0, length(kernel.code));
-  std::erase_if(stores, [&](int i) { return kernel.code[i].kind != Kind::Store; });
+  std::erase_if(stores, [&](int i) {
+    return kernel.code[i].kind != Kind::Store || kernel.code[i].stores_extreme();
+  });
   return stores;
+}
+
+std::vector<int> extremes_of(const Kernel& kernel) {
+  std::vector<int> extremes = integers(0, length(kernel.code));
+  std::erase_if(extremes, [&](int i) { return !kernel.code[i].stores_extreme(); });
+  return extremes;
 }
 
 // Neighbouring lanes then store neighbouring words.
@@ -50,6 +58,7 @@ EpilogueSource::EpilogueSource(const Call& call, const Binder& binder, int64_t m
   write_misalignment(functions);
   write_fetch(functions, binder);
   write_finish(functions, binder);
+  write_post(functions);
   // A transposed result is contiguous down the rows.
   const bool runs_go_down = std::ranges::any_of(kernel_.code, [&](const Instruction& x) {
     return x.kind == Kind::Store && !runs_along(kernel_.accesses[x.access]) &&
@@ -176,7 +185,7 @@ void EpilogueSource::write_finish(SourceWriter& out, const Binder& binder) {
       "(&products)[kPanels], const LoadsOf<kCount>& loads, bool exists) const",
       [&] {
         write_position(out);
-        for (const int i : stores)
+        for (const int i : concatenated(stores, extremes_of(kernel_)))
           out.line("Pack<{}, kCount> v{};", device_type(compute_type(kernel_.access_of(i).type)),
                    i);
         out.block("EACH(j, kCount)", [&] {
@@ -193,7 +202,18 @@ void EpilogueSource::write_finish(SourceWriter& out, const Binder& binder) {
               ? out.line("if (exists) store<{}>({}, v{});", word_bytes(i, binder), starts_[i], i)
               : out.line("if (exists) store_strided({}, v{}, {});", starts_[i], i, strides_[i]);
         }
+        for (const int i : extremes_of(kernel_)) out.line("extreme{0}.take(v{0}, exists);", i);
       });
+}
+
+void EpilogueSource::write_post(SourceWriter& out) const {
+  const std::vector<int> extremes = extremes_of(kernel_);
+  for (const int i : extremes)
+    out.line("mutable RunningExtreme<{}> extreme{};", kernel_.code[i].reducer == ir::Reducer::Max,
+             i);
+  out.block("DEVICE void post() const", [&] {
+    for (const int i : extremes) out.line("extreme{}.post({});", i, starts_[i]);
+  });
 }
 
 std::string EpilogueSource::expression(int instruction) {

@@ -8,7 +8,8 @@
 namespace onnxfuse::backend::cuda {
 
 /// A call's epilogue as a struct `Epilogue`, which takes a *run* of neighbouring columns at a time:
-/// `fetch` starts its loads, and `finish` does the rest. Few sizes are part of the text, so most
+/// `fetch` starts its loads, and `finish` does the rest, but for the extremes that a whole warp
+/// then `post`s. Few sizes are part of the text, so most
 /// layers of a model share their kernels.
 class EpilogueSource {
  public:
@@ -42,6 +43,7 @@ class EpilogueSource {
   void write_misalignment(SourceWriter& out) const;
   void write_fetch(SourceWriter& out, const Binder& binder) const;
   void write_finish(SourceWriter& out, const Binder& binder);
+  void write_post(SourceWriter& out) const;
   std::string expression(int instruction);
 
   const Kernel& kernel_;

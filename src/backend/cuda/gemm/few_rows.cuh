@@ -176,4 +176,5 @@ extern "C" __global__ void __launch_bounds__(32 * kWarps, kResidentBlocks)
     epilogue.finish(position_of(result), products, loads,
                     first_column + result % kPanelColumns < sizes.columns);
   }
+  epilogue.post();
 }

@@ -190,5 +190,6 @@ struct Finisher {
       if constexpr (kIsPeeled) finish_edges(staging, piece);
       __syncwarp();
     }
+    epilogue.post();
   }
 };

@@ -29,6 +29,15 @@ constexpr bool kSame = false;
 template <typename A>
 constexpr bool kSame<A, A> = true;
 
+template <bool kCondition, typename A, typename B>
+struct Choice {
+  using Type = A;
+};
+template <typename A, typename B>
+struct Choice<false, A, B> {
+  using Type = B;
+};
+
 template <typename To, typename From>
 DEVICE To bitcast(From value) {
   To result;
@@ -244,6 +253,31 @@ struct TransposedTile {
     elements[i] = load<1, sizeof(T)>(address(place(i) / kWidth, place(i) % kWidth)).at[0];
     EACH(i, kEach) at[place(i) / kWidth][place(i) % kWidth] = elements[i];
     __syncthreads();
+  }
+
+  // A place counts along the rows.
+  DEVICE T& operator[](u32 place) { return at[place / kWidth][place % kWidth]; }
+
+  template <typename Store>
+  DEVICE void drain(Store store) {
+    __syncthreads();
+    EACH(i, (kHeight * kWidth + kThreads - 1) / kThreads) {
+      const u32 turn = i * kThreads + threadIdx.x, place = turn % kHeight * kWidth + turn / kHeight;
+      if (turn < kHeight * kWidth) store(place, (*this)[place]);
+    }
+  }
+};
+
+// A block's part of a matrix of positions. Places are as in a `TransposedTile`.
+template <typename Index, int kHeight, int kWidth>
+struct KeptTile {
+  Index top, left, rows, columns;
+
+  DEVICE bool has(u32 place) const {
+    return top + place / kWidth < rows && left + place % kWidth < columns;
+  }
+  DEVICE Index position(u32 place) const {
+    return (top + place / kWidth) * columns + left + place % kWidth;
   }
 };
 
