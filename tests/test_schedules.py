@@ -28,6 +28,7 @@ REDUCTIONS = {
     ((3, 70_001), (1,)): ("rows, peeled, split", "split"),
     ((100_001, 3), (0,)): ("rows, split", "split"),
     ((100_002, 6), (0,)): ("rows, split", "split"),
+    ((3, 9_001, 3), (1,)): ("rows, split", "split"),
     ((20_011, 17), (0,)): ("columns, overlapping, split", "split"),
     ((4099, 64), (0,)): ("columns, split", "split"),
     ((257, 1023), (0,)): ("columns, overlapping, split", "split"),
@@ -46,6 +47,7 @@ REDUCTIONS = {
     ((200_003, 49), (1,)): ("rows, overlapping", ""),
     ((4001, 2049), (1,)): ("rows, peeled", ""),
     ((130_003, 7, 7), (1,)): ("columns", ""),
+    ((40_003, 31, 7), (1,)): ("rows, overlapping", ""),
     ((2001, 4099), (0,)): ("columns, overlapping, split", ""),
 }
 
@@ -123,6 +125,25 @@ def test_arg_maximum_with_ties_and_nan(device, shape, axes, dtype):
         assert_close(y, scan_for_extreme(x, axes[0], last))
 
 
+@pytest.mark.parametrize("shape", [(1001, 7), (333, 49), (3, 70_001), (70_001, 257)], ids=_id)
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])
+def test_arg_reductions_of_narrow_integers(device, shape, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    values = np.array([low, low + 1, 5, high - 1, high], dtype)
+    rare = min(1 / shape[1], 0.1)
+    x = np.random.default_rng(0).choice(values, shape, p=[rare, rare, 1 - 4 * rare, rare, rare])
+    x[0], x[1] = low, high
+    for op, find in [("ArgMax", np.argmax), ("ArgMin", np.argmin)]:
+        node = f"{op}<axis=1, keepdims=0"
+        model = graph(f"a = {node}>(x) b = {node}, select_last_index=1>(x)", {"x": x}, "a, b")
+        first, last = device.run(model, {"x": x})
+        assert_close(first, find(x, 1))
+        assert_close(last, shape[1] - 1 - find(x[:, ::-1], 1))
+    if HAS_NVRTC:
+        (step,) = onnxfuse.Session(model, "cpu").explain({"x": x}, "sm_90").steps
+        assert "advance_by_key(key" in step.sources[0]
+
+
 NORMALIZATIONS = {
     ((1001, 3), (1,)): ("rows, held", ""),
     ((77, 8), (1,)): ("rows, held", ""),
@@ -187,6 +208,8 @@ TRANSPOSITIONS = {
     ((4, 3, 30, 31), (0, 2, 3, 1)): "transposing",
     ((6, 9, 4, 32), (0, 2, 1, 3)): "flat",
     ((2048, 2304), (1, 0)): "transposing",
+    ((4099, 4101), (1, 0)): "transposing, staged",
+    ((90_001, 53), (1, 0)): "transposing, staged",
     ((49, 33, 5, 7), (3, 2, 1, 0)): "transposing, staged",
     ((101, 31, 5), (2, 1, 0)): "transposing, staged",
 }
@@ -227,3 +250,45 @@ def test_gathering_runs_of_neighbours(device, dtype):
     feeds = {"x": noise((3, 120), dtype), "indices": indices}
     (y,) = device.run(graph("y = Gather<axis=1>(x, indices)", feeds), feeds)
     np.testing.assert_array_equal(y, feeds["x"][:, indices])
+
+
+# The shape as it lies in memory, the order in which it is read, and the axis that is then reduced.
+CROSSED = {
+    ((3, 20_011, 151), (2, 1, 0), 2): "columns, staged",
+    ((7, 32, 5, 255, 33), (4, 3, 2, 1, 0), 2): "columns, staged",
+    ((5, 9, 3, 70_000), (3, 2, 1, 0), 2): "columns, staged",
+    ((129, 21, 255, 13), (3, 2, 1, 0), 0): "rows, staged",
+    ((150_001, 2, 32), (1, 0, 2), 2): "rows, staged",
+    ((601, 3001, 5), (1, 0, 2), 2): "rows, staged",
+}
+
+
+@pytest.mark.parametrize(("shape", "order", "axis"), CROSSED, ids=_id)
+@pytest.mark.parametrize(("dtype", "is_dynamic"), [("float32", False), ("float16", True)])
+def test_a_short_reduction_stores_its_results_in_another_order(
+    device, shape, order, axis, dtype, is_dynamic
+):
+    feeds = {"x": small_integers(shape, dtype)}
+    t = feeds["x"].transpose(order)
+    for body, expected in [
+        (f"y = ArgMax<axis={axis}, keepdims=0>(t)", t.argmax(axis)),
+        ("y = ReduceSum<keepdims=0>(t, axes)", t.sum(axis)),
+    ]:
+        model = graph(f"t = Transpose<perm={list(order)}>(x) {body}", feeds, axes=i64(axis))
+        if is_dynamic:
+            for kept in {0, 1} - {order[axis]}:
+                model.graph.input[0].type.tensor_type.shape.dim[kept].dim_param = f"n{kept}"
+        elif HAS_NVRTC:
+            (step,) = onnxfuse.Session(model, "cpu").explain(feeds, "sm_90").steps
+            assert re.sub(r", \d.*each", "", step.schedule) == CROSSED[shape, order, axis]
+        assert_close(device.run(model, feeds)[0], expected, ulps=0)
+
+
+@pytest.mark.parametrize(("slices", "is_dynamic"), [(3, False), (5, True)])
+def test_a_large_broadcast_is_read_once_for_all_its_slices(device, slices, is_dynamic):
+    feeds = {"x": noise((slices, 1031, 1021)), "b": noise((1031, 1021), seed=1)}
+    model = graph("y = Add(x, b)", feeds)
+    if is_dynamic:
+        model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
+    assert_scheduled(model, feeds, "flat, interleaved")
+    assert_close(device.run(model, feeds)[0], feeds["x"] + feeds["b"], ulps=0)

@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "backend/cuda/codegen/kernel_launch.h"
+#include "backend/cuda/codegen/schedule.h"
 #include "backend/cuda/driver/quarantine.h"
 #include "backend/cuda/launches.h"
 #include "backend/cuda/libraries/rows.h"
@@ -36,6 +37,7 @@ class Describer : public Backend {
             .scatters_in_kernels = true,
             .divides_slowly = true,
             .reads_short_runs_slowly = true,
+            .longest_crossed_reduction = kLongestCrossedReduction,
             .precision = precision_,
             .weights = weight_type_};
   }

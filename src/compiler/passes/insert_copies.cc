@@ -66,6 +66,13 @@ class Inserter {
     while (source.node().is<ir::Reshape>() || keeps_order(source.node()))
       source = source.operand(0);
     const Node& node = source.node();
+    if (node.is<ir::View>() && node.rank() < node.operand(0).rank() &&
+        is_crossed_reduction(node.operand(0))) {
+      // The axes that it reduced may be gone from the view.
+      const Value whole = unsqueeze(source, integers(0, node.operand(0).rank() - node.rank()));
+      if (const auto order = as_transpose(whole.node()))
+        return copy_to_place(whole.operand(0), *order);
+    }
     if (const auto order = as_transpose(node)) return copy_to_place(source.operand(0), *order);
     const bool is_computed = !node.is<ir::Input, ir::Constant, ir::Literal, ir::View>();
     const bool is_free = is_computed && !node.is_constant && claimed_.insert(&node).second;
@@ -75,6 +82,15 @@ class Inserter {
  private:
   Value copy_to_place(Value x, std::vector<int> order = {}) {
     return x.builder().add(ir::Copy{++destinations_, std::move(order)}, x.type(), x.shape(), {x});
+  }
+
+  bool is_crossed_reduction(const Node& result) const {
+    const Node* node = &result;
+    while (node->is<ir::Map>()) node = node->operands[0];
+    if (!node->is<ir::Reduce>()) return false;
+    const std::optional<ir::Dim> count =
+        known_quotient(product(node->operand(0).shape), product(node->shape));
+    return count && count->is_static() && count->estimate() <= target_.longest_crossed_reduction;
   }
 
   bool can_take(const Node& call, int index, const Node& operand) const {

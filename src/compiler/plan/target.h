@@ -26,6 +26,9 @@ struct Target {
   /// Whether a reduction is slow where it takes only a few neighbouring elements at a time.
   bool reads_short_runs_slowly = false;
 
+  /// A reduction of up to so many elements stores its results in any order at little cost.
+  int64_t longest_crossed_reduction = 0;
+
   /// Whether it has a kernel for determinants.
   bool takes_determinants = false;
 

@@ -63,6 +63,8 @@ class Generator {
     }
   }
 
+  bool stages_loads() const { return !schedule_.staged.empty() && !schedule_.tile; }
+
   std::vector<int> reductions_of(int pass) const {
     std::vector<int> roots = patches_.passes().roots[pass];
     std::erase_if(roots,
@@ -104,9 +106,16 @@ class Generator {
 
   void write_position() {
     write_lanes();
-    const bool is_kept = schedule_.kept_is_fastest;
-    if (variant_.parts.is(1)) {
+    const bool is_kept = schedule_.kept_blocks_are_fastest();
+    if (schedule_.interleaved_axes > 0) {
+      out_.line(
+          "const Index kept_block = 0, part = blockIdx.x % {0} * (gridDim.x / {0}) + blockIdx.x / "
+          "{0};",
+          text_of(variant_.slices));
+    } else if (variant_.parts.is(1)) {
       out_.line("const Index kept_block = blockIdx.x, part = 0;");
+    } else if (schedule_.goes_backwards) {
+      out_.line("const Index kept_block = 0, part = gridDim.x - 1 - blockIdx.x;");
     } else {
       out_.line("const Index {0} = blockIdx.x % {2}, {1} = blockIdx.x / {2};",
                 is_kept ? "kept_block" : "part", is_kept ? "part" : "kept_block",
@@ -118,10 +127,12 @@ class Generator {
     // A thread past the end works on position 0 and stores nothing, for the others may wait for it.
     const int width = kept_.width;
     const std::string size = text_of(variant_.kept_size);
-    out_.line("const Index first_k = kept_block * {} + kept_lane * {};", kept_.lanes * width,
+    out_.line("const Index first_k = {}kept_lane * {};",
+              schedule_.tile ? "" : fmt::format("kept_block * {} + ", kept_.lanes * width),
               kept_.is_interleaved ? 1 : width);
     out_.line("Index k[{0}];", width);
     out_.line("bool has_k[{0}];", width);
+    if (schedule_.tile) return write_tile_positions(*schedule_.tile);
     out_.block(fmt::format("EACH(i, {})", width), [&] {
       if (kept_.is_interleaved || kept_.is_ragged) {
         const int step = kept_.is_interleaved ? kept_.lanes : 1;
@@ -136,6 +147,20 @@ class Generator {
     });
     if (kept_.is_ragged)
       out_.line("const int kept_count = has_k[0] ? Min<Index>({} - first_k, {}) : 0;", size, width);
+  }
+
+  void write_tile_positions(const KeptTile& tile) {
+    out_.line(
+        "const KeptTile<Index, {0}, {1}> kept_tile{{kept_block / {2} % {3} * {0}, "
+        "(kept_block / {2} / {3} * {2} + kept_block % {2}) * {1}, {4}, {5}}};",
+        tile.height, tile.width, tile.swath, text_of(variant_.tiles_down),
+        text_of(variant_.kept_rows), text_of(variant_.kept_columns));
+    out_.block(fmt::format("EACH(i, {})", kept_.width), [&] {
+      out_.line("const Index place = first_k + i * {};", kept_.is_interleaved ? kept_.lanes : 0);
+      out_.line("has_k[i] = kept_tile.has(place);");
+      out_.line("k[i] = (has_k[i] ? kept_tile.position(place) : 0){};",
+                kept_.is_interleaved ? "" : " + i");
+    });
   }
 
   // Patches past the end load the first again, so that no load needs a branch.
@@ -172,7 +197,7 @@ class Generator {
   // Over the rounds of this thread, from `begin` to `end`.
   std::string sweep_loop(bool goes_backwards) const {
     // All threads must reach the barrier of a staged load.
-    if (!schedule_.staged.empty()) return "if (const Index first = first_r; true)";
+    if (stages_loads()) return "if (const Index first = first_r; true)";
     if (schedule_.sharing == Sharing::Independent)
       return "if (const Index first = first_r; first < end)";
     const std::string step = fmt::format("(Index({}) * {})", text_of(variant_.parts),
@@ -204,7 +229,7 @@ class Generator {
 
       if (schedule_.sharing != Sharing::Independent) out_.line("#pragma unroll 1");
       out_.block(sweep_loop(goes_backwards), [&] {
-        write_patch_indices("first", "end", schedule_.staged.empty() ? "first" : "0");
+        write_patch_indices("first", "end", stages_loads() ? "0" : "first");
         patches_.write_sweep(pass, whole);
         patches_.end_scope();
       });
@@ -250,11 +275,13 @@ class Generator {
   }
 
   void write_merge_tree(const std::vector<int>& totals) {
-    constexpr unsigned kPartialsEach = 16;
+    // Merging waits for each load in turn, and a column's partials are many.
+    constexpr unsigned kLeastFan = 16;
+    const unsigned partials_each = schedule_.kept_is_fastest ? 4 : 16;
     out_.line("#pragma unroll 1");
     const std::string levels = fmt::format(
         "for (MergeTree<{}> tree{{u32({}), u32(part)}}; !tree.is_done(); tree.ascend())",
-        std::bit_ceil(kPartialsEach * swept_.lanes), text_of(variant_.parts));
+        std::max(std::bit_ceil(partials_each * swept_.lanes), kLeastFan), text_of(variant_.parts));
     out_.block(levels, [&] {
       post(totals, "tree.slot");
       out_.line("if (!tree.is_last_of_group({}, kept_block)) return;", text_of(variant_.control));

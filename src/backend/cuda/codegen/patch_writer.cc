@@ -60,6 +60,15 @@ PatchWriter::Nest PatchWriter::nest_of(int instruction) const {
   return nest;
 }
 
+// Whether it is an arg-reduction of narrow integers, straight from a patch of them.
+bool PatchWriter::has_keys(int root) const {
+  const Instruction& x = kernel_.code[root];
+  if (x.kind != Kind::Reduce || !is_arg(x.reducer) || form_.width == 1) return false;
+  const Instruction& element = kernel_.code[x.operands[0]];
+  return element.kind == Kind::Load && element.type == DType::Int32 &&
+         element_bytes(x.operands[0]) <= 2;
+}
+
 int PatchWriter::element_bytes(int instruction) const {
   return static_cast<int>(size_of(kernel_.access_of(instruction).type));
 }
@@ -187,6 +196,10 @@ void PatchWriter::write_accumulation(int reduction) {
                        kernel_.code[reduction].reducer < ir::Reducer::Max;
     out_.line("if (has_r[u]{}) part{}[i].merge({{{}}});", skips ? " && j >= seen[u]" : "",
               reduction, element);
+  } else if (has_keys(reduction)) {
+    out_.line(
+        "key{0}[u][i] = Max(j > 0 ? key{0}[u][i] : i32(1U << 31), total{0}[i].key_of({1}, j));",
+        reduction, element);
   } else if (form_.is_edge) {
     out_.line("total{}[i].offer({}, r[0]);", reduction, element);
   } else {
@@ -195,7 +208,26 @@ void PatchWriter::write_accumulation(int reduction) {
   }
 }
 
+void PatchWriter::write_staged_store(int store, const std::string& condition) {
+  const Variant::Step& step = variant_.steps[store];
+  const Schedule& schedule = variant_.schedule;
+  const Nest nest = nest_of(store);
+  const std::string_view type = device_type(kernel_.access_of(store).type);
+  out_.line("__shared__ TransposedTile<{}, {}, {}, {}> tile;", type, schedule.tile->height,
+            schedule.tile->width, schedule.threads());
+  out_.line("EACH(i, {}) if ({}) tile[first_k + i * {}] = narrow<{}>(out{}{}.at[{}]);", kept_.width,
+            condition, kept_.is_interleaved ? kept_.lanes : 1, type, store, nest.subscripts,
+            nest.element);
+  out_.block(fmt::format("tile.drain([&](Index place, {} value)", type), [&] {
+    out_.line("const Index k = kept_tile.position(place);");
+    out_.line("if (kept_tile.has(place)) {}[0{}] = value;", text_of(step.value),
+              offset_along(step.kept, "k", ""));
+  });
+  out_.line(");");
+}
+
 void PatchWriter::write_store(int store, const std::string& condition) {
+  if (variant_.schedule.tile) return write_staged_store(store, condition);
   const Nest nest = nest_of(store);
   out_.block(nest.loops, [&] {
     if (!nest.pins.empty()) out_.line("constexpr int {};", nest.pins);
@@ -218,6 +250,8 @@ void PatchWriter::write_roots(const std::vector<int>& roots, const std::string& 
       const Nest nest = nest_of(root);
       out_.line("Pack<{}, {}> out{}{};", device_type(kernel_.code[root].type), nest.packing.count,
                 root, nest.dimensions);
+    } else if (has_keys(root)) {
+      out_.line("i32 key{}[{}][{}];", root, form_.unroll, kept_.width);
     } else if (has_part(root)) {
       out_.line("{} part{}[{}];", partial_type_of(root), root, kept_.width);
       out_.line("EACH(i, {}) part{}[i] = {{{}}};", kept_.width, root, identity_of(root));
@@ -239,6 +273,11 @@ void PatchWriter::write_roots(const std::vector<int>& roots, const std::string& 
       });
   for (const int root : roots) {
     if (kernel_.code[root].kind == Kind::Store) write_store(root, condition);
+    if (has_keys(root))
+      out_.line(
+          "EACH(u, {1}) EACH(i, {2}) if (has_r[u]) total{0}[i].advance_by_key(key{0}[u][i], r[u], "
+          "u == 0);",
+          root, form_.unroll, kept_.width);
     if (has_part(root)) out_.line("EACH(i, {0}) total{1}[i].merge(part{1}[i]);", kept_.width, root);
   }
 }

@@ -47,6 +47,7 @@ class PatchWriter {
   };
 
   Nest nest_of(int instruction) const;
+  bool has_keys(int root) const;
   int element_bytes(int instruction) const;
   std::string count_of(const Packing& packing) const;
   std::string address_of(int instruction) const;
@@ -57,6 +58,7 @@ class PatchWriter {
   void write_load(int load);
   void write_staged_load(int load, const Nest& nest);
   void write_accumulation(int reduction);
+  void write_staged_store(int store, const std::string& condition);
   void write_store(int store, const std::string& condition);
   void write_roots(const std::vector<int>& roots, const std::string& condition);
 

@@ -22,11 +22,14 @@ Scheduled Scheduler::run() && {
     shape_transposition(crossing);
   } else if (!kernel_.has_reduction()) {
     shape_flat();
+  } else if (shape_crossed()) {
+    return {std::move(schedule_), 1};
   } else if (contains(kept_.axes, space_.innermost(traffic_.lead))) {
     shape_columns();
   } else {
     shape_rows();
   }
+  if (kernel_.has_reduction() && passes_.count() == 1) bound_registers();
   const int64_t parts = share_sweep();
   return {std::move(schedule_), parts};
 }
@@ -45,10 +48,16 @@ void Scheduler::assign_axes(int crossing) {
     });
   };
   in_memory_order(kept_.axes);
-  const auto has_positions = [](const Instruction& x) {
-    return x.kind == Instruction::Kind::Reduce && is_arg(x.reducer);
-  };
-  if (std::ranges::none_of(kernel_.code, has_positions)) in_memory_order(swept_.axes);
+  if (!has_positions()) in_memory_order(swept_.axes);
+}
+
+// A known number of blocks then fills a multiprocessor, so that a split leaves no part-empty wave.
+void Scheduler::bound_registers() {
+  if (!is_large() || !is_light()) return;
+  // Summing overlapped columns takes more registers than that leaves.
+  const bool is_hungry =
+      kept_.overlapped != 0 && kept_.width * traffic_.element_bytes == kWordBytes;
+  schedule_.occupancy = (is_hungry ? kOccupyingThreads * 3 / 4 : kOccupyingThreads) / kThreads;
 }
 
 int64_t Scheduler::share_sweep() {
@@ -62,8 +71,10 @@ int64_t Scheduler::share_sweep() {
   }
   // One wave of blocks fills the chip; more would only add to the partials.
   const int64_t blocks = ceil_div(size(kept_), int64_t{kept_.lanes} * kept_.width);
-  const int64_t wave =
-      int64_t{gpu_.multiprocessors} * (gpu_.threads_per_multiprocessor / schedule_.threads());
+  const int resident = schedule_.occupancy > 0
+                           ? schedule_.occupancy
+                           : gpu_.threads_per_multiprocessor / schedule_.threads();
+  const int64_t wave = int64_t{gpu_.multiprocessors} * resident;
   const int64_t parts = std::min({wave / blocks, rounds, kMostTickets / blocks - kMostMergeLevels});
   if (parts < 2 || rounds < kLeastSplitRounds) return 1;
   schedule_.sharing = Sharing::Split;
@@ -85,6 +96,7 @@ std::string describe(const Scheduled& scheduled, bool has_reduction) {
                                  schedule.swept.width * schedule.unroll);
   if (schedule.is_resident && has_reduction) text += ", held in registers";
   if (schedule.kept.overlapped + schedule.swept.overlapped > 0) text += ", overlapping";
+  if (schedule.interleaved_axes > 0) text += ", interleaved";
   if (schedule.peeled >= 0) text += ", peeled";
   if (!schedule.staged.empty()) text += ", staged";
   if (schedule.sharing == Sharing::Cluster) text += fmt::format(", clusters of {}", parts);

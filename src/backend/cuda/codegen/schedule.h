@@ -10,11 +10,15 @@
 // - rows: neighbouring threads run along the swept side, as part of a warp, a block or a cluster.
 // - columns: neighbouring threads run along the kept side.
 //
+// Short rows or columns whose results lie in another order are *crossed*: a block's kept positions
+// then make a tile, and their results are staged.
+//
 // Rows and columns may be split: several blocks then share a sweep, and those that finish last
 // combine their partial results.
 #pragma once
 
 #include <compare>
+#include <optional>
 
 #include "backend/cuda/codegen/traffic.h"
 #include "backend/cuda/driver/gpu.h"
@@ -42,6 +46,16 @@ struct Side {
   auto operator<=>(const Side&) const = default;
 };
 
+/// The kept side as a matrix, whose first `axes_down` count its rows. Each block has a tile of it.
+struct KeptTile {
+  int axes_down = 0;
+  int height = 1;
+  int width = 1;
+  int swath = 1;  // Neighbouring blocks go across so many tiles, and then down.
+
+  auto operator<=>(const KeptTile&) const = default;
+};
+
 struct Schedule {
   enum class Sharing : uint8_t { None, Independent, Split, Cluster };
 
@@ -49,6 +63,7 @@ struct Schedule {
   Side swept;
   bool kept_is_fastest = false;   // Among neighbouring threads.
   bool has_square_warps = false;  // 4 kept lanes by 8 swept, so that both sides take whole sectors.
+  bool has_few_parts = false;     // Which then run side by side, whichever lanes are fastest.
   int unroll = 1;                 // Patches that a thread loads before it uses any.
 
   /// Whether the threads hold the whole swept side at once, so that later passes read nothing
@@ -62,15 +77,28 @@ struct Schedule {
   Sharing sharing = Sharing::None;
   int cluster = 1;
 
+  /// Whether independent blocks start from the end.
+  bool goes_backwards = false;
+
+  /// Neighbouring blocks work at the same place in each slice of so many leading swept axes.
+  int interleaved_axes = 0;
+
   /// The access, if any, to whose alignment each row's first few positions are peeled off.
   int peeled = -1;
 
   /// The accesses that a block loads along the swept side, and deals out through shared memory.
   std::vector<int> staged;
 
+  /// If present, what is staged is instead a store, which goes down the tile.
+  std::optional<KeptTile> tile;
+
+  bool kept_blocks_are_fastest() const { return kept_is_fastest && !has_few_parts; }
   int threads() const { return kept.lanes * swept.lanes; }
   auto operator<=>(const Schedule&) const = default;
 };
+
+/// The results of a longer one are too few for their order to matter much.
+inline constexpr int64_t kLongestCrossedReduction = 64;
 
 /// A schedule, and the blocks that share each sweep.
 struct Scheduled {

@@ -29,9 +29,31 @@ constexpr int64_t kLeastLargestBlockSide = 1024;
 constexpr int kStagedKeptLanes = 32;
 constexpr int kStagedElements = 16;
 constexpr int kMostStagedRounds = 4;
+constexpr int64_t kMostShortSide = 512;
 constexpr int64_t kMostStagedBytes = 40 << 10;
 
+// A larger operand would be gone from the L2 cache by the time that a broadcast comes back to it.
+constexpr int64_t kMostCachedBytes = 4 << 20;
+constexpr int64_t kMostInterleavedSlices = 1024;
+
 }  // namespace
+
+void Scheduler::interleave_broadcasts() {
+  for (const Instruction& x : kernel_.code) {
+    if (x.kind != Instruction::Kind::Load) continue;
+    auto bytes = static_cast<int64_t>(size_of(kernel_.accesses[x.access].type));
+    for (int leading = length(swept_.axes); leading > schedule_.interleaved_axes; --leading) {
+      const Space::Axis& axis = space_.axes[swept_.axes[leading - 1]];
+      if (axis.strides[x.access] != 0) {
+        bytes *= axis.extent;
+      } else if (bytes > kMostCachedBytes &&
+                 size({{swept_.axes.begin(), swept_.axes.begin() + leading}}) <=
+                     kMostInterleavedSlices) {
+        schedule_.interleaved_axes = leading;
+      }
+    }
+  }
+}
 
 void Scheduler::shape_flat() {
   const std::vector<Stretch> along = walk(traffic_.lead, swept_);
@@ -46,9 +68,13 @@ void Scheduler::shape_flat() {
   swept_.width = !packs ? 1 : is_contiguous ? traffic_.vector : packable(traffic_.lead, swept_);
   swept_.is_ragged = is_contiguous && along[0].static_factor % swept_.width != 0;
   swept_.lanes = kFewThreads;
+  // If the step before has found the extremes, the last of what it wrote is still in the L2 cache.
+  schedule_.goes_backwards = std::ranges::any_of(kernel_.axes, &Kernel::Axis::is_reduced);
+  if (!schedule_.goes_backwards) interleave_broadcasts();
   // Stores are in flight too, unless they are narrower than the loads.
   const auto stored_bytes = static_cast<int>(size_of(kernel_.accesses[traffic_.lead].type));
-  const int in_flight = stored_bytes < traffic_.element_bytes ? kBytesInFlight : kBytesInFlight / 2;
+  const bool waits_for_loads = stored_bytes < traffic_.element_bytes && !schedule_.goes_backwards;
+  const int in_flight = waits_for_loads ? kBytesInFlight : kBytesInFlight / 2;
   const int wanted =
       std::clamp(in_flight / (swept_.width * traffic_.loaded_bytes), 1, kMostFlatUnroll);
   const int64_t waves =
@@ -85,7 +111,7 @@ bool Scheduler::has_good_patches(int crossing) const {
 }
 
 bool Scheduler::stage_transposition(int crossing) {
-  const int elements = kStagedElements / std::max(traffic_.element_bytes / 4, 1);
+  int elements = kStagedElements / std::max(traffic_.element_bytes / 4, 1);
   std::vector<int> staged;
   for (const Instruction& x : kernel_.code) {
     if (x.kind == Instruction::Kind::Load && std::ranges::count(x.operands, kNone) == 3 &&
@@ -104,6 +130,15 @@ bool Scheduler::stage_transposition(int crossing) {
   // As even a share of the swept side in each tile as its size allows.
   const int64_t rounds = ceil_div(planned(swept_), swept_.lanes);
   schedule_.unroll = static_cast<int>(ceil_div(rounds, ceil_div(rounds, kMostStagedRounds)));
+  // A longer tile takes a short side whole, or a cache line of narrow elements.
+  const bool gains = rounds <= 2 * kMostStagedRounds || traffic_.element_bytes < 4;
+  if (is_large() && rounds > kMostStagedRounds && gains && 2 * bytes <= kMostStagedBytes) {
+    schedule_.unroll = static_cast<int>(ceil_div(rounds, ceil_div(rounds, 2 * kMostStagedRounds)));
+    elements *= 2;
+  }
+  // Each piece of a short run brings some of the next with it, which should not have to wait.
+  schedule_.has_few_parts = planned(swept_) <= kMostShortSide;
+  if (is_large() && is_light()) schedule_.occupancy = kOccupyingThreads / kThreads;
   kept_.width = std::min(power_at_most(elements / schedule_.unroll), kMostPatchSide);
   kept_.is_interleaved = true;
   return true;

@@ -21,9 +21,8 @@ constexpr int kSectorLanes = 2;
 // The most that is portable.
 constexpr int kLargestCluster = 8;
 
-// This many threads on a multiprocessor leave each 64 registers, which is enough for one row of
-// values but not for more streams than these.
-constexpr int kOccupyingThreads = 1024;
+// The registers that `kOccupyingThreads` leave hold one row of values, but no more streams than
+// these.
 constexpr size_t kMostOccupyingStreams = 3;
 
 constexpr int kRegisterBytes = 4;
@@ -52,10 +51,23 @@ void Scheduler::shape_rows() {
   set_row_lanes(std::min(power_at_least(ceil_div(patches, is_large() ? loads : kSmallProblemLoads)),
                          kThreads),
                 patches);
-  // As even a share of the row in each round as the loads allow.
-  const int64_t each = ceil_div(patches, swept_.lanes);
-  schedule_.unroll = static_cast<int>(ceil_div(each, ceil_div(each, loads)));
+  int64_t slots = set_row_unroll(patches, loads);
+  // Bytes are bound by arithmetic, of which a lane past the end of its row does as much as any.
+  const bool minds_idle_lanes = is_large() && swept_.overlapped != 0 && traffic_.element_bytes == 1;
+  while (minds_idle_lanes && swept_.lanes > kSectorLanes && 4 * slots > 5 * patches) {
+    set_row_lanes(swept_.lanes / 2, patches);
+    slots = set_row_unroll(patches, loads);
+  }
   if (schedule_.peeled < 0) repeat_kept(loads);
+}
+
+// As even a share of the row in each round as the loads allow. Gives the patches that all rounds
+// have room for.
+int64_t Scheduler::set_row_unroll(int64_t patches, int loads) {
+  const int64_t each = ceil_div(patches, swept_.lanes);
+  const int64_t rounds = ceil_div(each, loads);
+  schedule_.unroll = static_cast<int>(ceil_div(each, rounds));
+  return rounds * schedule_.unroll * swept_.lanes;
 }
 
 void Scheduler::set_row_lanes(int lanes, int64_t patches) {

@@ -52,6 +52,18 @@ bool Scheduler::is_large() const {
          int64_t{gpu_.multiprocessors} * gpu_.threads_per_multiprocessor * kBytesInFlight;
 }
 
+bool Scheduler::is_light() const {
+  constexpr size_t kMostInstructions = 16;
+  return traffic_.heavy.size() <= 3 && kernel_.code.size() <= kMostInstructions &&
+         std::ranges::count(kernel_.code, Instruction::Kind::Reduce, &Instruction::kind) <= 1;
+}
+
+bool Scheduler::has_positions() const {
+  return std::ranges::any_of(kernel_.code, [](const Instruction& x) {
+    return x.kind == Instruction::Kind::Reduce && is_arg(x.reducer);
+  });
+}
+
 std::vector<Stretch> Scheduler::walk(int access, const Side& side) const {
   return stretches(kernel_, space_, access, side.axes);
 }
@@ -99,13 +111,16 @@ void Scheduler::overlap(Side& side, int widest) const {
 
 bool Scheduler::shape_tiny(int access, Side& tiny, Side& other) const {
   const int vector = traffic_.vector;
-  const int64_t count = size(tiny);
   const std::vector<Stretch> along = walk(access, tiny);
+  const int64_t count = along[0].extent;
   const std::vector<Stretch> across = walk(access, other);
-  const bool is_tiny = is_static(tiny) && count > 1 && count % vector != 0 &&
+  const bool is_tiny = along[0].is_static && count > 1 && count % vector != 0 &&
                        std::lcm(count, vector) * traffic_.element_bytes <= kMostTinyBytes;
-  const bool is_dense =
-      along.size() == 1 && along[0].stride == 1 && across.size() == 1 && across[0].stride == count;
+  // Long columns keep a block busy with one stretch of them, as with the channels of one image.
+  const bool may_repeat =
+      &tiny == &kept_ && kernel_.has_reduction() && planned(other) >= int64_t{kThreads} * vector;
+  const bool is_dense = (along.size() == 1 || may_repeat) && along[0].stride == 1 &&
+                        across.size() == 1 && across[0].stride == count;
   if (!is_tiny || !is_dense || (&tiny == &kept_ && count > widest_kept())) return false;
   tiny.width = static_cast<int>(count);
   other.width =

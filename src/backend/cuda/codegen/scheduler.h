@@ -26,6 +26,9 @@ class Scheduler {
   // The elements that a thread keeps from one pass to the next. More would spill.
   static constexpr int kMostResident = 32;
 
+  // This many threads on a multiprocessor leave each 64 registers.
+  static constexpr int kOccupyingThreads = 1024;
+
   static int power_at_least(int64_t n) {
     return static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(n, 1, 1 << 30)));
   }
@@ -34,9 +37,11 @@ class Scheduler {
   }
 
   void assign_axes(int crossing);
+  void bound_registers();
   int64_t share_sweep();
 
   void shape_flat();
+  void interleave_broadcasts();
   void shape_transposition(int crossing);
   int transposing_threads() const;
   bool has_good_patches(int crossing) const;
@@ -45,9 +50,15 @@ class Scheduler {
 
   void shape_rows();
   bool hold_rows();
+  int64_t set_row_unroll(int64_t patches, int loads);
   void set_row_lanes(int lanes, int64_t patches);
 
   void shape_columns();
+  bool share_narrow_columns();
+
+  bool shape_crossed();
+  int find_crossing_store() const;
+  Side take_stored_axes(int store, int64_t wanted);
 
   int64_t size(const Side& side) const;
   bool is_static(const Side& side) const;
@@ -57,6 +68,11 @@ class Scheduler {
 
   /// Whether every thread of the chip can have its fill of loads in flight.
   bool is_large() const;
+
+  /// Whether it has so few streams and totals that 64 registers are enough.
+  bool is_light() const;
+
+  bool has_positions() const;
 
   std::vector<Stretch> walk(int access, const Side& side) const;
 

@@ -25,12 +25,20 @@ class VariantChooser {
   }
 
   BoundVariant run() && {
+    variant_.is_wide = needs_wide_indices();
     const int64_t kept_size = kept_.padded(size_of_axes(kept_.axes));
-    const int64_t kept_blocks = ceil_div(kept_size, int64_t{kept_.lanes} * kept_.width);
+    const int64_t kept_blocks = schedule_.tile
+                                    ? count_tiles(*schedule_.tile)
+                                    : ceil_div(kept_size, int64_t{kept_.lanes} * kept_.width);
     bound_.blocks = kept_blocks * parts_;
+    if (schedule_.interleaved_axes > 0) {
+      const std::vector leading(swept_.axes.begin(),
+                                swept_.axes.begin() + schedule_.interleaved_axes);
+      variant_.slices = divisor_term(leading);
+      bound_.blocks = round_up(parts_, std::max<int64_t>(size_of_axes(leading), 1));
+    }
     if (bound_.blocks >= kNarrowLimit)
       fail<InputError>("a kernel would need more than 2^31 blocks");
-    variant_.is_wide = needs_wide_indices();
     variant_.kept_size = size_term(kept_);
     variant_.swept_size = size_term(swept_);
 
@@ -39,7 +47,7 @@ class VariantChooser {
         (!variant_.kept_size.is_parameter && !variant_.swept_size.is_parameter);
     variant_.parts = has_fixed_parts ? Term{parts_} : parameter(Role::Divisor, parts_);
     variant_.fastest_blocks = variant_.parts;
-    if (schedule_.kept_is_fastest && !variant_.parts.is(1)) {
+    if (schedule_.kept_blocks_are_fastest() && !variant_.parts.is(1)) {
       variant_.fastest_blocks = variant_.kept_size.is_parameter
                                     ? parameter(Role::Divisor, kept_blocks)
                                     : Term{kept_blocks};
@@ -62,6 +70,17 @@ class VariantChooser {
  private:
   int64_t size_of_axes(const std::vector<int>& axes) const {
     return product_of(map_to_vector(axes, [&](int axis) { return space_.axes[axis].extent; }));
+  }
+
+  int64_t count_tiles(const KeptTile& tile) {
+    const Side down{{kept_.axes.begin(), kept_.axes.begin() + tile.axes_down}};
+    const Side across{{kept_.axes.begin() + tile.axes_down, kept_.axes.end()}};
+    const int64_t tiles_down = ceil_div(size_of_axes(down.axes), tile.height);
+    variant_.kept_rows = size_term(down);
+    variant_.kept_columns = size_term(across);
+    variant_.tiles_down =
+        is_static(down.axes) ? Term{tiles_down} : parameter(Role::Divisor, tiles_down);
+    return tiles_down * round_up(ceil_div(size_of_axes(across.axes), tile.width), tile.swath);
   }
 
   bool needs_wide_indices() const {
@@ -202,7 +221,8 @@ class VariantChooser {
     Packing packing;
     if (along == 1 && across == swept_.width && variant_.swept_size.is(swept_.width)) {
       packing = {swept_.width, 1, area};
-    } else if (across == 1 && along == kept_.width && variant_.kept_size.is(kept_.width)) {
+    } else if (across == 1 && along == kept_.width &&
+               (variant_.kept_size.is(kept_.width) || step.kept.digits[0].extent.is(kept_.width))) {
       packing = {1, kept_.width, area};
     } else if (along == 1) {
       packing = {0, 1, swept_.width};

@@ -77,6 +77,10 @@ struct Variant {
   Term swept_size;
   Term parts;
   Term fastest_blocks;  // Along whichever side neighbouring blocks run.
+  Term kept_rows;       // With a `KeptTile`: the sizes of the matrix, and its height in tiles.
+  Term kept_columns;
+  Term tiles_down;
+  Term slices;  // That are interleaved.
   Term peel_phase;
   Term control;
   Term pass;                // Of a split kernel, which is launched once for each.

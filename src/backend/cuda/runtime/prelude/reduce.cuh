@@ -41,6 +41,16 @@ struct Extreme {
     if (moves || (may_be_first && position == 0)) *this = {element, position};
   }
 
+  // A narrow integer and its place in a patch make one key, and the best of those has both.
+  static DEVICE i32 key_of(i32 element, int place) {
+    return (kIsMax ? element : -element) * 256 + (kPrefersLast ? place : 255 - place);
+  }
+
+  DEVICE void advance_by_key(i32 key, Index first, bool may_be_first) {
+    advance(kIsMax ? key >> 8 : -(key >> 8), first + (kPrefersLast ? key & 255 : ~key & 255),
+            may_be_first);
+  }
+
   DEVICE void offer(T element, Index position) {
     if (element == element || position == 0) merge({element, position});
   }
