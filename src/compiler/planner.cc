@@ -6,6 +6,7 @@
 #include "compiler/fusion/epilogue.h"
 #include "compiler/fusion/extremes.h"
 #include "compiler/fusion/fusion.h"
+#include "compiler/fusion/producers.h"
 #include "compiler/fusion/scalarize.h"
 #include "compiler/fusion/scattered_stores.h"
 #include "compiler/plan/regions.h"
@@ -51,6 +52,7 @@ class Planner {
     }
     attach_epilogues(plan_, context_.target);
     find_extremes_in_epilogues(plan_, context_.target);
+    attach_producers(plan_, context_.target);
     if (context_.target.scatters_in_kernels) fuse_scatters(plan_);
     note_padding();
     plan_.folded = context_.folded;

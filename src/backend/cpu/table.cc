@@ -11,7 +11,7 @@ namespace onnxfuse::backend::cpu {
 
 Table make_table(ThreadPool& pool, PackedWeights& packed) {
   Table products;
-  Table convolutions{depthwise_bytes_row(pool)};
+  Table convolutions{depthwise_bytes_row(pool, packed)};
   for (const WordKernel& kernel : word_kernels()) {
     products.push_back(word_product_row(kernel, pool, packed));
     convolutions.push_back(word_convolution_row(kernel, pool, packed));
@@ -30,7 +30,7 @@ Table make_table(ThreadPool& pool, PackedWeights& packed) {
       grouped_gemm_row(pool, packed),
   };
   const Table rest{
-      byte_images_as_floats_row(), depthwise_row(pool),
+      byte_images_as_floats_row(), depthwise_row(pool, packed),
       winograd_row(pool, packed),  implicit_gemm_row(pool, packed),
 
       blocked_attention_row(pool),

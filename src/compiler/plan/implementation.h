@@ -34,6 +34,9 @@ struct Implementation {
 
   std::function<bool(const Call&, const Kernel&)> takes_epilogue = is_plain_matrix;
 
+  /// If present: whether it can run this other call, to make its first input as it goes.
+  std::function<bool(const Call&, const Call& producer)> takes_producer;
+
   /// Whether its epilogues may have instructions that `stores_extreme`.
   bool finds_extremes = false;
 

@@ -37,6 +37,7 @@ struct DimCollector {
     add(call.outputs);
     if (call.epilogue) add(*call.epilogue);
     for (const auto& [role, program] : call.programs) add(program);
+    if (call.producer) add(*call.producer);
     if (!call.body) return;
     add(call.body->buffers);
     add(call.body->steps);
@@ -77,6 +78,9 @@ std::vector<int> Step::buffers() const {
                           add(call.epilogue ? std::vector<Region>{} : call.outputs);
                           if (call.epilogue) add(call.epilogue->accesses);
                           for (const auto& [role, program] : call.programs) add(program.accesses);
+                          if (!call.producer) return;
+                          used = concatenated(Step{*call.producer}.buffers(), used);
+                          std::erase(used, call.inputs[0].buffer);
                         }},
              work);
   return used;

@@ -53,6 +53,9 @@ struct Call {
   /// Of an attention. Each has the four axes of its value, finds the products in the accumulator,
   /// and leaves its result there.
   std::map<ir::Attention::Role, Kernel> programs;
+
+  /// If present, makes the first input. That buffer then has no place but what the launch gives it.
+  std::shared_ptr<const Call> producer;
 };
 
 struct Step {

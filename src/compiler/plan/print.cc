@@ -91,6 +91,19 @@ std::string print_code(const Kernel& kernel) {
               [&](int index) { return "  " + print_instruction(kernel, index) + "\n"; });
 }
 
+std::string print_call(const Call& call, const std::string& comment) {
+  std::string text = call.producer ? print_call(*call.producer, "") + "and with it " : "";
+  const std::string head = ir::print_operation(call.primitive, call.outputs[0].type,
+                                               join(call.inputs, ", ", print_region));
+  const std::string tail = call.epilogue ? ", then over " + print_axes(*call.epilogue)
+                                         : " into " + join(call.outputs, ", ", print_region);
+  text += ir::commented(head + tail, comment);
+  if (call.epilogue) text += print_code(*call.epilogue);
+  for (const auto& [role, program] : call.programs)
+    text += fmt::format(" {} over {}\n{}", name_of(role), print_axes(program), print_code(program));
+  return text;
+}
+
 }  // namespace
 
 std::string print(const Plan& plan, const std::function<std::string(const Step&)>& describe) {
@@ -103,16 +116,7 @@ std::string print(const Plan& plan, const std::function<std::string(const Step&)
           ir::commented("kernel over " + print_axes(*kernel), describe(step)) + print_code(*kernel);
       continue;
     }
-    const Call& call = std::get<Call>(step.work);
-    const std::string head = ir::print_operation(call.primitive, call.outputs[0].type,
-                                                 join(call.inputs, ", ", print_region));
-    const std::string tail = call.epilogue ? ", then over " + print_axes(*call.epilogue)
-                                           : " into " + join(call.outputs, ", ", print_region);
-    text += ir::commented(head + tail, describe(step));
-    if (call.epilogue) text += print_code(*call.epilogue);
-    for (const auto& [role, program] : call.programs)
-      text +=
-          fmt::format(" {} over {}\n{}", name_of(role), print_axes(program), print_code(program));
+    text += print_call(std::get<Call>(step.work), describe(step));
   }
   return text;
 }

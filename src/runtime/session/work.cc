@@ -150,6 +150,11 @@ Work work_of_call(const Plan& plan, const Call& call, const ir::Sizes& sizes) {
     break;
   }
   if (!call.epilogue) work.bytes += distinct_bytes(call.outputs[0], sizes);
+  if (call.producer) {
+    const Work before = work_of_call(plan, *call.producer, sizes);
+    work.operations += before.operations;
+    work.bytes += before.bytes - 2 * distinct_bytes(call.inputs[0], sizes);
+  }
   return work;
 }
 

@@ -7,8 +7,8 @@
 namespace onnxfuse::backend::cpu {
 
 TableRow word_convolution_row(const WordKernel& kernel, ThreadPool& pool, PackedWeights& packed);
-TableRow depthwise_bytes_row(ThreadPool& pool);
-TableRow depthwise_row(ThreadPool& pool);
+TableRow depthwise_bytes_row(ThreadPool& pool, PackedWeights& packed);
+TableRow depthwise_row(ThreadPool& pool, PackedWeights& packed);
 TableRow winograd_row(ThreadPool& pool, PackedWeights& packed);
 TableRow implicit_gemm_row(ThreadPool& pool, PackedWeights& packed);
 

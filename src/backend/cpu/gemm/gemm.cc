@@ -120,12 +120,29 @@ void Gemm::run_band(const Task& task, Epilogue::Runner& epilogue) const {
   }
 }
 
+int64_t Gemm::out_bytes() const {
+  return round_up(round_up(finished_rows_, kernel_.tile_rows()) * width_ * 8, kVectorBytes);
+}
+
+void Gemm::run_rows(const Frame& frame, const FindRows& find_rows, int64_t first,
+                    int64_t count) const {
+  std::byte* const out = thread_scratch(ScratchUse::Products, out_bytes() + block_rows_ * 8);
+  auto* const pointers = reinterpret_cast<const std::byte**>(out + out_bytes());
+  Epilogue::Runner epilogue(epilogue_, frame);
+  const int64_t unit = kernel_.tile_rows();
+  const int64_t end = std::min(round_up(first + count, unit), problem_.rows);
+  for (int64_t row = first / unit * unit; row < end; row += block_rows_) {
+    const Block block{0, 0, row, std::min(block_rows_, end - row)};
+    find_rows(block, pointers);
+    for (int64_t panel = 0; panel < panels_.count(); panel += band_)
+      run_band({{pointers, block.rows, 1}, row, 0, panel, packed_panel(0, panel), out}, epilogue);
+  }
+}
+
 void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& find_right) const {
   const int64_t blocks = ceil_div(problem_.rows, block_rows_);
   const int64_t groups = problem_.right.groups;
   const int64_t tiled_rows = round_up(block_rows_, kernel_.row_unit());
-  const int64_t out_bytes =
-      round_up(round_up(finished_rows_, kernel_.tile_rows()) * width_ * 8, kVectorBytes);
   const int64_t panel_bytes = packed_ ? 0 : round_up(panels_.panel_bytes(), kVectorBytes);
   const int64_t prepared_bytes =
       round_up(tiled_rows * kernel_.prepared_bytes(panels_), kVectorBytes);
@@ -148,9 +165,9 @@ void Gemm::run(const Frame& frame, const FindRows& find_rows, const FindRight& f
                      thread_scratch(ScratchUse::SharedRows, prepared_bytes + pointer_bytes));
 
   pool_.run_ranges(tasks, cycles, [&](int64_t begin, int64_t end) {
-    std::byte* const out = thread_scratch(ScratchUse::Products,
-                                          out_bytes + panel_bytes + prepared_bytes + pointer_bytes);
-    std::byte* const own_panel = out + out_bytes;
+    std::byte* const out = thread_scratch(
+        ScratchUse::Products, out_bytes() + panel_bytes + prepared_bytes + pointer_bytes);
+    std::byte* const own_panel = out + out_bytes();
     Rows rows{};
     Epilogue::Runner epilogue(epilogue_, frame);
     for (int64_t task = begin; task < end; ++task) {

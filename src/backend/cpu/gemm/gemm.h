@@ -41,11 +41,20 @@ class Gemm {
 
   void run(const Frame& frame, const FindRows& find_rows, const FindRight& find_right) const;
 
+  /// Whether it can `run_rows`, which is on the calling thread alone. That does the whole tiles
+  /// that the rows lie in, for a shorter tile would sum in another order.
+  bool runs_in_parts() const {
+    return has_bands_ && problem_.batches * problem_.segments * problem_.right.groups == 1 &&
+           kernel_.prepared_bytes(panels_) == 0;
+  }
+  void run_rows(const Frame& frame, const FindRows& find_rows, int64_t first, int64_t count) const;
+
   std::string schedule() const;
 
  private:
   int64_t choose_band() const;
   int64_t choose_block_rows() const;
+  int64_t out_bytes() const;
   std::string outliers_text() const;
 
   const std::byte* packed_panel(int64_t group, int64_t panel) const {

@@ -1,4 +1,5 @@
-#include "backend/cpu/gemm/gemm.h"
+#include "backend/cpu/gemm/matmul.h"
+
 #include "backend/cpu/gemm/rows.h"
 #include "compiler/plan/regions.h"
 #include "core/util.h"
@@ -16,58 +17,55 @@ int64_t batch_offset(const Shape& shape, const Shape& strides, int64_t batch) {
   return offset;
 }
 
-class MatMulLaunch : public Launch {
- public:
-  MatMulLaunch(const Call& call, const Binder& binder, GemmKernel kernel, ThreadPool& pool,
-               PackedWeights& packed)
-      : left_(binder.array(call.inputs[0])),
-        gemm_(call, binder, kernel, problem(call, binder.sizes()), shares_right(call), pool,
-              packed) {
-    if (!gemm_.is_packed()) right_ = binder.array(call.inputs[1]);
-  }
+const std::byte* matrix_of(const Frame& frame, const Array& array, int64_t batch) {
+  return frame[array.place].pointer + batch_offset(array.shape, array.strides, batch) *
+                                          static_cast<int64_t>(size_of(array.type));
+}
 
-  void run(const Frame& frame) const override {
-    const auto matrix = [&](const Array& array, int64_t batch) {
-      return frame[array.place].pointer + batch_offset(array.shape, array.strides, batch) *
-                                              static_cast<int64_t>(size_of(array.type));
-    };
-    const auto find_rows = [&](const Gemm::Block& block, const std::byte** rows) {
-      const int64_t stride = left_.strides.end()[-2] * static_cast<int64_t>(size_of(left_.type));
-      const std::byte* first = matrix(left_, block.batch) + block.first_row * stride;
-      for (int64_t row = 0; row < block.rows; ++row) rows[row] = first + row * stride;
-    };
-    const auto find_right = [&](int64_t batch) { return matrix(*right_, batch); };
-    gemm_.run(frame, std::cref(find_rows), std::cref(find_right));
-  }
-
-  std::string schedule() const override { return gemm_.schedule(); }
-
- private:
-  static Gemm::Problem problem(const Call& call, const ir::Sizes& sizes) {
-    const auto& matmul = std::get<ir::MatMul>(call.primitive);
-    const Shape left = sizes(call.inputs[0].shape);
-    const Shape strides = sizes(call.inputs[1].strides);
-    return {.batches = product_of(std::span(left).first(left.size() - 2)),
-            .rows = left.end()[-2],
-            .segments = 1,
-            .right = {call.inputs[1].type,
-                      {sizes(call.inputs[1].shape.end()[-2])},
-                      {strides.end()[-2]},
-                      sizes(call.inputs[1].shape.back()),
-                      strides.back(),
-                      1,
-                      0,
-                      matmul.coding}};
-  }
-
-  static bool shares_right(const Call& call) { return call.inputs[1].shape.size() == 2; }
-
-  Array left_;
-  Gemm gemm_;
-  std::optional<Array> right_;
-};
+Gemm::Problem problem_of(const Call& call, const ir::Sizes& sizes) {
+  const auto& matmul = std::get<ir::MatMul>(call.primitive);
+  const Shape left = sizes(call.inputs[0].shape);
+  const Shape strides = sizes(call.inputs[1].strides);
+  return {.batches = product_of(std::span(left).first(left.size() - 2)),
+          .rows = left.end()[-2],
+          .segments = 1,
+          .right = {call.inputs[1].type,
+                    {sizes(call.inputs[1].shape.end()[-2])},
+                    {strides.end()[-2]},
+                    sizes(call.inputs[1].shape.back()),
+                    strides.back(),
+                    1,
+                    0,
+                    matmul.coding}};
+}
 
 }  // namespace
+
+MatMulLaunch::MatMulLaunch(const Call& call, const Binder& binder, GemmKernel kernel,
+                           ThreadPool& pool, PackedWeights& packed)
+    : left_(binder.array(call.inputs[0])),
+      gemm_(call, binder, kernel, problem_of(call, binder.sizes()),
+            call.inputs[1].shape.size() == 2, pool, packed) {
+  if (!gemm_.is_packed()) right_ = binder.array(call.inputs[1]);
+}
+
+void MatMulLaunch::find_rows(const Frame& frame, const Gemm::Block& block,
+                             const std::byte** rows) const {
+  const int64_t stride = left_.strides.end()[-2] * static_cast<int64_t>(size_of(left_.type));
+  const std::byte* first = matrix_of(frame, left_, block.batch) + block.first_row * stride;
+  for (int64_t row = 0; row < block.rows; ++row) rows[row] = first + row * stride;
+}
+
+void MatMulLaunch::run(const Frame& frame) const {
+  const auto rows = std::bind_front(&MatMulLaunch::find_rows, this, std::cref(frame));
+  const auto right = [&](int64_t batch) { return matrix_of(frame, *right_, batch); };
+  gemm_.run(frame, std::cref(rows), std::cref(right));
+}
+
+void MatMulLaunch::run_rows(const Frame& frame, int64_t first, int64_t count) const {
+  const auto rows = std::bind_front(&MatMulLaunch::find_rows, this, std::cref(frame));
+  gemm_.run_rows(frame, std::cref(rows), first, count);
+}
 
 LaunchPtr bind_matmul(const Call& call, const Binder& binder, GemmKernel kernel, ThreadPool& pool,
                       PackedWeights& packed) {

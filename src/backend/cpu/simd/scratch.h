@@ -5,7 +5,7 @@
 
 namespace onnxfuse::backend::cpu {
 
-enum class ScratchUse : uint8_t { Tiles, Products, SharedRows, Outliers };
+enum class ScratchUse : uint8_t { Tiles, Products, SharedRows, Outliers, ImageBand };
 
 /// Memory for the calling thread's own use, aligned for vectors. It lasts until the thread next
 /// asks for the same `use`.
