@@ -11,6 +11,7 @@ namespace {
 // A block's rows share each panel, so more of them means less traffic for the weights; but the
 // block's products should stay near the L1 cache for the epilogue.
 constexpr int64_t kMostBlockRows = 144;
+constexpr int64_t kMostExpandingBlockRows = 192;
 
 // With a panel that fits in the L1 cache a tile program is most of the work, and wants small
 // blocks.
@@ -73,8 +74,12 @@ int64_t Gemm::choose_block_rows() const {
   const int64_t fitting = kMostPreparedBytes / (kernel_.prepared_bytes(panels_) + 1);
   const int64_t shallow_rows =
       std::min(kShallowBlockRows * kernel_.tile_columns() / width_, kMostBlockRows);
-  const int64_t most =
-      std::clamp(fitting, kLeastBlockRows, is_shallow ? shallow_rows : kMostBlockRows);
+  // Each block expands quantised weights again.
+  const bool expands = problem_.right.coding.bits != 0 && kernel_.prepared_bytes(panels_) == 0;
+  const int64_t most = std::clamp(fitting, kLeastBlockRows,
+                                  expands      ? kMostExpandingBlockRows
+                                  : is_shallow ? shallow_rows
+                                               : kMostBlockRows);
   const int64_t units = units_of(problem_.rows);
   const int64_t blocks = std::max(
       ceil_div(units, units_of(most)),
