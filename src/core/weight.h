@@ -36,6 +36,8 @@ class Weight {
   /// Lets go of the elements, which `restore` can make again.
   void retire(std::function<Tensor()> restore);
 
+  bool is_mapped() const { return place_.has_value(); }
+
   /// Lets the system take back the pages of a mapped file, which are read again if needed.
   void evict_pages() const;
 

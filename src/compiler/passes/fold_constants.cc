@@ -31,8 +31,13 @@ bool has_filters_by_channel(const Node& node) {
          known_equal(node.operand(1).shape.back(), 1);
 }
 
-// The last nodes, on each path from the weights, that are worth storing.
-std::vector<const Node*> choose_folds(const ir::Program& program) {
+struct Folds {
+  std::vector<const Node*>
+      nodes;  // The last, on each path from the weights, that are worth storing.
+  std::vector<const Node*> spent;  // The weights that only those read.
+};
+
+Folds choose_folds(const ir::Program& program) {
   const std::vector<const Node*> nodes = program.live_nodes();
   std::vector<double> source_bytes(program.nodes.size());
   for (const Node* node : nodes) {
@@ -51,8 +56,9 @@ std::vector<const Node*> choose_folds(const ir::Program& program) {
   std::vector<bool> is_needed(program.nodes.size());
   for (const Node* output : program.outputs) is_needed[output->id] = true;
   std::vector<bool> may_grow(program.nodes.size());
-  std::vector<const Node*> folds;
+  Folds folds;
   for (const Node* node : nodes | std::views::reverse) {
+    if (!is_needed[node->id] && node->is<ir::Constant>()) folds.spent.push_back(node);
     if (!is_needed[node->id]) continue;
     if (has_filters_by_channel(*node)) may_grow[base_of(node->operand(1)).id] = true;
     const double most_bytes = std::max(
@@ -61,7 +67,7 @@ std::vector<const Node*> choose_folds(const ir::Program& program) {
     if (node->is_constant &&
         !node->is<ir::Constant, ir::Literal, ir::Iota, ir::View, ir::Reshape>() &&
         bytes_of(*node) <= most_bytes) {
-      folds.push_back(node);
+      folds.nodes.push_back(node);
     } else {
       for (const Node* operand : node->operands) is_needed[operand->id] = true;
     }
@@ -73,9 +79,9 @@ std::vector<const Node*> choose_folds(const ir::Program& program) {
 
 void fold_constants(ir::Program& program, Context& context) {
   if (!context.constants.can_fold()) return;
-  const std::vector<const Node*> folds = choose_folds(program);
+  const auto [folds, spent] = choose_folds(program);
   if (folds.empty()) return;
-  const std::vector<WeightPtr> weights = context.constants.fold(program, folds);
+  const std::vector<WeightPtr> weights = context.constants.fold(program, folds, spent);
   context.folded = concatenated(std::move(context.folded), weights);
   std::vector<WeightPtr> by_node(program.nodes.size());
   for (size_t i = 0; i < folds.size(); ++i) by_node[folds[i]->id] = weights[i];

@@ -28,8 +28,10 @@ class Constants {
 
   bool can_fold() const { return evaluate_ != nullptr; }
 
-  /// The values of constant nodes of `program`.
-  std::vector<WeightPtr> fold(ir::Program& program, const std::vector<const ir::Node*>& nodes);
+  /// The values of constant nodes of `program`. Nothing else in it reads the `spent` weights, and
+  /// those of them that are codes retire if a value can give them back.
+  std::vector<WeightPtr> fold(ir::Program& program, const std::vector<const ir::Node*>& nodes,
+                              const std::vector<const ir::Node*>& spent);
 
   /// A literal that holds no dynamic element.
   WeightPtr store(const ir::Node& literal);
@@ -38,6 +40,8 @@ class Constants {
   void prune();
 
  private:
+  bool retire(const ir::Node& source, const ir::Node& folded, const WeightPtr& value) const;
+
   Evaluate evaluate_;
   std::shared_ptr<Store> store_;
 };
