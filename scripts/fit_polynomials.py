@@ -40,6 +40,7 @@ def main() -> None:
     fit("sin", lambda s: (np.sin(root(s)) / root(s) - 1) / s, lambda s: s, 0, 2.5, 3)
     fit("erf", lambda x: np.log(erfc(x)) / x, lambda x: x * erfc(x) / erf(x), 0, 4, 7)
     fit("exp, for halves", lambda r: (2**r - 1) / r, lambda r: abs(r) / 2**r, -0.5, 0.5, 3)
+    fit("sin, for halves", lambda s: (np.sin(root(s)) / root(s) - 1) / s, lambda s: s, 0, 2.5, 1)
     fit(
         "log1p, for halves",
         lambda e: (np.log1p(e) - e) / e**2,

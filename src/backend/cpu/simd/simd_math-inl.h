@@ -43,15 +43,17 @@ HWY_INLINE V exp_of_bounded(V x) {
   // e^x = fraction * 2^n. Since 2^n may itself be past the range of normal numbers, it is either
   // two factors, or is raised by as much as the fraction is lowered.
   constexpr float kBiased = kRounder + (kIsNegative ? 127 + 32 : 2 * 127);
-  constexpr float kOne = kIsNegative && !kCanScale ? 0x1p-32F : 1;
+  constexpr bool kIsRaised = kIsNegative && !kCanScale;
+  constexpr float kOne = kIsRaised ? 0x1p-32F : 1;
 
-  // Lanes that underflow are computed as e^0 and scaled by 0, for denormals are slow.
-  const V vanishes = x < -104.0F;
-  x = zero_where(vanishes, x);
+  // Lanes that underflow are scaled by 0, for denormals are slow. A raised factor is 0 by itself at
+  // the least argument; otherwise such lanes are computed as e^0.
+  constexpr float kLeast = -(127 + 32) / kLog2E;
+  const V vanishes = kIsRaised ? V(0.0F) : x < -104.0F;
+  x = kIsRaised ? at_least(x, kLeast) : zero_where(vanishes, x);
   const V rounded = mul_add(x, kLog2E, kBiased);
   const V rest = kAccuracy == Accuracy::Half ? mul_add(x, kLog2E, V(kBiased) - rounded)
                                              : less_multiple_of_ln2(x, rounded - kBiased);
-  const V exponent = kCanScale ? rounded - kBiased : zero_where(vanishes, rounded);
   const V fraction =
       kAccuracy == Accuracy::Half
           ? polynomial(rest, kOne * 0.009582853F, kOne * 0.055906426F, kOne * 0.24024099F,
@@ -59,10 +61,11 @@ HWY_INLINE V exp_of_bounded(V x) {
           : polynomial(rest, kOne * 0.0013882507F, kOne * 0.008366596F, kOne * 0.0416672F,
                        kOne * 0.16666543F, kOne * 0.49999997F, kOne, kOne);
   if constexpr (kCanScale) {
-    return apply<LaneOp::Scale>(zero_where(vanishes, fraction), exponent);
+    return apply<LaneOp::Scale>(zero_where(vanishes, fraction), rounded - kBiased);
   } else if constexpr (kIsNegative) {
-    return fraction * shift_left<23>(exponent);
+    return fraction * shift_left<23>(rounded);
   } else {
+    const V exponent = zero_where(vanishes, rounded);
     const V half = shift_right<1>(exponent);
     const V other_half = subtract_bits(exponent, half);
     const V partly = fraction * shift_left<23>(half);
@@ -147,7 +150,7 @@ HWY_INLINE V erf(V x) {
 }
 
 /// sin(x - turns * pi), negated where the last bit of `parity` is set.
-template <Lanes V>
+template <Accuracy kAccuracy, Lanes V>
 HWY_INLINE V reduced_sine(V x, V turns, V parity) {
 #if HWY_NATIVE_FMA
   constexpr std::array kPi = {0x1.921fb6p1F, -0x1.777a5cp-24F, -0x1.ee59dap-49F};
@@ -155,29 +158,32 @@ HWY_INLINE V reduced_sine(V x, V turns, V parity) {
   // Parts so short that their products with `turns` are exact.
   constexpr std::array kPi = {0x1.92p1F, 0x1.fb4p-11F, 0x1.444p-23F, 0x1.68c234p-38F};
 #endif
-  for (const float part : kPi) x = mul_add(turns, -part, x);
+  constexpr size_t kParts = kAccuracy == Accuracy::Half && HWY_NATIVE_FMA != 0 ? 2 : kPi.size();
+  for (size_t part = 0; part < kParts; ++part) x = mul_add(turns, -kPi[part], x);
   x = x ^ shift_left<31>(parity);
   const V s = x * x;
-  return mul_add(polynomial(s, 2.607044e-06F, -0.00019810325F, 0.008333079F, -0.1666666F) * s, x,
-                 x);
+  const V tail = kAccuracy == Accuracy::Half
+                     ? polynomial(s, 0.007669808F, -0.16616122F)
+                     : polynomial(s, 2.607044e-06F, -0.00019810325F, 0.008333079F, -0.1666666F);
+  return mul_add(tail * s, x, x);
 }
 
 // Past this, the parts of pi above are too few.
 inline constexpr float kLargestAngle = HWY_NATIVE_FMA != 0 ? 30000 : 200;
 
-template <Lanes V>
+template <Accuracy kAccuracy, Lanes V>
 HWY_INLINE V sin(V x) {
   const V size = magnitude(x);
   const V rounded = mul_add(size, std::numbers::inv_pi_v<float>, kRounder);
-  const V of_size = reduced_sine(size, rounded - kRounder, rounded);
+  const V of_size = reduced_sine<kAccuracy>(size, rounded - kRounder, rounded);
   const V result = of_size ^ sign_bit(x);
   return patched(result, size < kLargestAngle, x, ::sinf);
 }
 
-template <Lanes V>
+template <Accuracy kAccuracy, Lanes V>
 HWY_INLINE V cos(V x) {
   const V rounded = mul_add(x, std::numbers::inv_pi_v<float>, 0.5F) + kRounder;
-  const V result = reduced_sine(x, rounded - kRounder - 0.5F, rounded);
+  const V result = reduced_sine<kAccuracy>(x, rounded - kRounder - 0.5F, rounded);
   return patched(result, magnitude(x) < kLargestAngle, x, ::cosf);
 }
 

@@ -129,9 +129,9 @@ std::optional<LaneFunction> lane_function(Op op, bool is_never_positive) {
     case Op::Log:
       return kBothForms<log, log>;
     case Op::Sin:
-      return kBothForms<sin, sin>;
+      return kBothForms<sin<kAccuracy>, sin<kAccuracy>>;
     case Op::Cos:
-      return kBothForms<cos, cos>;
+      return kBothForms<cos<kAccuracy>, cos<kAccuracy>>;
     case Op::Tanh:
       return kBothForms<tanh, tanh>;
     case Op::Erf:
