@@ -82,6 +82,7 @@ def test_every_instruction_set_of_this_processor(instruction_set, request):
         "test_outliers.py",
         "test_score_programs.py",
         "test_fused_loops.py",
+        "test_cpu_tiles.py",
         "test_work.py",
     ]
     result = subprocess.run(

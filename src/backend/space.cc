@@ -42,4 +42,12 @@ int Space::innermost(int access) const {
   return best;
 }
 
+std::vector<int> Space::by_stride(int access) const {
+  const auto stride = [&](int axis) { return std::abs(axes[axis].strides[access]); };
+  std::vector<int> order = integers(0, length(axes));
+  std::erase_if(order, [&](int axis) { return stride(axis) == 0 || axes[axis].extent == 1; });
+  std::ranges::stable_sort(order, {}, stride);
+  return order;
+}
+
 }  // namespace onnxfuse::backend

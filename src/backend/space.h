@@ -23,6 +23,9 @@ struct Space {
   /// The axis along which an access has the shortest stride other than 0, or -1.
   int innermost(int access) const;
 
+  /// All those along which it moves, from the shortest stride to the longest.
+  std::vector<int> by_stride(int access) const;
+
   std::vector<Axis> axes;
 };
 

@@ -77,4 +77,15 @@ int available_cores() {
   return std::min(cores, quota_in_cores("/").value_or(cores));
 }
 
+// For AMD's processors `sysconf` gives the sum of all the L3 caches, of which a core can use one.
+int64_t largest_cache_bytes() {
+  constexpr int64_t kTypicalKibibytes = 32 << 10;
+  static const int64_t reported = [] {
+    int64_t kibibytes = 0;
+    std::ifstream("/sys/devices/system/cpu/cpu0/cache/index3/size") >> kibibytes;
+    return kibibytes;
+  }();
+  return (reported > 0 ? reported : kTypicalKibibytes) << 10;
+}
+
 }  // namespace onnxfuse

@@ -50,6 +50,11 @@ bool FusedLoop::may_give_up() const {
   return std::ranges::any_of(steps, [](const Step& step) { return step.is(LaneOp::Require); });
 }
 
+const FusedLoop::Step* FusedLoop::sum() const {
+  const auto found = std::ranges::find(steps, Step::Kind::Sum, &Step::kind);
+  return found == steps.end() ? nullptr : &*found;
+}
+
 bool can_compile_loops() {
   // A hardened system may refuse to make memory executable.
   return vector_bytes() >= 32 && compile_loop({}) != nullptr;

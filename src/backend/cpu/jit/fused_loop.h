@@ -23,8 +23,8 @@ struct FusedLoop {
   static constexpr int kMostCopies = 4;
   static constexpr int kMostSpills = 16;
 
-  /// What a stream prefetches: the rest of a long row, or the rows under a short one.
-  enum class Prefetch : uint8_t { Nothing, Along, Below };
+  /// What a stream prefetches: what follows in memory, or for rows that lie apart what is `ahead`.
+  enum class Prefetch : uint8_t { Nothing, Along, Ahead };
 
   /// Its result is named by its position.
   struct Step {
@@ -35,6 +35,7 @@ struct FusedLoop {
       Fetch,     // Prefetches from `strip`, which moves by its `row_bytes` as an `Ahead` does.
       Load,      // From the stream `strip` of `type`, widened.
       Store,     // To such a stream, narrowed.
+      Sum,       // Of a float32 along each row, to that row's element of `strip`.
       Map,       // `op`, whose last operand is of `type`. A cast is to the other 32-bit type.
       Lane,      // `lane_op`, as a part of a function.
       Narrow,    // Rounds or wraps to `type`.
@@ -49,6 +50,7 @@ struct FusedLoop {
     Prefetch prefetch{};
     LaneOp lane_op{};
     uint32_t bits = 0;
+    bool bypasses_cache = false;  // Of a store, whose vectors must then be aligned.
 
     bool is_splat() const { return kind == Kind::Scalar || kind == Kind::RowValue; }
     bool is_stream() const {
@@ -71,6 +73,9 @@ struct FusedLoop {
   /// Whether there are arguments of a function for which its steps do not hold.
   bool may_give_up() const;
 
+  /// The one step that sums, if there is one.
+  const Step* sum() const;
+
   std::vector<Step> steps;
 };
 
@@ -80,6 +85,7 @@ struct LoopTile {
   struct Rows {
     std::byte* data;
     int64_t row_bytes;
+    int64_t ahead;  // In bytes.
   };
 
   struct alignas(kVectorBytes) Vector {
@@ -102,7 +108,7 @@ struct LoopCode {
 
 /// Whether this processor, and this process, can run generated code.
 bool can_compile_loops();
-/// Null if the loop needs more registers than there are. The bits are those of the routines.
+/// Null if the loop needs more registers than there are. Its maps have the bits of the routines.
 std::shared_ptr<const LoopCode> compile_loop(const FusedLoop& loop);
 
 }  // namespace onnxfuse::backend::cpu

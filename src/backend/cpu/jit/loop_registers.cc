@@ -40,7 +40,7 @@ LoopRegisters::LoopRegisters(const FusedLoop& loop, int count, int copies)
 }
 
 std::optional<int> LoopRegisters::allocate(const FusedLoop& loop) {
-  std::vector<int> vacant = integers(0, shared());
+  std::vector<int> vacant = integers(0, loop.sum() != nullptr ? total() : shared());
   for (int i = 0; i < length(loop.steps); ++i) {
     const FusedLoop::Step& step = loop.steps[i];
     if (step.is_in_memory()) continue;

@@ -29,6 +29,8 @@ class LoopRegisters {
   /// These two hold nothing from one step to the next.
   int spare() const { return count_ - 1; }
   int shared() const { return count_ - 2; }
+  /// Holds the running sum of a loop that has one.
+  int total() const { return count_ - 3; }
 
  private:
   struct Life {

@@ -91,27 +91,55 @@ void LaneAssembler::load(DType type, const Xbyak::Address& from) {
   if (type == DType::Bool) vpminsd(out_, out_, constant(1));
 }
 
-void LaneAssembler::store(DType type, const Operand& x, const Xbyak::Address& to) {
+Xbyak::Xmm LaneAssembler::pack_halves(DType type, const Operand& x) {
+  const Xbyak::Xmm packed = has_avx512_ ? Xbyak::Ymm(out_.getIdx()) : Xbyak::Xmm(out_.getIdx());
   if (type == DType::BFloat16) round_to_bfloat16(x);
   if (type == DType::BFloat16 && has_avx512_) vpsrld(out_, out_, 16);
   const Xbyak::Ymm lanes = type == DType::BFloat16 ? out_ : in_register(x, out_);
-  if (size_of(type) == 4) return vmovups(to, lanes);
-  if (type == DType::Float16) return vcvtps2ph(to, lanes, 0);
-  if (has_avx512_) return size_of(type) == 1 ? vpmovdb(to, lanes) : vpmovdw(to, lanes);
-
-  // AVX2 gathers the parts within each half of the vector, and then joins the halves.
-  const Xbyak::Xmm low(out_.getIdx());
-  if (size_of(type) == 2) {
+  if (type == DType::Float16) {
+    vcvtps2ph(packed, lanes, 0);
+  } else if (has_avx512_) {
+    vpmovdw(packed, lanes);
+  } else {
+    // AVX2 gathers the parts within each half of the vector, and then joins the halves.
     vpshufb(out_, lanes,
             pattern(type == DType::BFloat16 ? 0x0F0E0B0A'07060302 : 0x0D0C0908'05040100));
     vpermq(out_, out_, 0b10'00);
-    return vmovups(to, low);
   }
+  return packed;
+}
+
+void LaneAssembler::stream(DType type, const Operand& x, const Xbyak::Address& to) {
+  size_of(type) == 2 ? vmovntps(to, pack_halves(type, x)) : vmovntps(to, in_register(x, out_));
+}
+
+void LaneAssembler::store(DType type, const Operand& x, const Xbyak::Address& to) {
+  if (size_of(type) == 2) return vmovups(to, pack_halves(type, x));
+  const Xbyak::Ymm lanes = in_register(x, out_);
+  if (size_of(type) == 4) return vmovups(to, lanes);
+  if (has_avx512_) return vpmovdb(to, lanes);
+
+  const Xbyak::Xmm low(out_.getIdx());
   const Xbyak::Xmm high(spare_.getIdx());
   vpshufb(out_, lanes, constant(0x0C080400));
   vextracti128(high, out_, 1);
   vpunpckldq(low, low, high);
   vmovq(to, low);
+}
+
+void LaneAssembler::store_sum(const Operand& x, const Xbyak::Address& to) {
+  vmovaps(vector(0), x);
+  if (has_avx512_) {
+    vextractf64x4(ymm1, zmm0, 1);
+    vaddps(ymm0, ymm0, ymm1);
+  }
+  vextractf128(xmm1, ymm0, 1);
+  vaddps(xmm0, xmm0, xmm1);
+  vmovhlps(xmm1, xmm0, xmm0);
+  vaddps(xmm0, xmm0, xmm1);
+  vmovshdup(xmm1, xmm0);
+  vaddss(xmm0, xmm0, xmm1);
+  vmovss(to, xmm0);
 }
 
 void LaneAssembler::narrow(DType type, const Operand& x) {

@@ -24,6 +24,8 @@ class LaneAssembler : public Xbyak::CodeGenerator {
   void load(DType type, const Xbyak::Address& from);
   /// Uses `out_` as it likes.
   void store(DType type, const Operand& x, const Xbyak::Address& to);
+  /// The same for two or four bytes, past the caches. The address is aligned.
+  void stream(DType type, const Operand& x, const Xbyak::Address& to);
   void narrow(DType type, const Operand& x);
   void saturate(DType type, const Operand& x);
   void map_floats(ir::Op op, const Operand& a, const Operand& b, const Operand& c);
@@ -35,6 +37,10 @@ class LaneAssembler : public Xbyak::CodeGenerator {
   /// Sets bits of `flags` unless all of the mask is set. Uses `eax`.
   void require(const Operand& mask, const Xbyak::Address& flags);
 
+  /// Stores the sum of its lanes. Uses the first two vector registers.
+  void store_sum(const Operand& x, const Xbyak::Address& to);
+
+  Xbyak::Ymm in_register(const Operand& x, const Xbyak::Ymm& otherwise);
   Xbyak::Address constant(uint32_t bits) { return pattern(bits * 0x1'0000'0001U); }
   /// Follows the code.
   void write_constants();
@@ -48,7 +54,6 @@ class LaneAssembler : public Xbyak::CodeGenerator {
 
   Xbyak::Address real(double value);
   Xbyak::Address pattern(uint64_t bits);
-  Xbyak::Ymm in_register(const Operand& x, const Xbyak::Ymm& otherwise);
 
   /// All ones in `spare_` where the predicate holds.
   void compare(Predicate predicate, const Operand& a, const Operand& b);
@@ -57,6 +62,8 @@ class LaneAssembler : public Xbyak::CodeGenerator {
   void multiply_add(const Operand& a, const Operand& b, const Operand& c);
   void round(uint8_t mode, const Operand& x);
   void truncate(const Operand& x);
+  /// Gives the part of `out_` that holds them.
+  Xbyak::Xmm pack_halves(DType type, const Operand& x);
   /// In the upper half of each lane.
   void round_to_bfloat16(const Operand& x);
 

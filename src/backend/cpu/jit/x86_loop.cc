@@ -16,7 +16,6 @@ using Step = FusedLoop::Step;
 
 // Far enough to cover the latency of memory, and near enough to stay in the L1 cache.
 constexpr int kPrefetchedElements = 512;
-constexpr int kPrefetchedRows = 8;
 // For all the copies of one step, with its share of the code around them.
 constexpr size_t kMostStepBytes = 1024;
 
@@ -42,7 +41,9 @@ class LoopAssembler : public LaneAssembler {
     Xbyak::Label row;
     L(row);
     spread(Step::Kind::RowValue);
+    if (loop.sum() != nullptr) vxorps(total(), total(), total());
     write_row();
+    if (loop.sum() != nullptr) finish_sum(*loop.sum());
     next_row();
     sub(qword[tile_ + offsetof(LoopTile, rows)], 1);
     jg(row, T_NEAR);
@@ -50,6 +51,7 @@ class LoopAssembler : public LaneAssembler {
     vzeroupper();
     ret();
     write_constants();
+    if (loop.sum() != nullptr) write_masks();
   }
 
  private:
@@ -72,16 +74,28 @@ class LoopAssembler : public LaneAssembler {
     return streams_.at(step.strip) + column_ * width + static_cast<size_t>(ahead) * width;
   }
 
+  Xbyak::Ymm total() const { return vector(registers_.total()); }
+
   void spread(Step::Kind kind) {
     for (const Step& step : steps_) {
       if (step.kind != kind) continue;
       mov(rax, data_of(step.strip));
       vbroadcastss(vector(0), ptr[rax]);
       vmovaps(splat_of(step.strip), vector(0));
-      if (kind == Step::Kind::Scalar) continue;
-      add(rax, row_bytes_of(step.strip));
-      mov(data_of(step.strip), rax);
+      if (kind == Step::Kind::RowValue) move_down(step.strip);
     }
+  }
+
+  void finish_sum(const Step& sum) {
+    mov(rax, data_of(sum.strip));
+    store_sum(total(), dword[rax]);
+    move_down(sum.strip);
+  }
+
+  // From its element for this row, whose address is in `rax`.
+  void move_down(int strip) {
+    add(rax, row_bytes_of(strip));
+    mov(data_of(strip), rax);
   }
 
   // Several vectors at a time, which hide each other's latency, and then the rest one by one.
@@ -95,8 +109,8 @@ class LoopAssembler : public LaneAssembler {
     sub(last_, copies_ * lanes_);
     jl(rest, T_NEAR);
     L(several);
-    prefetch(FusedLoop::Prefetch::Along,
-             [&](const Step& step) { return element_of(step, kPrefetchedElements); });
+    prefetch(FusedLoop::Prefetch::Along, 0);
+    prefetch(FusedLoop::Prefetch::Ahead, 0);
     write_steps(copies_);
     cmp(column_, last_);
     jle(several, T_NEAR);
@@ -110,6 +124,7 @@ class LoopAssembler : public LaneAssembler {
     L(rest);
     cmp(column_, columns);
     jl(one, T_NEAR);
+    prefetch(FusedLoop::Prefetch::Ahead, 1 - copies_ * lanes_);
   }
 
   void next_row() {
@@ -117,19 +132,21 @@ class LoopAssembler : public LaneAssembler {
       if (step.is_stream() && step.kind != Step::Kind::Fetch)
         add(streams_.at(step.strip), row_bytes_of(step.strip));
     }
-    prefetch(FusedLoop::Prefetch::Below, [&](const Step& step) {
-      mov(rax, row_bytes_of(step.strip));
-      return streams_.at(step.strip) + rax * kPrefetchedRows;
-    });
   }
 
-  template <typename Start>
-  void prefetch(FusedLoop::Prefetch which, Start start_of) {
+  // For a round's worth of elements, which start `first` columns from this one.
+  void prefetch(FusedLoop::Prefetch which, int first) {
     for (const Step& step : steps_) {
       if (step.prefetch != which) continue;
-      const Xbyak::RegExp start = start_of(step);
-      for (size_t bytes = 0; bytes < size_of(step.type) * copies_ * lanes_; bytes += kCacheLine)
-        prefetcht0(ptr[start + bytes]);
+      const auto width = static_cast<int>(size_of(step.type));
+      Xbyak::RegExp start = element_of(step, kPrefetchedElements);
+      if (which == FusedLoop::Prefetch::Ahead) {
+        mov(rax, qword[rows_of(step.strip) + offsetof(LoopTile::Rows, ahead)]);
+        add(rax, streams_.at(step.strip));
+        start = rax + column_ * width;
+      }
+      for (int at = first; at < first + copies_ * lanes_; at += kCacheLine / width)
+        prefetcht0(ptr[start + static_cast<size_t>(int64_t{at} * width)]);
     }
   }
 
@@ -145,6 +162,10 @@ class LoopAssembler : public LaneAssembler {
     for (int index = 0; index < length(steps_); ++index) {
       if (steps_[index].kind == Step::Kind::Fetch) fetch(steps_[index], copies);
       if (steps_[index].is_in_memory()) continue;
+      if (steps_[index].kind == Step::Kind::Sum) {
+        add_to_total(index, copies);
+        continue;
+      }
       share_operand(index, copies);
       for (int copy = 0; copy < copies; ++copy) {
         write_step(index, copy);
@@ -153,6 +174,35 @@ class LoopAssembler : public LaneAssembler {
       }
     }
     add(column_, copies * lanes_);
+  }
+
+  // The copies are added to each other first, so that a round waits for only one addition.
+  void add_to_total(int index, int copies) {
+    shared_ = FusedLoop::kNoStep;
+    const auto term = [&](int copy) { return value_of(steps_[index].in[0], index, copy); };
+    if (copies == 1) {
+      load_mask_of_unseen();
+      vandps(spare_, spare_, *term(0));
+    } else {
+      vaddps(spare_, in_register(*term(0), spare_), *term(1));
+    }
+    for (int copy = 2; copy < copies; ++copy) vaddps(spare_, spare_, *term(copy));
+    vaddps(total(), total(), spare_);
+  }
+
+  // Into `spare_`. Only a vector that overlaps the one before it starts between two multiples.
+  void load_mask_of_unseen() {
+    push(last_);
+    lea(last_, ptr[column_ - 1]);
+    and_(last_, lanes_ - 1);
+    lea(rax, ptr[rip + masks_]);
+    vmovups(spare_, ptr[rax + last_ * sizeof(float) + sizeof(float)]);
+    pop(last_);
+  }
+
+  void write_masks() {
+    L(masks_);
+    for (int lane = 0; lane < 2 * lanes_; ++lane) dd(lane < lanes_ ? 0 : ~0U);
   }
 
   // The copies load a constant once, for a load with each multiply-add is more than the cache
@@ -177,6 +227,7 @@ class LoopAssembler : public LaneAssembler {
       case Step::Kind::Load:
         return load(step.type, ptr[element_of(step, copy * lanes_)]);
       case Step::Kind::Store:
+        if (step.bypasses_cache) return stream(step.type, *a, ptr[element_of(step, copy * lanes_)]);
         return store(step.type, *a, ptr[element_of(step, copy * lanes_)]);
       case Step::Kind::Narrow:
         return narrow(step.type, *a);
@@ -212,6 +263,7 @@ class LoopAssembler : public LaneAssembler {
   int copies_;
   int shared_ = FusedLoop::kNoStep;      // The step that is in the shared register.
   std::map<int, Xbyak::Reg64> streams_;  // By strip.
+  Xbyak::Label masks_;
   Xbyak::Reg64 tile_ = rdi;
   Xbyak::Reg64 column_ = rcx;
   Xbyak::Reg64 last_ = rdx;  // The last column at which a round of the loop may start.

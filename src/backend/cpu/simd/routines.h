@@ -28,7 +28,7 @@ struct Ahead {
 
   const std::byte* data = nullptr;
   int64_t step =
-      0;  // In bytes, for every `kElements` that a map computes, or vector that a reduction reads.
+      0;  // In bytes, for every `kElements` that a map computes, or row that a reduction reads.
 };
 
 struct Tile {
@@ -63,6 +63,7 @@ struct Transfer {
   int64_t column_bytes;
   Strip offsets;     // If given: int64, further offsets in elements.
   Strip conditions;  // If given: int32; where one is 0, so is the element.
+  int64_t ahead;  // If not 0: the bytes to the next tile, where that is not further along the rows.
 };
 
 using TransferRoutine = void (*)(const Transfer&);
@@ -70,16 +71,33 @@ using TransferRoutine = void (*)(const Transfer&);
 TransferRoutine find_gather(size_t element_bytes);
 TransferRoutine find_scatter(size_t element_bytes);
 
+/// Between `lines` runs of `length` elements in memory, and the `length` rows of their transpose.
+/// Strides count elements.
+struct Transposition {
+  int64_t lines;
+  int64_t length;
+  std::byte* memory;
+  int64_t stride;
+  std::byte* turned;
+  int64_t turned_stride;
+  int64_t ahead;  // How far on in memory it prefetches.
+};
+
+using TransposeRoutine = void (*)(const Transposition&);
+
+TransposeRoutine find_transposition(size_t element_bytes, bool is_gather);
+
 /// False unless they fill a vector and all are from 0 to `extent - 1`; then they need a closer
 /// look.
 bool copy_plain_indices(const int64_t* indices, int64_t count, int64_t extent, int64_t* to);
 
-/// Reduces each row of a tile, or each column. Rows that are shorter than a vector are in a
-/// register.
+/// Reduces each row of a tile, or each column. Rows that are shorter than a vector are followed by
+/// slack, unless they lie end to end and it is the columns that are reduced.
 struct Reduction {
   int64_t rows;
   int64_t columns;
   Strip in;
+  const std::byte* next;  // Where the next tile starts; or this one, if none is to be prefetched.
   std::byte* values;
 
   // For arg-reductions: the results, and the position of element `i`, `first + i * step`.
@@ -97,6 +115,19 @@ inline bool is_widened_by_reductions(DType type) {
 /// `type` is a compute type or one of those. With `squares`, which is for sums of floats, each
 /// element is first multiplied by itself.
 ReduceRoutine find_reduction(ir::Reducer reducer, DType type, bool along_rows, bool squares);
+
+/// Each argument is `capacity` positions followed by their values, of which `count` are in use.
+using MergeRoutine = void (*)(int64_t count, int64_t capacity, const std::byte* earlier,
+                              const std::byte* later, std::byte* out);
+
+/// The routines of an arg-reduction.
+struct Search {
+  ReduceRoutine along_rows;
+  ReduceRoutine along_columns;
+  MergeRoutine merge;
+};
+
+Search find_search(ir::Reducer reducer, DType type);
 
 /// The name of the instruction set, and the bytes in one of its vectors.
 const char* instruction_set();

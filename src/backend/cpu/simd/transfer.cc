@@ -6,118 +6,45 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/transfer.cc"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd/simd_tile-inl.h"
+#include "backend/cpu/simd/transposition-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxfuse::backend::cpu::HWY_NAMESPACE {
 namespace {
 
-// Squares of at most 16 by 16, which fit in registers, or nearly.
-template <typename T>
-constexpr int64_t kSide = std::min<int64_t>(kLanes<T>, 16);
+// A transposition prefetches whichever is further.
+constexpr int64_t kLinesAhead = 32;
+constexpr int64_t kBytesAhead = 2048;
 
-constexpr int64_t kRowsAhead = 32;
-
-// Each 16 bytes of the vector come from a row that is `stride` further on.
-template <typename D, typename T>
-HWY_INLINE hn::Vec<D> load_blocks(D d, const T* from, int64_t stride) {
-  constexpr int64_t kBlocks = hn::MaxLanes(D()) * sizeof(T) / 16;
-  if constexpr (kBlocks == 1) {
-    return hn::LoadU(d, from);
-  } else {
-    const hn::Half<D> half;
-    return hn::Combine(d, load_blocks(half, from + kBlocks / 2 * stride, stride),
-                       load_blocks(half, from, stride));
-  }
-}
-
-// The loads put each element in its block, for shuffles within blocks are the cheap ones.
-template <typename T>
-HWY_INLINE void transpose_square(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
-  constexpr int64_t kBlock = 16 / sizeof(T);
-  const hn::CappedTag<T, kSide<T>> d;
-#pragma GCC unroll 4
-  for (int64_t first = 0; first < kSide<T>; first += kBlock) {
-    std::array<hn::Vec<decltype(d)>, kBlock> rows;
-#pragma GCC unroll 16
-    for (int64_t i = 0; i < kBlock; ++i)
-      rows[i] = load_blocks(d, from + i * from_stride + first, kBlock * from_stride);
-    // Each round moves one bit of the column's number into the row's.
-#pragma GCC unroll 4
-    for (int64_t round = 1; round < kBlock; round *= 2) {
-      const auto before = rows;
-#pragma GCC unroll 8
-      for (int64_t i = 0; i < kBlock / 2; ++i) {
-        rows[2 * i] = hn::InterleaveLower(d, before[i], before[i + kBlock / 2]);
-        rows[2 * i + 1] = hn::InterleaveUpper(d, before[i], before[i + kBlock / 2]);
-      }
-    }
-#pragma GCC unroll 16
-    for (int64_t i = 0; i < kBlock; ++i) hn::StoreU(rows[i], d, to + (first + i) * to_stride);
-  }
-}
-
-// Between a register and `lines` runs of memory. Both sizes are at least a square's, and squares
-// may overlap. It finishes a few runs before the next, for they may all lie in one set of the
-// cache.
 template <bool kIsGather, typename T>
-void transpose(T* memory, int64_t stride, T* dense, int64_t lines, int64_t length) {
-  for (int64_t line = 0; line < lines; line += kSide<T>) {
-    // The runs are far apart, so no prefetcher of the processor's finds the next.
-    for (int64_t ahead = line + kRowsAhead; ahead < line + kRowsAhead + kSide<T>; ++ahead) {
-      for (int64_t at = 0; at < length; at += kCacheLine / sizeof(T))
-        __builtin_prefetch(memory + ahead * stride + at, 0, 2);
-    }
-    for (int64_t at = 0; at < length; at += kSide<T>) {
-      const int64_t i = std::min(line, lines - kSide<T>);
-      const int64_t j = std::min(at, length - kSide<T>);
-      kIsGather ? transpose_square(memory + i * stride + j, stride, dense + j * lines + i, lines)
-                : transpose_square(dense + j * lines + i, lines, memory + i * stride + j, stride);
-    }
-  }
+HWY_INLINE void transpose(const Transposition& matrix) {
+  Transposer<kIsGather, T>{{reinterpret_cast<T*>(matrix.memory), matrix.stride},
+                           {reinterpret_cast<T*>(matrix.turned), matrix.turned_stride},
+                           matrix.lines,
+                           matrix.length,
+                           matrix.ahead}
+      .run();
 }
 
+// Whether the columns are lines of memory: long ones, or else ones that do not overlap.
 template <typename T>
 bool is_transposed(const Transfer& transfer) {
-  return transfer.row_bytes == sizeof(T) && std::min(transfer.rows, transfer.columns) >= kSide<T> &&
-         transfer.offsets.data == nullptr && transfer.conditions.data == nullptr;
+  const int64_t shortest = std::min(transfer.rows, transfer.columns);
+  return transfer.row_bytes == sizeof(T) && transfer.offsets.data == nullptr &&
+         transfer.conditions.data == nullptr &&
+         (shortest >= kSide<T> ||
+          (shortest > 1 && transfer.column_bytes >= transfer.rows * transfer.row_bytes));
 }
 
-// Whether memory has two to four rows with their elements in turn, as pixels have their colours.
-template <typename T>
-bool is_interleaved(const Transfer& transfer) {
-  return transfer.rows >= 2 && transfer.rows <= 4 && transfer.columns >= kLanes<T> &&
-         transfer.row_bytes == sizeof(T) &&
-         transfer.column_bytes == transfer.rows * transfer.row_bytes &&
-         transfer.offsets.data == nullptr && transfer.conditions.data == nullptr;
-}
-
-template <typename T>
-void interleave(const T* from, int64_t rows, int64_t columns, T* to) {
-  const Tag<T> d;
-  for (int64_t next = 0; next < columns; next += kLanes<T>) {
-    const int64_t at = std::min(next, columns - kLanes<T>);
-    const auto row = [&](int64_t i) HWY_ATTR { return hn::LoadU(d, from + i * columns + at); };
-    if (rows == 2) hn::StoreInterleaved2(row(0), row(1), d, to + 2 * at);
-    if (rows == 3) hn::StoreInterleaved3(row(0), row(1), row(2), d, to + 3 * at);
-    if (rows == 4) hn::StoreInterleaved4(row(0), row(1), row(2), row(3), d, to + 4 * at);
-  }
-}
-
-template <typename T>
-void deinterleave(const T* from, int64_t rows, int64_t columns, T* to) {
-  const Tag<T> d;
-  for (int64_t next = 0; next < columns; next += kLanes<T>) {
-    const int64_t at = std::min(next, columns - kLanes<T>);
-    auto v = repeated<4>(hn::Zero(d));
-    if (rows == 2) hn::LoadInterleaved2(d, from + 2 * at, v[0], v[1]);
-    if (rows == 3) hn::LoadInterleaved3(d, from + 3 * at, v[0], v[1], v[2]);
-    if (rows == 4) hn::LoadInterleaved4(d, from + 4 * at, v[0], v[1], v[2], v[3]);
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < 4; ++i) {
-      if (i < rows) hn::StoreU(v[i], d, to + i * columns + at);
-    }
-  }
+template <bool kIsGather, typename T>
+void transpose_tile(const Transfer& transfer) {
+  constexpr int64_t kWidth = sizeof(T);
+  const int64_t stride = transfer.column_bytes / kWidth;
+  const bool is_close = stride > 0 && kLinesAhead * transfer.column_bytes < kBytesAhead;
+  const int64_t along = is_close ? kBytesAhead / kWidth : kLinesAhead * stride;
+  transpose<kIsGather, T>({transfer.columns, transfer.rows, transfer.memory, stride, transfer.dense,
+                           transfer.columns,
+                           transfer.ahead != 0 ? transfer.ahead / kWidth : along});
 }
 
 template <typename T>
@@ -228,7 +155,7 @@ HWY_INLINE void copy_from_offsets(const T* from, int64_t step, const int64_t* of
 // so it is one copy, after which the others are cleared.
 template <typename T>
 void gather_adjoining_rows(const Transfer& transfer, int64_t step) {
-  const auto [rows, columns, dense, memory, row_bytes, column_bytes, offsets, conditions] =
+  const auto [rows, columns, dense, memory, row_bytes, column_bytes, offsets, conditions, ahead] =
       transfer;
   const auto* condition = row_of<const int32_t>(conditions, 0);
   const bool is_by_row = conditions.is_splat;
@@ -246,10 +173,36 @@ void gather_adjoining_rows(const Transfer& transfer, int64_t step) {
   }
 }
 
+// Doubles what it has, so that even a short row is copied in whole vectors.
+template <typename T>
+void repeat_row(const T* from, int64_t rows, int64_t columns, T* to) {
+  copy_row(from, columns, to);
+  for (int64_t done = columns; done < rows * columns; done *= 2)
+    copy_row(to, std::min(done, rows * columns - done), to + done);
+}
+
+// Each as a whole vector, which runs on into later rows on both sides. The last few have none.
+template <typename T, int64_t kCount>
+void gather_short_rows(const Transfer& transfer) {
+  const hn::CappedTag<T, kCount> d;
+  const int64_t rows = transfer.rows;
+  const int64_t columns = transfer.columns;
+  const Matrix<T> from{reinterpret_cast<T*>(transfer.memory),
+                       transfer.row_bytes / static_cast<int64_t>(sizeof(T))};
+  const Matrix<T> to{reinterpret_cast<T*>(transfer.dense), columns};
+  const int64_t followed = rows - ceil_div(kCount - columns, from.stride);
+  int64_t row = 0;
+  for (; row < followed; ++row) {
+    __builtin_prefetch(from.row(row + 4 * kLinesAhead), 0, 2);
+    hn::StoreU(hn::LoadU(d, from.row(row)), d, to.row(row));
+  }
+  for (; row < rows; ++row) copy_row(from.row(row), columns, to.row(row));
+}
+
 // A column at a time, for starting a row would cost more than its few elements.
 template <typename T>
 void gather_few_columns(const Transfer& transfer) {
-  const auto [rows, columns, dense, memory, row_bytes, column_bytes, offsets, conditions] =
+  const auto [rows, columns, dense, memory, row_bytes, column_bytes, offsets, conditions, ahead] =
       transfer;
   for (int64_t column = 0; column < columns; ++column) {
     const std::byte* from = memory + column * column_bytes;
@@ -265,21 +218,22 @@ void gather_few_columns(const Transfer& transfer) {
 
 template <typename T>
 void gather(const Transfer& transfer) {
-  const auto [rows, columns, dense, memory, row_bytes, column_bytes, offsets, conditions] =
+  const auto [rows, columns, dense, memory, row_bytes, column_bytes, offsets, conditions, ahead] =
       transfer;
   const int64_t step = column_bytes / static_cast<int64_t>(sizeof(T));
   auto* to = reinterpret_cast<T*>(dense);
-  if (is_transposed<T>(transfer)) {
-    return transpose<true>(reinterpret_cast<T*>(memory), step, to, columns, rows);
-  }
-  if (is_interleaved<T>(transfer))
-    return deinterleave(reinterpret_cast<const T*>(memory), rows, columns, to);
+  if (is_transposed<T>(transfer)) return transpose_tile<true, T>(transfer);
+  if (row_bytes == 0 && step == 1 && !offsets.data && !conditions.data)
+    return repeat_row(reinterpret_cast<const T*>(memory), rows, columns, to);
   if ((step == 1 || step == 2) && row_bytes == columns * column_bytes && !offsets.data) {
     if (!conditions.data)
       return copy_strided(reinterpret_cast<const T*>(memory), step, rows * columns, to);
     if (rows > 1 && conditions.row_bytes == (conditions.is_splat ? sizeof(int32_t) : 0))
       return gather_adjoining_rows<T>(transfer, step);
   }
+  if (step == 1 && columns < kLanes<T> && row_bytes > 0 && !offsets.data && !conditions.data)
+    return columns <= kBlock<T> ? gather_short_rows<T, kBlock<T>>(transfer)
+                                : gather_short_rows<T, kLanes<T>>(transfer);
   if (columns <= 4 && !offsets.data) return gather_few_columns<T>(transfer);
   Holding holding{};
   for (int64_t row = 0; row < rows; ++row, to += columns) {
@@ -308,12 +262,7 @@ void scatter(const Transfer& transfer) {
   const int64_t columns = transfer.columns;
   const int64_t step = transfer.column_bytes / static_cast<int64_t>(sizeof(T));
   const auto* from = reinterpret_cast<const T*>(transfer.dense);
-  if (is_transposed<T>(transfer)) {
-    return transpose<false>(reinterpret_cast<T*>(transfer.memory), step,
-                            reinterpret_cast<T*>(transfer.dense), columns, rows);
-  }
-  if (is_interleaved<T>(transfer))
-    return interleave(from, rows, columns, reinterpret_cast<T*>(transfer.memory));
+  if (is_transposed<T>(transfer)) return transpose_tile<false, T>(transfer);
   for (int64_t row = 0; row < rows; ++row, from += columns) {
     auto* to = reinterpret_cast<T*>(transfer.memory + row * transfer.row_bytes);
     if (step == 1) {
@@ -327,6 +276,11 @@ void scatter(const Transfer& transfer) {
 template <typename T>
 TransferRoutine mover(bool is_gather) {
   return is_gather ? gather<T> : scatter<T>;
+}
+
+template <typename T>
+TransposeRoutine transposer(bool is_gather) {
+  return is_gather ? transpose<true, T> : transpose<false, T>;
 }
 
 }  // namespace
@@ -351,6 +305,12 @@ TransferRoutine find_mover(size_t bytes, bool is_gather) {
   return bytes == 4 ? mover<uint32_t>(is_gather) : mover<uint64_t>(is_gather);
 }
 
+TransposeRoutine find_transposer(size_t bytes, bool is_gather) {
+  if (bytes == 1) return transposer<uint8_t>(is_gather);
+  if (bytes == 2) return transposer<uint16_t>(is_gather);
+  return bytes == 4 ? transposer<uint32_t>(is_gather) : transposer<uint64_t>(is_gather);
+}
+
 }  // namespace onnxfuse::backend::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -358,6 +318,7 @@ HWY_AFTER_NAMESPACE();
 namespace onnxfuse::backend::cpu {
 
 HWY_EXPORT(find_mover);
+HWY_EXPORT(find_transposer);
 HWY_EXPORT(copy_if_below);
 
 bool copy_plain_indices(const int64_t* indices, int64_t count, int64_t extent, int64_t* to) {
@@ -366,6 +327,10 @@ bool copy_plain_indices(const int64_t* indices, int64_t count, int64_t extent, i
 
 TransferRoutine find_gather(size_t element_bytes) {
   return HWY_DYNAMIC_DISPATCH(find_mover)(element_bytes, true);
+}
+
+TransposeRoutine find_transposition(size_t element_bytes, bool is_gather) {
+  return HWY_DYNAMIC_DISPATCH(find_transposer)(element_bytes, is_gather);
 }
 
 TransferRoutine find_scatter(size_t element_bytes) {

@@ -16,6 +16,10 @@ using LoopStep = FusedLoop::Step;
 // A longer run saves next to nothing more, and is less likely to have been compiled before.
 constexpr size_t kLongestRun = 48;
 
+// A shorter row would end too often. In a longer one, the running sum would have too many terms.
+constexpr int64_t kShortestSummedRow = 64;
+constexpr int64_t kLongestSummedRow = 8192;
+
 /// What the whole program does with a slot.
 struct SlotUse {
   int reads = 0;
@@ -51,6 +55,10 @@ class LoopWriter {
 
   Fusion write() && {
     for (const TileOp& op : fusion_.members) {
+      if (op.kind == TileOp::Kind::Reduce) {
+        add_sum(op);
+        continue;
+      }
       const int value = result_of(op);
       const bool is_short = op.formula.op == ir::Op::Cast && size_of(op.formula.to) < 4;
       const DType stored = is_short ? op.formula.to : DType::Int32;
@@ -85,16 +93,22 @@ class LoopWriter {
   int add_stream(LoopStep::Kind kind, int index, DType type, int in = kNone) {
     using enum FusedLoop::Prefetch;
     const Slot& slot = program_.slots[index];
-    const bool is_cold = slot.home == Slot::Home::Memory && !uses_[index].is_accumulator &&
-                         slot.span == fusion_.span;
-    const bool is_one_row = fusion_.is_flat || slot.span != kWholeTile;
-    return add_strip({.kind = kind,
-                      .type = type,
-                      .in = {in, kNone, kNone},
-                      .prefetch = !is_cold     ? Nothing
-                                  : is_one_row ? Along
-                                               : Below},
+    const bool is_cold = slot.home == Slot::Home::Memory && !slot.is_staged &&
+                         !uses_[index].is_accumulator && slot.span == fusion_.span;
+    const bool is_nearly_one_run =
+        fusion_.has_long_rows(program_.tiling) ||
+        (slot.row_bytes > 0 && slot.row_bytes <= 2 * program_.tiling.columns * slot.width);
+    const FusedLoop::Prefetch prefetch = !is_cold ? Nothing : is_nearly_one_run ? Along : Ahead;
+    if (prefetch == Ahead) fusion_.scattered.push_back(length(fusion_.strips));
+    return add_strip({.kind = kind, .type = type, .in = {in, kNone, kNone}, .prefetch = prefetch},
                      index);
+  }
+
+  void add_sum(const TileOp& op) {
+    int term = value_of(op.in[0], DType::Float32);
+    if (op.squares)
+      term = add({LoopStep::Kind::Map, DType::Float32, {term, term, kNone}, ir::Op::Mul});
+    add_strip({LoopStep::Kind::Sum, DType::Float32, {term, kNone, kNone}}, op.out);
   }
 
   int value_of(int slot, DType type) {
@@ -170,7 +184,10 @@ class LoopFuser {
     };
     for (const TileOp& op : std::exchange(section, {})) {
       const bool must_follow = op.is_store || std::ranges::any_of(op.in, is_from_run);
-      if (!is_fusible(program_, op)) {
+      if (must_follow && may_end_with(run, op)) {
+        run.push_back(op);
+        close();
+      } else if (!is_fusible(program_, op)) {
         if (must_follow) close();
         section.push_back(op);
       } else if (run.empty() || (span_of(op) == span_of(run[0]) && run.size() < kLongestRun)) {
@@ -187,6 +204,16 @@ class LoopFuser {
 
  private:
   Span span_of(const TileOp& op) const { return program_.slots[op.out].span; }
+
+  bool may_end_with(const Section& run, const TileOp& op) const {
+    if (!op.is_float_sum || !op.along_rows || program_.slots[op.in[0]].span == span_of(op) ||
+        !span_of(run[0]).columns)
+      return false;
+    const Tiling& tiling = program_.tiling;
+    const int64_t terms = tiling.columns * (op.is_flat ? tiling.rows : 1);
+    return terms >= kShortestSummedRow && terms <= kLongestSummedRow &&
+           (!op.is_flat || std::ranges::all_of(run, &TileOp::is_flat));
+  }
 
   void append(std::span<const TileOp> run, Section& section) {
     if (run.empty()) return;

@@ -9,9 +9,26 @@ using compiler::Instruction;
 using compiler::Kernel;
 using compiler::kNone;
 
+namespace {
+
+// A cast to a float keeps the order of numbers, and a tile's sum of bytes is exact in an int32.
+bool commutes_with(const Kernel& kernel, const Instruction& cast, ir::Reducer reducer) {
+  if (!cast.is(ir::Op::Cast) || !is_float(cast.type)) return false;
+  const int from = cast.operands[0];
+  const bool is_byte = kernel.code[from].kind == Instruction::Kind::Load &&
+                       size_of(kernel.access_of(from).type) == 1 &&
+                       !is_float(kernel.code[from].type);
+  return reducer == ir::Reducer::Max || reducer == ir::Reducer::Min ||
+         (reducer == ir::Reducer::Sum && is_byte);
+}
+
+}  // namespace
+
 ReductionSource source_of(const Kernel& kernel, int reduction) {
   const int operand = kernel.code[reduction].operands[0];
   const Instruction& source = kernel.code[operand];
+  if (commutes_with(kernel, source, kernel.code[reduction].reducer))
+    return {source.operands[0], false};
   const bool squares = kernel.code[reduction].reducer == ir::Reducer::Sum &&
                        is_float(source.type) && source.is(ir::Op::Mul) &&
                        source.operands[0] == source.operands[1];

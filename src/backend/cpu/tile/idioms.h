@@ -5,7 +5,8 @@
 
 namespace onnxfuse::backend::cpu {
 
-/// What a reduction's routine takes directly, to save a trip through a register.
+/// What a reduction's routine takes directly, to save a trip through a register. If that is
+/// behind a cast, the reduction's result is cast instead.
 struct ReductionSource {
   int instruction;
   bool squares;

@@ -1,6 +1,7 @@
 #include "backend/cpu/tile/prefetch.h"
 
 #include <numeric>
+#include <ranges>
 
 #include "core/util.h"
 
@@ -25,6 +26,7 @@ std::vector<Stream> streams_of(const TileProgram& program, const Section& sectio
   for (const TileOp& op : section) {
     if (op.kind != TileOp::Kind::Locate || op.in[0] != kNone) continue;
     const Slot& slot = program.slots[op.out];
+    if (slot.is_staged || slot.is_streamed) continue;
     const bool is_one_run =
         !slot.span.rows || slot.row_bytes == program.tiling.columns * slot.width;
     for (const auto& [axis, stride] : program.walks[op.walk].strides) {
@@ -107,6 +109,8 @@ void plan(TileProgram& program, Section& section, const std::vector<Tiling::Loop
       fusions.push_back(&program.fusions[op.fusion]);
   }
   const std::vector<Stream> streams = streams_of(program, section, loops.back());
+  for (const Stream& stream : streams)
+    program.slots[stream.slot].is_fetched = !ops.empty() || !fusions.empty();
   int total = 0;
   for (const Fusion* fusion : fusions) total += cost_of(*fusion);
   if (total < cost_of(ops)) return share_among_routines(streams, ops, program.tiling);
@@ -116,11 +120,22 @@ void plan(TileProgram& program, Section& section, const std::vector<Tiling::Loop
   }
 }
 
+void find_loops(Walk& walk, const Tiling& tiling) {
+  for (const auto* loops : {&tiling.reduced_loops, &tiling.kept_loops}) {
+    for (const Tiling::Loop& loop : *loops | std::views::reverse) {
+      const auto moving =
+          std::ranges::find(walk.strides, loop.axis, &std::pair<int, int64_t>::first);
+      if (moving != walk.strides.end()) walk.loops.emplace_back(loop, moving->second);
+    }
+  }
+}
+
 }  // namespace
 
 void plan_prefetches(TileProgram& program) {
-  // A lone loop over one long row prefetches along it.
-  if (program.is_one_loop && program.fusions[0].is_flat) return;
+  for (Walk& walk : program.walks) find_loops(walk, program.tiling);
+  // A lone loop over long rows prefetches along them.
+  if (program.is_one_loop && program.fusions[0].has_long_rows(program.tiling)) return;
   if (program.sweeps.empty()) plan(program, program.kept[0], program.tiling.kept_loops);
   for (Section& sweep : program.sweeps) plan(program, sweep, program.tiling.reduced_loops);
 }

@@ -23,6 +23,7 @@ TileBuilder::TileBuilder(const Kernel& kernel, const Binder& binder, int64_t acc
       has_short_rows_(tiling_.rows > 1 && tiling_.columns < vector_bytes() / 2) {
   for (int index = 0; index < length(kernel.accesses); ++index)
     add_walk(kernel.accesses[index], index, binder, accumulator_stride);
+  for (int index = 0; index < length(tiling_.stages); ++index) add_stage(kernel, index);
 }
 
 template <typename Stride>
@@ -69,11 +70,32 @@ void TileBuilder::add_walk(const Access& access, int index, const Binder& binder
     return;
   }
   const bool is_index = access.buffer == Access::kNoBuffer;
-  const Place place =
-      is_index ? Place{access.buffer, binder.sizes()(access.offset)} : binder.place(access);
-  add_walk(place, [&](const Space::Axis& axis) {
-    return axis.strides[index] * (is_index ? 1 : bytes_of(access.type));
-  });
+  const int64_t unit = is_index ? 1 : bytes_of(access.type);
+  const Place place = access.buffer < 0 ? Place{access.buffer, binder.sizes()(access.offset) * unit}
+                                        : binder.place(access);
+  add_walk(place, [&](const Space::Axis& axis) { return axis.strides[index] * unit; });
+}
+
+// The access's own walk goes through the copy, which every block has at the same place.
+void TileBuilder::add_stage(const Kernel& kernel, int index) {
+  const Tiling::Stage& stage = tiling_.stages[index];
+  const int64_t width = bytes_of(kernel.accesses[stage.access].type);
+  Walk& staged = program_.walks[stage.access];
+  std::erase_if(staged.strides,
+                [&](auto stride) { return !contains(tiling_.block_axes, stride.first); });
+  const int walk = add_walk(std::exchange(staged.place, {kStagedBuffer, stage.offset}),
+                            [&](const Space::Axis& axis) {
+                              return stage.strides[&axis - tiling_.space.axes.data()] * width;
+                            });
+  for (const Instruction::Kind kind : {Instruction::Kind::Load, Instruction::Kind::Store}) {
+    const auto is_use = [&](const Instruction& x) {
+      return x.kind == kind && x.access == stage.access;
+    };
+    if (std::ranges::none_of(kernel.code, is_use)) continue;
+    const bool is_load = kind == Instruction::Kind::Load;
+    (is_load ? program_.stage_loads : program_.stage_stores)
+        .push_back({index, walk, width, find_transposition(width, is_load)});
+  }
 }
 
 int TileBuilder::position_walk() {
@@ -84,7 +106,8 @@ int TileBuilder::position_walk() {
 }
 
 bool TileBuilder::is_fixed(int walk) const {
-  if (program_.walks[walk].place.buffer == Access::kAccumulator) return false;
+  const int buffer = program_.walks[walk].place.buffer;
+  if (buffer == Access::kAccumulator || buffer == kStagedBuffer) return false;
   return std::ranges::all_of(program_.walks[walk].strides, [&](auto stride) {
     return (stride.first == tiling_.column_axis && tiling_.has_whole_rows) ||
            (stride.first == tiling_.row_axis && tiling_.has_whole_columns);
@@ -106,8 +129,12 @@ bool TileBuilder::is_direct(int index, DType type) const {
 
 int TileBuilder::locate(int walk, DType type, int offset) {
   const Span span = span_of_walk(walk);
-  const int out = add_slot(
-      {Slot::Home::Memory, type, span, 0, span.rows ? program_.walks[walk].row_stride : 0});
+  const int out = add_slot({.home = Slot::Home::Memory,
+                            .type = type,
+                            .span = span,
+                            .row_bytes = span.rows ? program_.walks[walk].row_stride : 0,
+                            .walk = walk,
+                            .is_staged = program_.walks[walk].place.buffer == kStagedBuffer});
   return emit({TileOp::Kind::Locate, out, {offset, kNone, kNone}, walk});
 }
 

@@ -51,6 +51,7 @@ class TileBuilder {
 
  private:
   void add_walk(const Access& access, int index, const Binder& binder, int64_t accumulator_stride);
+  void add_stage(const Kernel& kernel, int index);
   template <typename Stride>
   int add_walk(Place place, Stride stride_along);
 

@@ -5,9 +5,22 @@
 namespace onnxfuse::backend::cpu {
 namespace {
 
+// How far a loop looks ahead in a call's block, which has no next tile.
+constexpr int64_t kPrefetchedRows = 8;
+
 template <typename T>
 T& element(Strip strip, int64_t row, int64_t column) {
   return reinterpret_cast<T*>(strip.data + row * strip.row_bytes)[strip.is_splat ? 0 : column];
+}
+
+// The caller's own buffer for a result may start anywhere, and the last tile may end anywhere.
+bool may_stream(const Fusion& fusion, const LoopTile& tile) {
+  return fusion.streaming_code != nullptr && tile.columns % fusion.code->lanes == 0 &&
+         std::ranges::all_of(fusion.streamed, [&](int strip) {
+           const LoopTile::Rows& rows = tile.strips[strip];
+           return reinterpret_cast<uintptr_t>(rows.data) % kCacheLine == 0 &&
+                  (tile.rows == 1 || rows.row_bytes % kCacheLine == 0);
+         });
 }
 
 }  // namespace
@@ -71,6 +84,7 @@ void TileRunner::execute(const TileOp& op) {
           transfer_of(op.out, start_moved_by(op.in[2]), walk->row_stride, walk->column_stride);
       transfer.offsets = strip_of(op.in[0], program_.slots[op.out].span);
       transfer.conditions = strip_of(op.in[1], program_.slots[op.out].span);
+      if (program_.tiling.has_whole_rows) transfer.ahead = distance_to_next(*walk);
       return op.transfer(transfer);
     }
     case TileOp::Kind::Spread: {
@@ -78,9 +92,12 @@ void TileRunner::execute(const TileOp& op) {
       return op.transfer(transfer_of(op.out, in.data, in.row_bytes,
                                      in.is_splat ? 0 : program_.slots[op.out].width));
     }
-    case TileOp::Kind::Scatter:
-      return op.transfer(
-          transfer_of(op.in[0], address_of(op.walk), walk->row_stride, walk->column_stride));
+    case TileOp::Kind::Scatter: {
+      Transfer transfer =
+          transfer_of(op.in[0], address_of(op.walk), walk->row_stride, walk->column_stride);
+      if (program_.tiling.has_whole_rows) transfer.ahead = distance_to_next(*walk);
+      return op.transfer(transfer);
+    }
     case TileOp::Kind::Index:
       return write_indices(op);
     case TileOp::Kind::Check:
@@ -117,10 +134,15 @@ void TileRunner::run_loop(const Fusion& fusion) {
     const Strip strip = strip_of(fusion.strips[i], fusion.span);
     tile.strips[i] = {strip.data, strip.row_bytes};
   }
+  for (const int strip : fusion.scattered) {
+    const Walk& walk = program_.walks[program_.slots[fusion.strips[strip]].walk];
+    tile.strips[strip].ahead =
+        walk.loops.empty() ? kPrefetchedRows * walk.row_stride : distance_to_next(walk);
+  }
   for (size_t i = fusion.strips.size(); const TileOp::Prefetch& fetch : fusion.fetches)
     tile.strips[i++] = {address_of(fetch.walk) + fetch.offset, fetch.step};
   tile.gives_up = 0;
-  fusion.code->run(tile);
+  (may_stream(fusion, tile) ? fusion.streaming_code : fusion.code)->run(tile);
   if (tile.gives_up != 0) run(fusion.members);
 }
 
@@ -163,7 +185,10 @@ void TileRunner::reduce(const TileOp& op) const {
   const Span span = program_.slots[op.in[0]].span;
   const auto [rows, columns] = extent_of(span);
   Reduction tile{op.is_flat ? 1 : rows, op.is_flat ? rows * columns : columns,
-                 strip_of(op.in[0], span), data_[op.out]};
+                 strip_of(op.in[0], span), data_[op.in[0]], data_[op.out]};
+  if (const Slot& in = program_.slots[op.in[0]];
+      in.walk != kNone && !in.is_staged && !in.is_fetched)
+    tile.next += distance_to_next(program_.walks[in.walk]);
   if (op.walk != kNone) {
     const Walk& walk = program_.walks[op.walk];
     tile.positions = reinterpret_cast<int64_t*>(data_[op.out]);

@@ -4,6 +4,7 @@
 #include "backend/cpu/tile/fuse_loops.h"
 #include "backend/cpu/tile/prefetch.h"
 #include "backend/cpu/tile/registers.h"
+#include "backend/cpu/tile/streaming.h"
 #include "backend/cpu/tile/translate.h"
 #include "core/util.h"
 
@@ -15,7 +16,9 @@ TileProgram::TileProgram(const Kernel& kernel, Tiling tiling, const Binder& bind
   translate(kernel, binder, accumulator_stride, *this);
   fuse_loops(*this);
   allocate_registers(*this);
+  find_streamed_stores(*this);
   plan_prefetches(*this);
+  compile_streaming_loops(*this);
   for (const Instruction& instruction : kernel.code) {
     const int cost = instruction.kind == Instruction::Kind::Map ? traits(instruction.op).cost : 2;
     if (instruction.kind != Instruction::Kind::Constant) element_cycles += cost / 12.0;
@@ -35,9 +38,17 @@ std::span<const TileOp> TileProgram::parts_of(const TileOp& op) const {
   return op.kind == TileOp::Kind::Fused ? std::span(fusions[op.fusion].members) : std::span(&op, 1);
 }
 
+bool TileProgram::streams() const {
+  return std::ranges::any_of(fusions, [](const Fusion& x) { return x.streaming_code != nullptr; });
+}
+
 std::string TileProgram::loops_text() const {
   if (fusions.empty()) return "";
-  return fmt::format(", {} fused loop{}", fusions.size(), fusions.size() == 1 ? "" : "s");
+  std::string text = streams() ? ", streamed" : "";
+  text += fmt::format(", {} fused loop{}", fusions.size(), fusions.size() == 1 ? "" : "s");
+  const auto sums =
+      std::ranges::count_if(fusions, [](const Fusion& x) { return x.loop.sum() != nullptr; });
+  return sums == 0 ? text : fmt::format("{}, {} summing", text, sums);
 }
 
 int64_t TileProgram::capacity(Span span) const {

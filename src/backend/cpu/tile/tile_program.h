@@ -22,6 +22,11 @@ struct Span {
 
 inline constexpr Span kWholeTile{true, true};
 
+/// Beside those of a plan and those of an `Access`: the launch's scratch memory, and the staged
+/// block.
+inline constexpr int kScratchBuffer = -3;
+inline constexpr int kStagedBuffer = -4;
+
 /// A value of a tile. One that spans only the rows is a dense vector.
 struct Slot {
   enum class Home : uint8_t { Register, Memory, Constant };
@@ -32,6 +37,10 @@ struct Slot {
   int64_t offset = 0;     // In the registers; or for a constant, its bits.
   int64_t row_bytes = 0;  // In memory.
   int64_t width = static_cast<int64_t>(size_of(type));
+  int walk = kNone;          // In memory.
+  bool is_staged = false;    // Whether its memory is in the cache, and ends with slack.
+  bool is_fetched = false;   // Whether the maps prefetch its next tile.
+  bool is_streamed = false;  // Whether it is stored past the cache.
 };
 
 /// An access at concrete sizes, in bytes; or for an index, in units of 1.
@@ -40,6 +49,9 @@ struct Walk {
   int64_t row_stride;
   int64_t column_stride;
   std::vector<std::pair<int, int64_t>> strides;  // By axis, where not 0.
+
+  /// Those of the tiling's loops that move it, innermost first, and the stride along each.
+  std::vector<std::pair<Tiling::Loop, int64_t>> loops;
 };
 
 /// What a routine computes.
@@ -87,6 +99,8 @@ struct TileOp {
   bool is_flat = false;          // Whether the tile can be taken as one row.
   bool is_store = false;         // Whether it writes to memory.
   bool along_rows = false;
+  bool is_float_sum = false;  // Whether a reduction is a sum of float32.
+  bool squares = false;       // Whether it is of the squares of `in[0]`.
   Formula formula;
   Routine routine = nullptr;
   TransferRoutine transfer = nullptr;
@@ -97,11 +111,15 @@ struct TileOp {
 
 using Section = std::vector<TileOp>;
 
-/// A run of maps as one loop.
+/// A run of maps as one loop, which may end with a sum along its rows.
 struct Fusion {
   FusedLoop loop;
   std::shared_ptr<const LoopCode> code;
+  /// A variant whose large results bypass the cache, for tiles in which they are whole lines.
+  std::shared_ptr<const LoopCode> streaming_code;
+  std::vector<int> streamed;              // The strips of those results.
   std::vector<int> strips;                // The slots that it reads and writes.
+  std::vector<int> scattered;             // The strips whose rows lie apart.
   std::vector<TileOp::Prefetch> fetches;  // The strips after those, which it only prefetches.
   Span span;
   bool is_flat = false;
@@ -109,18 +127,32 @@ struct Fusion {
   bool is_in_place = false;
   Section members;  // For the tiles that the loop cannot take, or gives up on.
 
+  /// Whether its streams look ahead along a row, rather than in the next tile.
+  bool has_long_rows(const Tiling& tiling) const {
+    constexpr int64_t kLongRow = 2048;
+    return is_flat || span != kWholeTile || tiling.columns >= kLongRow;
+  }
+
   bool takes(int64_t columns) const {
     return columns >= code->lanes && (!is_in_place || columns % code->lanes == 0);
   }
+};
+
+/// Moves a stage of the tiling between memory and its copy.
+struct StageMove {
+  int stage;
+  int walk;  // Through memory.
+  int64_t width;
+  TransposeRoutine transpose;
 };
 
 /// A reduction that spans several tiles.
 struct Total {
   int slot;  // Of the result: values, and for an arg-reduction positions before them.
   ir::Reducer reducer;
-  DType type;  // Of the values.
   int64_t identity;
   Routine merge;
+  MergeRoutine merge_searches;
   int64_t bytes;
 };
 
@@ -138,6 +170,8 @@ struct TileProgram {
   std::vector<const Section*> sections() const;
   /// The members of a fused operation, or any other itself.
   std::span<const TileOp> parts_of(const TileOp& op) const;
+  /// Whether some store may bypass the cache.
+  bool streams() const;
   /// What a launch's schedule says of the fused loops, if there are any.
   std::string loops_text() const;
 
@@ -147,6 +181,8 @@ struct TileProgram {
   Section setup;  // The same for every tile.
   std::vector<Section> kept;
   std::vector<Section> sweeps;
+  std::vector<StageMove> stage_loads;  // Before each block.
+  std::vector<StageMove> stage_stores;
   std::vector<Fusion> fusions;
   std::vector<Total> totals;
   /// Whether all the work on a tile is one fused loop, from memory to memory.

@@ -3,6 +3,15 @@
 #include "core/util.h"
 
 namespace onnxfuse::backend::cpu {
+namespace {
+
+ReduceRoutine routine_for(ir::Reducer reducer, DType type, bool along_rows, bool squares) {
+  if (!is_arg(reducer)) return find_reduction(reducer, type, along_rows, squares);
+  const Search search = find_search(reducer, type);
+  return along_rows ? search.along_rows : search.along_columns;
+}
+
+}  // namespace
 
 int TileBuilder::reduce(int value, ir::Reducer reducer, DType type, bool squares, Span out,
                         bool is_flat) {
@@ -15,7 +24,9 @@ int TileBuilder::reduce(int value, ir::Reducer reducer, DType type, bool squares
                .walk = is_arg(reducer) ? position_walk() : kNone,
                .is_flat = is_flat || in.span == out,
                .along_rows = along_rows,
-               .reduce = find_reduction(reducer, type, along_rows, squares)});
+               .is_float_sum = reducer == ir::Reducer::Sum && type == DType::Float32,
+               .squares = squares,
+               .reduce = routine_for(reducer, type, along_rows, squares)});
 }
 
 int TileBuilder::reduce_tile(int value, ir::Reducer reducer, DType type, bool squares) {
@@ -27,7 +38,9 @@ int TileBuilder::reduce_tile(int value, ir::Reducer reducer, DType type, bool sq
   const int64_t side = span.columns ? tiling_.columns : tiling_.rows;
   const int64_t extent = (span.columns ? tiling_.column() : tiling_.row()).extent;
   const int64_t shortest = span == Span{} ? 1 : extent % side == 0 ? side : extent % side;
-  const bool may_overrun = slot(value).home != Slot::Home::Register &&
+  const bool is_folded = span == kWholeTile && out == Span{false, true} && is_dense(value);
+  const bool may_overrun = !is_folded && slot(value).home != Slot::Home::Register &&
+                           !slot(value).is_staged &&
                            shortest * bytes_of(compute_type(type)) < vector_bytes();
   if (slot(value).span != span || may_overrun || (span == out && !is_dense(value))) {
     value = spread(value, span);
@@ -47,7 +60,8 @@ int TileBuilder::accumulate(int partial, ir::Reducer reducer, DType type, int64_
   emit({.kind = TileOp::Kind::Accumulate,
         .in = {partial, kNone, kNone},
         .total = length(program_.totals)});
-  program_.totals.push_back({result, reducer, type, identity, find_map(combiner(reducer), type),
+  program_.totals.push_back({result, reducer, identity, find_map(combiner(reducer), type),
+                             is_arg(reducer) ? find_search(reducer, type).merge : nullptr,
                              program_.capacity(span) * (is_arg(reducer) ? 16 : bytes_of(type))});
   return result;
 }

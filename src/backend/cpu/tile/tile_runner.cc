@@ -1,6 +1,8 @@
 // A runner's memory, and its way through the tiles.
 #include "backend/cpu/tile/tile_runner.h"
 
+#include <hwy/cache_control.h>
+
 #include <bit>
 #include <ranges>
 
@@ -24,12 +26,14 @@ TileRunner::TileRunner(const TileProgram& program, const Frame& frame) : program
   std::byte* memory = thread_scratch(
       ScratchUse::Tiles, (2 * program.slots.size() + program.walks.size() + axes) * 8 +
                              program.totals.size() * sizeof(Cascade) + 6 * kVectorBytes +
-                             totals_bytes(program) * (levels + 2) + program.register_bytes);
+                             totals_bytes(program) * (levels + 2) + program.register_bytes +
+                             program.tiling.staged_bytes);
   data_ = carve<std::byte*>(memory, program.slots.size());
   bases_ = carve<std::byte*>(memory, program.walks.size());
   position_ = carve<int64_t>(memory, axes);
   cascades_ = carve<Cascade>(memory, program.totals.size());
   const std::span constants = carve<int64_t>(memory, program.slots.size());
+  std::byte* const staged = carve<std::byte>(memory, program.tiling.staged_bytes).data();
   for (size_t total = 0; total < cascades_.size(); ++total) {
     const auto fresh = [&] { return std::exchange(memory, memory + program.totals[total].bytes); };
     std::generate_n(cascades_[total].levels.begin(), levels, fresh);
@@ -45,6 +49,8 @@ TileRunner::TileRunner(const TileProgram& program, const Frame& frame) : program
   for (size_t i = 0; i < bases_.size(); ++i) {
     const Place place = program.walks[i].place;
     bases_[i] = place.buffer >= 0 ? frame[place].pointer : nullptr;
+    if (place.buffer == kScratchBuffer) bases_[i] = frame.scratch.pointer + place.offset;
+    if (place.buffer == kStagedBuffer) bases_[i] = staged + place.offset;
   }
   std::ranges::fill(position_, 0);
   rows_ = program.tiling.rows;
@@ -75,15 +81,53 @@ void TileRunner::measure_tile() {
   columns_ = std::min(tiling.columns, tiling.column().extent - position_[tiling.column_axis]);
 }
 
+int64_t TileRunner::distance_to_next(const Walk& walk) const {
+  int64_t rewound = 0;
+  for (const auto& [loop, stride] : walk.loops) {
+    if (position_[loop.axis] + loop.step < loop.count * loop.step)
+      return loop.step * stride - rewound;
+    rewound += position_[loop.axis] * stride;
+  }
+  return 0;
+}
+
 void TileRunner::run_tiles(int64_t begin, int64_t end) {
   const Tiling& tiling = program_.tiling;
   const int64_t reduced_tiles = tiling.tiles(true);
+  const int64_t block_tiles = tiling.block_tiles();
   seek(tiling.kept_loops, begin);
-  for (int64_t tile = begin; tile < end; ++tile, advance(tiling.kept_loops)) {
-    run(program_.kept[0]);
-    for (int pass = 0; pass < length(program_.sweeps); ++pass) {
-      sweep(pass, 0, reduced_tiles);
-      run(program_.kept[pass + 1]);
+  for (int64_t first = begin; first < end; first += block_tiles) {
+    move_stages(program_.stage_loads);
+    for (int64_t tile = 1; tile <= block_tiles; ++tile, advance(tiling.kept_loops)) {
+      run(program_.kept[0]);
+      for (int pass = 0; pass < length(program_.sweeps); ++pass) {
+        sweep(pass, 0, reduced_tiles);
+        run(program_.kept[pass + 1]);
+      }
+      if (tile == block_tiles) move_stages(program_.stage_stores);
+    }
+  }
+  publish_streams();
+}
+
+// Stores that bypass the cache are not ordered with the one that tells other threads of the result.
+void TileRunner::publish_streams() const {
+  if (program_.streams()) hwy::FlushStream();
+}
+
+void TileRunner::move_stages(const std::vector<StageMove>& moves) const {
+  const Tiling& tiling = program_.tiling;
+  for (const auto& [index, walk, width, transpose] : moves) {
+    const Tiling::Stage& stage = tiling.stages[index];
+    std::byte* const memory = address_of(walk);
+    const int64_t ahead = distance_to_next(program_.walks[walk]) / width;
+    std::byte* copy = bases_[stage.access];
+    int64_t left = stage.elements();
+    if (stage.strides[tiling.row_axis] != 0) left = left / tiling.rows * rows_;
+    for (auto run = stage.runs.begin(); left > 0; ++run, left -= stage.length) {
+      transpose({columns_, std::min(stage.length, left), memory + *run * width,
+                 stage.strides[tiling.column_axis], copy, tiling.columns, ahead});
+      copy += stage.length * tiling.columns * width;
     }
   }
 }

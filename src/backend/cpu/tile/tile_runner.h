@@ -9,7 +9,7 @@ class TileRunner {
  public:
   TileRunner(const TileProgram& program, const Frame& frame);
 
-  /// Everything for the kept tiles from `begin`, short of `end`.
+  /// Everything for the kept tiles from `begin`, short of `end`, which are whole blocks.
   void run_tiles(int64_t begin, int64_t end);
 
   /// For blocks of a space with more than two axes, the position along the first.
@@ -49,6 +49,11 @@ class TileRunner {
   void advance(const std::vector<Tiling::Loop>& loops);
   void measure_tile();
 
+  /// The bytes from where a walk is to where it next moves to, for prefetching.
+  int64_t distance_to_next(const Walk& walk) const;
+
+  void move_stages(const std::vector<StageMove>& moves) const;
+  void publish_streams() const;
   void run(const Section& section, bool with_stores = true);
   void execute(const TileOp& op);
   void sweep(int pass, int64_t begin, int64_t end);

@@ -8,27 +8,6 @@
 namespace onnxfuse::backend::cpu {
 namespace {
 
-// Each argument is `capacity` positions followed by their values. A NaN is one at position 0.
-template <typename T>
-void merge_extremes(ir::Reducer reducer, int64_t count, int64_t capacity, const std::byte* earlier,
-                    const std::byte* later, std::byte* out) {
-  const bool is_max = combiner(reducer) == ir::Op::Max;
-  const bool takes_last = prefers_last(reducer);
-  const auto* at_a = reinterpret_cast<const int64_t*>(earlier);
-  const auto* at_b = reinterpret_cast<const int64_t*>(later);
-  const auto* a = reinterpret_cast<const T*>(at_a + capacity);
-  const auto* b = reinterpret_cast<const T*>(at_b + capacity);
-  auto* at_out = reinterpret_cast<int64_t*>(out);
-  for (int64_t i = 0; i < count; ++i) {
-    // Without branches, for the data would defeat their prediction.
-    const bool wins_tie = takes_last == (at_b[i] > at_a[i]);
-    const bool moves =
-        (is_max & (b[i] > a[i])) | (!is_max & (b[i] < a[i])) | ((b[i] == a[i]) & wins_tie);
-    at_out[i] = std::array{at_a, at_b}[moves][i];
-    reinterpret_cast<T*>(at_out + capacity)[i] = std::array{a, b}[moves][i];
-  }
-}
-
 template <typename Visit>
 void for_each_total(const Section& sweep, Visit visit) {
   for (const TileOp& op : sweep) {
@@ -79,6 +58,7 @@ void TileRunner::run_part(int64_t tile, int pass, int64_t begin, int64_t end,
   restore(pass, finished, false);
   sweep(pass, begin, end);
   export_totals(pass, partial);
+  publish_streams();
 }
 
 void TileRunner::combine_parts(int64_t tile, int pass, const std::byte* partials, int64_t count,
@@ -100,6 +80,7 @@ void TileRunner::combine_parts(int64_t tile, int pass, const std::byte* partials
 void TileRunner::finish_tile(int64_t tile, const std::byte* finished) {
   seek(program_.tiling.kept_loops, tile);
   restore(length(program_.sweeps), finished, true);
+  publish_streams();
 }
 
 void TileRunner::merge(const Total& total, std::byte* earlier, Strip later, std::byte* out) const {
@@ -109,12 +90,7 @@ void TileRunner::merge(const Total& total, std::byte* earlier, Strip later, std:
     later.is_splat = false;
     return total.merge({1, rows * columns, {out}, {Strip{earlier}, later}, {out}});
   }
-  const auto merge_as = total.type == DType::Float32   ? merge_extremes<float>
-                        : total.type == DType::Float64 ? merge_extremes<double>
-                        : total.type == DType::Int32   ? merge_extremes<int32_t>
-                        : total.type == DType::Int64   ? merge_extremes<int64_t>
-                                                       : merge_extremes<uint64_t>;
-  merge_as(total.reducer, rows * columns, program_.capacity(span), earlier, later.data, out);
+  total.merge_searches(rows * columns, program_.capacity(span), earlier, later.data, out);
 }
 
 void TileRunner::accumulate(int index, Strip partial) {

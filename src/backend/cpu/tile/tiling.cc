@@ -1,6 +1,7 @@
 #include "backend/cpu/tile/tiling.h"
 
 #include "backend/cpu/tile/idioms.h"
+#include "backend/cpu/tile/staging.h"
 #include "core/util.h"
 
 namespace onnxfuse::backend::cpu {
@@ -14,11 +15,18 @@ constexpr int64_t kRegisterBytes = 4096;
 // The tile of a reduction straight from memory, which needs no register.
 constexpr int64_t kBareElements = 32768;
 
+// That of a lone fused loop. It needs no register either, but the routines beside it have theirs.
+constexpr int64_t kLoopElements = 8192;
+
 // Rows up to this long are one tile, spilling to L2 if need be, so that no pass recomputes
 // another's work.
 constexpr int64_t kLongestResidentRow = 65536;
 
+// The error of a running sum grows with its terms.
+constexpr int64_t kMostSummedRows = 2048;
+
 constexpr int64_t kTransposedSide = 128;
+constexpr int64_t kTransposedBytes = 256;
 constexpr int64_t kMostInterleaved = 4;
 constexpr int64_t kWidthUnit = 64;
 constexpr int64_t kLineElements = 16;
@@ -34,8 +42,9 @@ bool is_plain_load(const Kernel& kernel, int index) {
 
 class Chooser {
  public:
-  Chooser(const Kernel& kernel, Space& space)
+  Chooser(const Kernel& kernel, Space& space, bool needs_registers)
       : kernel_(kernel),
+        needs_registers_(needs_registers),
         space_(space),
         passes_(kernel),
         weights_(map_to_vector(integers(0, length(kernel.accesses)),
@@ -140,7 +149,8 @@ class Chooser {
     std::ranges::stable_sort(axes, {}, [&](int axis) {
       const int64_t stride = std::abs(space_.axes[axis].strides[heaviest_]);
       // Across kept columns, reduced rows are summed in registers.
-      const bool is_preferred = space_.axes[axis].is_reduced && !space_.axes[column].is_reduced;
+      const bool is_preferred =
+          passes_.count() > 0 && space_.axes[axis].is_reduced && !space_.axes[column].is_reduced;
       return std::tuple(extent(axis) == 1, !is_preferred, stride == 0, stride);
     });
     const auto useful = std::ranges::find_if(
@@ -183,13 +193,23 @@ class Chooser {
     return kRegisterBytes / static_cast<int64_t>(widest);
   }
 
+  // The more that each tile costs to start, the more registers' worth it takes. Each pass over
+  // short rows waits for the last to end.
+  int registers_for(int column) const {
+    constexpr int64_t kShortRow = 1024;
+    if (passes_.count() > 1 && space_.axes[column].is_reduced && extent(column) <= kShortRow)
+      return 8;
+    return std::clamp(1 + passes_.count(), has_padding() ? 2 : 1, 3);
+  }
+
   std::pair<int64_t, int64_t> tile_size(int row, int column, bool is_transposed) const {
-    const bool bare = is_bare(column) && extent(column) >= kWidthUnit / 4;
-    const int64_t in_register = register_elements(row, column);
-    const int64_t budget =
-        bare ? kBareElements
-             : in_register * std::clamp(1 + passes_.count(), has_padding() ? 2 : 1, 3);
     const bool sums_columns = space_.axes[row].is_reduced && !space_.axes[column].is_reduced;
+    const bool is_folded = sums_columns && space_.axes[row].strides[heaviest_] == extent(column);
+    const bool bare = is_bare(column) && (extent(column) >= kWidthUnit / 4 || is_folded);
+    const int64_t in_register = register_elements(row, column);
+    const int64_t budget = bare               ? kBareElements
+                           : needs_registers_ ? in_register * registers_for(column)
+                                              : kLoopElements;
     int64_t widest = budget;
     if (is_transposed) {
       widest = std::max(kTransposedSide, budget / std::max<int64_t>(extent(row), 1));
@@ -199,7 +219,8 @@ class Chooser {
     } else if (sums_columns && extent(row) * kWidthUnit <= budget && extent(row) <= 32) {
       widest = std::min(budget / std::max<int64_t>(extent(row), 1), in_register);
     } else if (sums_columns) {
-      widest = budget / 8;
+      // Positions cost more to merge than sums do.
+      widest = budget / (has_arg() ? 32 : 8);
     } else if (bare) {
       widest = in_register;
     }
@@ -210,17 +231,22 @@ class Chooser {
         extent(column), 1,
         round_up(ceil_div(std::max<int64_t>(extent(column), 1), pieces), kWidthUnit));
 
-    int64_t rows = std::max<int64_t>(budget / columns, is_transposed ? kTransposedSide / 2 : 1);
+    const int64_t element_bytes = std::min<int64_t>(size_of(kernel_.accesses[heaviest_].type), 4);
+    int64_t rows =
+        std::max<int64_t>(budget / columns, is_transposed ? kTransposedBytes / element_bytes : 1);
     // What a reduction leaves of a tile is a register.
     if (bare && !space_.axes[row].is_reduced) {
       rows = std::min(
           rows, std::max<int64_t>(in_register / (space_.axes[column].is_reduced ? 1 : columns), 1));
     }
-    if (extent(row) <= rows + rows / 2) return {std::max<int64_t>(extent(row), 1), columns};
+    if (sums_columns) rows = std::min(rows, kMostSummedRows);
+    if (extent(row) <= (is_transposed ? 2 * rows : rows + rows / 2))
+      return {std::max<int64_t>(extent(row), 1), columns};
     return {rows > 16 ? rows / 16 * 16 : rows, columns};
   }
 
   const Kernel& kernel_;
+  bool needs_registers_;
   Space& space_;
   compiler::ReductionPasses passes_;
   std::vector<double> weights_;
@@ -229,8 +255,9 @@ class Chooser {
 
 }  // namespace
 
-Tiling Tiling::choose(const Kernel& kernel, Space space) {
-  Tiling tiling = Chooser(kernel, space).choose();
+Tiling Tiling::choose(const Kernel& kernel, Space space, bool needs_registers) {
+  Tiling tiling = Chooser(kernel, space, needs_registers).choose();
+  if (std::optional<Tiling> staged = staged_tiling(kernel, tiling)) tiling = std::move(*staged);
   tiling.has_whole_rows = tiling.columns == tiling.column().extent;
   tiling.has_whole_columns = tiling.rows == tiling.row().extent;
 
@@ -243,6 +270,8 @@ Tiling Tiling::choose(const Kernel& kernel, Space space) {
     std::erase(order, tiling.column_axis);
     order.push_back(tiling.column_axis);
   }
+  std::ranges::stable_partition(order,
+                                [&](int axis) { return !contains(tiling.block_axes, axis); });
   for (const int axis : order) {
     const auto& [extent, is_reduced, strides] = tiling.space.axes[axis];
     const int64_t step = axis == tiling.row_axis      ? tiling.rows
@@ -271,6 +300,12 @@ Tiling Tiling::for_blocks(Space space, int64_t rows, int64_t columns) {
       round_up(std::max<int64_t>(kRegisterBytes / 4 / columns, 2), unit > 1 ? 3 * unit : 1);
   const int axes = length(space.axes);
   return {std::move(space), axes - 2, axes - 1, std::min(rows, fitting), columns};
+}
+
+int64_t Tiling::block_tiles() const {
+  int64_t count = 1;
+  for (const Loop& loop : kept_loops) count *= contains(block_axes, loop.axis) ? loop.count : 1;
+  return count;
 }
 
 int64_t Tiling::tiles(bool reduced) const {

@@ -255,11 +255,12 @@ class Translator : TileBuilder {
     const bool is_raw =
         kernel_.code[source].kind == Kind::Load && is_widened_by_reductions(stored_type(source));
     const DType type = is_raw ? stored_type(source) : kernel_.code[source].type;
-    const int partial = reduce_tile(is_raw ? raw_value_of(source) : value_of(source),
-                                    instruction.reducer, type, squares);
+    int partial = reduce_tile(is_raw ? raw_value_of(source) : value_of(source), instruction.reducer,
+                              type, squares);
+    const DType wide = kernel_.code[instruction.operands[0]].type;
+    if (compute_type(type) != wide) partial = convert(partial, compute_type(type), wide);
     if (program_.sweeps.empty()) return partial;
-    return accumulate(partial, instruction.reducer, compute_type(type),
-                      binder_.sizes()(instruction.value));
+    return accumulate(partial, instruction.reducer, wide, binder_.sizes()(instruction.value));
   }
 
   const Kernel& kernel_;
