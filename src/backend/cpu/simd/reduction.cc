@@ -86,19 +86,17 @@ void reduce_rows(const Reduction& tile) {
 
 template <typename M, typename T = typename M::T>
 void reduce_bands(const Reduction tile, T* out) {
-  // A band takes whole lines if it can, for the cache may not keep one until the next band.
-  for_each_band<M, M::kBytes == 1 ? 2 * kWays : kWays>(
-      tile, [&]<int64_t kVectors>(const Band<M, kVectors> band) HWY_ATTR {
-        auto totals = repeated<kVectors>(M::identity());
-        for (int64_t row = 0; row < tile.rows; ++row) {
-          band.prefetch(row);
+  // Wide bands take whole lines even of bytes, for the cache may not keep one until the next band.
+  for_each_band<M, 2 * kWays>(tile, [&]<int64_t kVectors>(const Band<M, kVectors> band) HWY_ATTR {
+    auto totals = repeated<kVectors>(M::identity());
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      band.prefetch(row);
 #pragma GCC unroll 8
-          for (int64_t i = 0; i < kVectors; ++i) totals[i] = M::merge(totals[i], band.read(row, i));
-        }
+      for (int64_t i = 0; i < kVectors; ++i) totals[i] = M::merge(totals[i], band.read(row, i));
+    }
 #pragma GCC unroll 8
-        for (int64_t i = 0; i < kVectors; ++i)
-          hn::StoreU(totals[i], Tag<T>(), out + band.column(i));
-      });
+    for (int64_t i = 0; i < kVectors; ++i) hn::StoreU(totals[i], Tag<T>(), out + band.column(i));
+  });
 }
 
 template <typename M, typename Plain, typename T = typename M::T>
