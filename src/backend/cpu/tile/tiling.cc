@@ -221,6 +221,8 @@ class Chooser {
     } else if (sums_columns) {
       // Positions cost more to merge than sums do.
       widest = budget / (has_arg() ? 32 : 8);
+      // Whole rows make the tile one run of memory, which is worth a row fewer.
+      if (extent(column) <= widest + widest / 8) widest = round_up(extent(column), kWidthUnit);
     } else if (bare) {
       widest = in_register;
     }
