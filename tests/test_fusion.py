@@ -132,3 +132,20 @@ def test_an_exporters_gelu_has_no_division():
     assert "Div v" not in session.explain_ir(feeds, after="plan")[0].text
     expected = np.vectorize(math.erf)(feeds["x"].astype(np.float64) / root)
     assert_close(session.run(None, feeds)[0], expected, ulps=4)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64"])
+@pytest.mark.parametrize("negation", ["Neg(a)", "Mul(a, minus)", "Sub(zero, a)"])
+def test_a_negation_survives_a_chain_of_integer_extremes(device, negation, dtype):
+    """NVIDIA's assembler can lose one, as it makes one instruction of two extremes."""
+    rng = np.random.default_rng(0)
+    feeds = {name: rng.integers(-50, 50, (33, 64)).astype(dtype) for name in "abc"}
+    a, b, c = feeds.values()
+    constants = {"minus": np.array(-1, dtype), "zero": np.array(0, dtype), "last": i64(1)}
+    for then, expected in [
+        ("y = Max(n, b, c)", np.max([-a, b, c], 0)),
+        ("y = Min(b, n, c)", np.min([-a, b, c], 0)),
+        ("y = ReduceMax<keepdims=0>(n, last)", (-a).max(1)),
+    ]:
+        model = graph(f"n = {negation} {then}", feeds, **constants)
+        np.testing.assert_array_equal(device.run(model, feeds)[0], expected)

@@ -32,7 +32,7 @@ REDUCTIONS = {
     ((20_011, 17), (0,)): ("columns, overlapping, split", "split"),
     ((4099, 64), (0,)): ("columns, split", "split"),
     ((257, 1023), (0,)): ("columns, overlapping, split", "split"),
-    ((300, 4100), (0,)): ("columns, split", ""),
+    ((300, 4100), (0,)): ("columns, split", "split"),
     ((2, 50_001), (0,)): ("columns", ""),
     ((41, 21, 64), (1,)): ("columns", ""),
     ((37, 600, 7), (1,)): ("columns, overlapping", ""),
@@ -48,7 +48,7 @@ REDUCTIONS = {
     ((4001, 2049), (1,)): ("rows, peeled", ""),
     ((130_003, 7, 7), (1,)): ("columns", ""),
     ((40_003, 31, 7), (1,)): ("rows, overlapping", ""),
-    ((2001, 4099), (0,)): ("columns, overlapping, split", ""),
+    ((2001, 4099), (0,)): ("columns, overlapping, split", "split"),
 }
 
 

@@ -175,7 +175,7 @@ std::string ProgramSource::expression(const Kernel& kernel, int index, Role role
                            ? fmt::format("{}(v{})", device_type(kernel.code[operand].type), operand)
                            : fmt::format("v{}", operand));
   }
-  if (!is_condition[index]) return operation(instruction, operands);
+  if (!is_condition[index]) return operation(kernel, index, operands);
   const std::string_view symbol = instruction.op == ir::Op::And     ? "&&"
                                   : instruction.op == ir::Op::Or    ? "||"
                                   : instruction.op == ir::Op::Less  ? "<"

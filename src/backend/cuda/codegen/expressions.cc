@@ -86,8 +86,25 @@ std::string offset_along(const Addressing& addressing, const std::string& first,
   return sum;
 }
 
-std::string operation(const Instruction& instruction, const std::vector<std::string>& operands) {
+std::string as_operand_of(const Kernel& kernel, int index, int operand, const std::string& text) {
+  using Kind = Instruction::Kind;
+  const auto is_extreme = [](const Instruction& x) {
+    return x.is(ir::Op::Max) || x.is(ir::Op::Min) ||
+           (x.kind == Kind::Reduce &&
+            (x.reducer == ir::Reducer::Max || x.reducer == ir::Reducer::Min));
+  };
+  const Instruction& x = kernel.code[operand];
+  const bool may_be_negation = (x.kind == Kind::Map || x.kind == Kind::Narrow) && !is_extreme(x) &&
+                               !is_float(x.type) && !is_float(kernel.code[x.operands[0]].type);
+  return is_extreme(kernel.code[index]) && may_be_negation ? fmt::format("settled({})", text)
+                                                           : text;
+}
+
+std::string operation(const Kernel& kernel, int index, std::vector<std::string> operands) {
   using ir::Op;
+  const Instruction& instruction = kernel.code[index];
+  for (int i = 0; i < length(operands) && !is_check(instruction.op); ++i)
+    operands[i] = as_operand_of(kernel, index, instruction.operands[i], operands[i]);
   if (instruction.kind == Instruction::Kind::Narrow) {
     return fmt::format("widen(narrow<{}>({}))", device_type(instruction.stored), operands[0]);
   }

@@ -19,7 +19,10 @@ std::string offset_along(const Addressing& addressing, const std::string& first,
 
 /// A `Map` or `Narrow` of operands that are given as expressions. Those of a check follow the
 /// `Control` and the origin.
-std::string operation(const Instruction& instruction, const std::vector<std::string>& operands);
+std::string operation(const Kernel& kernel, int index, std::vector<std::string> operands);
+
+/// The `text` of an operand, as the instruction at `index` must take it.
+std::string as_operand_of(const Kernel& kernel, int index, int operand, const std::string& text);
 
 /// The type of a reduction's partial result.
 std::string partial_type(const Instruction& reduction, DType element);

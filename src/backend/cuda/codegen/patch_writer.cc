@@ -121,7 +121,7 @@ std::string PatchWriter::expression_of(int index) const {
   for (const int operand : instruction.operands) {
     if (operand != kNone) operands.push_back(value_of(operand));
   }
-  return operation(instruction, operands);
+  return operation(kernel_, index, operands);
 }
 
 // Names the sweeping values that the operands of `roots` need, at one position.
@@ -195,11 +195,10 @@ void PatchWriter::write_accumulation(int reduction) {
     const bool skips = variant_.schedule.swept.overlapped != 0 &&
                        kernel_.code[reduction].reducer < ir::Reducer::Max;
     out_.line("if (has_r[u]{}) part{}[i].merge({{{}}});", skips ? " && j >= seen[u]" : "",
-              reduction, element);
+              reduction,
+              as_operand_of(kernel_, reduction, kernel_.code[reduction].operands[0], element));
   } else if (has_keys(reduction)) {
-    out_.line(
-        "key{0}[u][i] = Max(j > 0 ? key{0}[u][i] : i32(1U << 31), total{0}[i].key_of({1}, j));",
-        reduction, element);
+    out_.line("total{0}[i].take_key(key{0}[u][i], {1}, j);", reduction, element);
   } else if (form_.is_edge) {
     out_.line("total{}[i].offer({}, r[0]);", reduction, element);
   } else {

@@ -225,7 +225,7 @@ std::string EpilogueSource::expression(int instruction) {
     for (const int operand : x.operands) {
       if (operand != kNone) operands.push_back(fmt::format("v{}", operand));
     }
-    return operation(x, operands);
+    return operation(kernel_, instruction, operands);
   }
   const Access& access = kernel_.access_of(instruction);
   if (access.buffer == Access::kAccumulator)

@@ -42,13 +42,15 @@ struct Extreme {
   }
 
   // A narrow integer and its place in a patch make one key, and the best of those has both.
-  static DEVICE i32 key_of(i32 element, int place) {
-    return (kIsMax ? element : -element) * 256 + (kPrefersLast ? place : 255 - place);
+  static constexpr int kPlaceFlip = kIsMax == kPrefersLast ? 0 : 255;
+
+  static DEVICE void take_key(i32& best, i32 element, int place) {
+    const i32 key = element * 256 + (place ^ kPlaceFlip);
+    best = place == 0 ? key : kIsMax ? Max(best, key) : Min(best, key);
   }
 
   DEVICE void advance_by_key(i32 key, Index first, bool may_be_first) {
-    advance(kIsMax ? key >> 8 : -(key >> 8), first + (kPrefersLast ? key & 255 : ~key & 255),
-            may_be_first);
+    advance(key >> 8, first + (key & 255 ^ kPlaceFlip), may_be_first);
   }
 
   DEVICE void offer(T element, Index position) {

@@ -73,6 +73,19 @@ OPERATION Pow(T base, T exponent) {
   }
 }
 
+// For an operand of an integer Max or Min. From compute capability 9.0, ptxas may join two of those
+// into one instruction and lose a negation on the way. It does not look through this.
+OPERATION settled(T a) {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (sizeof(T) >= 4) {
+    auto words = bitcast<Pack<u32, sizeof(T) / 4>>(a);
+    asm("prmt.b32 %0, %0, 0, 0x3210;" : "+r"(words.at[0]));
+    a = bitcast<T>(words);
+  }
+#endif
+  return a;
+}
+
 OPERATION Max(T a, T b) { return a > b || a != a ? a : b; }
 OPERATION Min(T a, T b) { return a < b || a != a ? a : b; }
 
