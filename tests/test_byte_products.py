@@ -193,3 +193,60 @@ def test_requantising_a_product_divides_nothing(device):
     assert np.count_nonzero(differences) <= 2
     assert [step.kind for step in session.explain(feeds).steps][-1] == "matmul"
     assert divisions_in(session, feeds) == 0
+
+
+def dequantised(body, x, **more):
+    feeds = {"x": x}
+    constants = {"w": noise((128, 96), "int8"), "s": np.float32(0.5), "each": abs(noise(128))}
+    return graph(body, feeds, **constants, **more), feeds
+
+
+BYTES, FLOATS = noise((40, 128), "uint8"), noise((40, 128))
+PRODUCT = "a = DequantizeLinear(x, s) b = DequantizeLinear(w, s) y = MatMul(a, b)"
+
+# With what the CPU multiplies, and the reason that it gives.
+EXPLAINED = {
+    "bytes": (dequantised(PRODUCT, BYTES), "uint8 x int8", None),
+    "weights alone": (
+        dequantised("b = DequantizeLinear(w, s) y = MatMul(x, b)", FLOATS),
+        "float32 x 8-bit codes",
+        None,
+    ),
+    "scales along the depth": (
+        dequantised(PRODUCT.replace("(x, s)", "(x, each)"), BYTES),
+        "float32 x 8-bit codes",
+        "one scale and zero point along the depth",
+    ),
+    "no constant": (
+        dequantised("a = DequantizeLinear(x, s) t = Transpose(a) y = MatMul(a, t)", BYTES),
+        "float32 x float32",
+        "its right operand is no constant",
+    ),
+    "filters alone": (
+        dequantised(
+            "b = DequantizeLinear(f, s) y = Conv(x, b)",
+            noise((1, 64, 9)),
+            f=noise((96, 64, 3), "int8"),
+        ),
+        "float32 x float32",
+        "its weights are dequantised first",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", EXPLAINED)
+def test_explain_gives_the_types_of_a_product_and_why_they_are_floats(name):
+    (model, feeds), factors, reason = EXPLAINED[name]
+    explanation = onnxfuse.Session(model, "cpu").explain(feeds)
+    (step,) = [step for step in explanation.steps if step.factors]
+    # Arm's dot products take signed rows.
+    assert step.factors.removeprefix("u") == factors.removeprefix("u")
+    assert f"({step.factors})" in str(explanation)
+    assert [reason in note for note in step.notes] == [True] * (reason is not None)
+
+
+def test_explain_tells_of_bytes_that_no_kernel_takes(monkeypatch):
+    monkeypatch.setenv("ONNXFUSE_IMPLEMENTATIONS", "byte_images_as_floats")
+    filters = noise((8, 40, 3), "int8")
+    model, feeds = dequantised("y = ConvInteger(x, f)", BYTES[None], f=filters)
+    assert "no kernel for such codes" in str(onnxfuse.Session(model, "cpu").explain(feeds))

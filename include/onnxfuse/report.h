@@ -81,6 +81,9 @@ struct StepReport {
 
   /// Why a faster form was not used, such as for a softmax between two products.
   std::vector<std::string> notes;
+
+  /// What a matmul or a convolution multiplies, as in "uint8 x int8". Empty for other steps.
+  std::string factors;
 };
 
 /// A stretch of the model that runs without the host looking at any data.

@@ -71,7 +71,8 @@ void bind_reports(nb::module_& module) {
       .def_ro("bytes", &StepReport::bytes)
       .def_ro("operations", &StepReport::operations)
       .def_ro("implementations", &StepReport::implementations)
-      .def_ro("notes", &StepReport::notes);
+      .def_ro("notes", &StepReport::notes)
+      .def_ro("factors", &StepReport::factors);
 
   nb::class_<TimedStep, StepReport>(module, "TimedStep")
       .def_ro("calls", &TimedStep::calls)

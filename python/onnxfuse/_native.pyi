@@ -35,6 +35,7 @@ class StepReport:
     operations: int
     implementations: list[str]
     notes: list[str]
+    factors: str
 
 class TimedStep(StepReport):
     """Bytes, operations and seconds cover all the step's calls in one run."""

@@ -17,7 +17,8 @@ Json to_json(const StepReport& step) {
           {"bytes", step.bytes},
           {"operations", step.operations},
           {"implementations", step.implementations},
-          {"notes", step.notes}};
+          {"notes", step.notes},
+          {"factors", step.factors}};
 }
 
 std::string describe_device(const Session& session) {

@@ -55,6 +55,7 @@ class Planner {
     attach_producers(plan_, context_.target);
     if (context_.target.scatters_in_kernels) fuse_scatters(plan_);
     note_padding();
+    for (Step& step : plan_.steps) note_floats(step);
     plan_.folded = context_.folded;
     plan_.packed = context_.packed;
     return std::move(plan_);
@@ -70,6 +71,21 @@ class Planner {
       if (step == plan_.steps.rend()) step = plan_.steps.rbegin();
       if (step != plan_.steps.rend())
         intern(step->notes, fmt::format("padding is not skipped here, because {}", reason));
+    }
+  }
+
+  void note_floats(Step& step) const {
+    const auto* call = std::get_if<Call>(&step.work);
+    const bool takes_codes = call != nullptr && bits_of_codes(*call) > 0;
+    for (const int origin : step.implementations.empty() ? std::vector<int>{} : step.origins) {
+      const auto found = context_.in_floats.find(origin);
+      if (found == context_.in_floats.end()) continue;
+      if (!found->second.empty()) {
+        intern(step.notes, fmt::format("this multiplies floats, because {}", found->second));
+      } else if (!takes_codes) {
+        intern(step.notes, std::string("its weights are dequantised first, because they are few, "
+                                       "or no kernel takes their codes with rows of floats"));
+      }
     }
   }
 

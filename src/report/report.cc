@@ -46,6 +46,7 @@ std::string Explanation::text(bool with_sources) const {
                         stage.guards);
     for (const StepReport& step : stage.steps) {
       text += fmt::format("{:5}  {}: {}", ++number, step.kind, step.schedule);
+      if (!step.factors.empty()) text += fmt::format(" ({})", step.factors);
       text += step.implementations.empty()
                   ? "\n"
                   : fmt::format(" [{}]\n", join(step.implementations, ", "));

@@ -22,6 +22,8 @@ Value implement(ir::Builder& builder, const Node& node, const Values& operands, 
   if (row == nullptr) internal_error("no implementation accepts a call");
   const Value lowered = row->lower(
       builder.add(with_implementation(node.primitive, row->name), node.type, node.shape, operands));
+  if (!is_float(node.type) && !row->multiplies_bytes)
+    context.in_floats[node.origin] = kNoByteKernel;
   if (!has_kernel(*row, lowered.node())) intern(context.decomposed[node.origin], row->name);
   return lowered;
 }

@@ -2,6 +2,7 @@
 // zero point changes along the depth.
 
 #include <cmath>
+#include <variant>
 
 #include "compiler/passes/passes.h"
 #include "compiler/plan/regions.h"
@@ -93,25 +94,39 @@ std::optional<Value> multiply_integers(const Node& node, const ir::Bytes& left,
               : centred_matmul(left, right);
 }
 
-std::optional<Value> as_byte_product(const Node& node, const ir::Values& operands,
-                                     const Target& target, ir::Variation& variation) {
+bool is_dequantized(const Node& x) {
+  constexpr int kMostSteps = 16;
+  const Node* node = &x;
+  for (int step = 0; step < kMostSteps && size_of(node->type) > 1; ++step) {
+    if (!node->is<ir::Map, ir::View, ir::Reshape, ir::Pad, ir::Gather>()) return false;
+    node = node->operands[node->is<ir::Gather>() && node->operand(0).is<ir::Literal>() ? 1 : 0];
+  }
+  return size_of(node->type) == 1 && node->type != DType::Bool;
+}
+
+// Or else why not.
+std::variant<Value, std::string_view> as_byte_product(const Node& node, const ir::Values& operands,
+                                                      const Target& target,
+                                                      ir::Variation& variation) {
   const auto* conv = node.as<ir::Conv>();
   const Value weights = operands[1];
   const int last = weights.rank() - 1;
   const ir::Dim depth =
       conv ? product(ir::sizes_of(weights.shape(), 1, last + 1)) : weights.size(-2);
   // A right operand that changes would be packed on every run.
-  if (!weights.node().is_constant || depth > kLongestDepth) return std::nullopt;
+  if (!weights.node().is_constant) return "its right operand is no constant";
+  if (depth > kLongestDepth) return "its sums could overflow 32 bits";
   const auto left =
       as_encoded(operands[0], conv ? std::nullopt : std::optional(last - 1), variation);
   const auto right = left ? as_encoded(weights, conv ? 0 : last, variation) : std::nullopt;
-  if (!right) return std::nullopt;
+  if (!right)
+    return "its operands are not both bytes with one scale and zero point along the depth";
 
   const std::optional<Value> sums =
       kBytes.has(left->bytes.codes.type())
           ? multiply_integers(node, left->bytes, right->bytes, target)
           : multiply_float8(node, left->bytes.codes, right->bytes.codes, target);
-  if (!sums) return std::nullopt;
+  if (!sums) return kNoByteKernel;
   const Value scale = conv ? squeeze(right->scale, integers(1, last + 1)) : right->scale;
   return promote(cast(*sums, DType::Float32) * (left->scale * scale), node.type);
 }
@@ -122,11 +137,18 @@ void match_byte_products(ir::Program& program, Context& context) {
   const auto has_bytes = [](const Node& node) { return (kBytes | kTensorFloat8s).has(node.type); };
   if (std::ranges::none_of(program.nodes, has_bytes)) return;
   ir::Variation variation;
-  program = rewrite(program, [&](ir::Builder&, const Node& node, const ir::Values& operands) {
-    return node.is<ir::MatMul, ir::Conv>() && compute_type(node.type) == DType::Float32
-               ? as_byte_product(node, operands, context.target, variation)
-               : std::nullopt;
-  });
+  program = rewrite(
+      program,
+      [&](ir::Builder&, const Node& node, const ir::Values& operands) -> std::optional<Value> {
+        if (!node.is<ir::MatMul, ir::Conv>() || compute_type(node.type) != DType::Float32)
+          return std::nullopt;
+        const auto outcome = as_byte_product(node, operands, context.target, variation);
+        if (const auto* product = std::get_if<Value>(&outcome)) return *product;
+        if (is_dequantized(node.operand(1)))
+          context.in_floats[node.origin] =
+              is_dequantized(node.operand(0)) ? std::get<std::string_view>(outcome) : "";
+        return std::nullopt;
+      });
 }
 
 }  // namespace onnxfuse::compiler

@@ -32,6 +32,10 @@ struct Context {
   /// For the origin of a matmul, why it did not become part of an attention.
   std::map<int, std::string> unmatched;
 
+  /// For the origin of a product with quantised weights, why it is no product of codes. The reason
+  /// is empty if its other operand is not quantised.
+  std::map<int, std::string_view> in_floats;
+
   /// The constants that have been computed.
   std::vector<WeightPtr> folded;
 
@@ -41,6 +45,9 @@ struct Context {
   /// The node's own origin and, for a call, those that it has absorbed.
   std::vector<int> origins_of(const ir::Node& node) const;
 };
+
+inline constexpr std::string_view kNoByteKernel =
+    "this device has no kernel for such codes in this shape";
 
 /// Spells determinants as loops, if they are many and tiny or the target has no kernel for them.
 void expand_determinants(ir::Program& program, Context& context);

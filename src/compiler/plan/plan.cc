@@ -59,6 +59,13 @@ bool Region::is_contiguous(int axis) const {
   return known_equal(strides[axis], 1) || known_equal(shape[axis], 1);
 }
 
+std::optional<int> bits_of_codes(const Call& call) {
+  if (const auto* matmul = std::get_if<ir::MatMul>(&call.primitive)) return matmul->coding.bits;
+  if (const auto* grouped = std::get_if<ir::GroupedMatMul>(&call.primitive))
+    return grouped->coding.bits;
+  return std::holds_alternative<ir::Conv>(call.primitive) ? std::optional(0) : std::nullopt;
+}
+
 Dims Step::dynamic_dims() const {
   DimCollector collector;
   std::visit([&](const auto& each) { collector.add(each); }, work);

@@ -58,6 +58,10 @@ struct Call {
   std::shared_ptr<const Call> producer;
 };
 
+/// Of the weights of a matmul or a convolution, which is 0 if they have no `ir::Coding`. Nothing
+/// for any other call.
+std::optional<int> bits_of_codes(const Call& call);
+
 struct Step {
   std::variant<Kernel, Call> work;
   std::vector<int> origins;  // Sorted.

@@ -1,6 +1,7 @@
 #include "runtime/session/explain.h"
 
 #include "compiler/compile.h"
+#include "core/dtype.h"
 #include "runtime/session/work.h"
 
 namespace onnxfuse::runtime {
@@ -10,6 +11,20 @@ namespace {
 std::string describe_origin(const Script& script, int origin) {
   const model::Node& node = script.nodes[origin];
   return fmt::format("{} ({})", printable(node.title()), printable(node.op_type));
+}
+
+// Packed operands are words, whose type says nothing of what is in them.
+std::string describe_factors(const compiler::Step& step) {
+  const auto* call = std::get_if<compiler::Call>(&step.work);
+  const std::optional<int> bits = call != nullptr ? compiler::bits_of_codes(*call) : std::nullopt;
+  if (!bits) return "";
+  const DType left = call->inputs[0].type;
+  const DType right = call->inputs[1].type;
+  if (*bits > 0) return fmt::format("{} x {}-bit codes", name_of(left), *bits);
+  return fmt::format("{} x {}", name_of(left),
+                     name_of(kBytes.has(left)  ? DType::Int8
+                             : is_float(right) ? right
+                                               : left));
 }
 
 // With caches of its own, so that every stage is traced in the observer's sight.
@@ -50,7 +65,8 @@ StageReport report_stage(const Script& script, const Trace& trace, const backend
          .bytes = work.bytes,
          .operations = work.operations,
          .implementations = {step.implementations.begin(), step.implementations.end()},
-         .notes = step.notes});
+         .notes = step.notes,
+         .factors = describe_factors(step)});
   }
   return stage;
 }
