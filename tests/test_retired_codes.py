@@ -1,14 +1,11 @@
 """Quantised weights are held once, and can still be had back whole."""
 
-import os
 import pickle
-import subprocess
-import sys
 
-import onnx
 import pytest
 
 import onnxfuse
+from support.memory import growth_of_a_process
 from support.models import assert_close, graph, noise
 
 
@@ -18,6 +15,12 @@ def layers(kind, size, count):
         "int8": ("MatMulInteger(x, w{0})", (size - 3, size), "int8", (20, size - 3)),
         "uint8": ("MatMulInteger(x, w{0})", (size, size - 3), "uint8", (20, size)),
         "filters": ("ConvInteger(x, w{0})", (size, size // 9, 3, 3), "int8", (1, size // 9, 4, 4)),
+        "small blocks": (
+            f"com.microsoft.MatMulNBits<K={2 * size}, N={size}, block_size=16>(x, w{{0}}, s{{0}})",
+            (size, size // 8, 8),
+            "uint8",
+            (3, 2 * size),
+        ),
         "nibbles": (
             f"com.microsoft.MatMulNBits<K={2 * size}, N={size}, block_size=128>(x, w{{0}}, s)",
             (size, size // 64, 64),
@@ -25,37 +28,22 @@ def layers(kind, size, count):
             (3, 2 * size),
         ),
     }[kind]
-    feeds = {"x": noise(x, "float16" if kind == "nibbles" else "uint8")}
+    feeds = {"x": noise(x, {"nibbles": "float16", "small blocks": "float32"}.get(kind, "uint8"))}
     weights = {f"w{i}": noise(shape, stored, i) for i in range(count)}
     if kind == "nibbles":
         weights["s"] = noise(shape[:2], "float16") / 64
+    if kind == "small blocks":
+        weights |= {f"s{i}": noise(shape[:2], seed=i) / 64 for i in range(count)}
     body = " ".join(f"y{i} = {node.format(i)}" for i in range(count))
     return graph(body, feeds, ", ".join(f"y{i}" for i in range(count)), **weights), feeds
 
 
-KINDS = ["int8", "uint8", "filters", "nibbles"]
-
-GROWTH = """
-import pathlib, pickle, re, sys, onnxfuse
-def bytes_of(field):
-    return 1024 * int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
-folder = pathlib.Path(sys.argv[1])
-feeds = pickle.loads((folder / "feeds").read_bytes())
-before = bytes_of("VmRSS")
-session = onnxfuse.Session(folder / "model.onnx", "cpu", threads=2)
-session.run(None, feeds)
-print(bytes_of("VmRSS") - before, bytes_of("VmHWM") - before)
-"""
+KINDS = ["int8", "uint8", "filters", "nibbles", "small blocks"]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_process_holds_them_once(tmp_path, kind):
-    model, feeds = layers(kind, 2048, 24)
-    onnx.save(model, tmp_path / "model.onnx")
-    (tmp_path / "feeds").write_bytes(pickle.dumps(feeds))
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    text = subprocess.check_output([sys.executable, "-c", GROWTH, tmp_path], env=environment)
-    held, peak = (int(word) / model.ByteSize() for word in text.split())
+    held, peak = growth_of_a_process(tmp_path, *layers(kind, 2048, 24))
     assert held < 1.3
     assert peak < 1.5
 

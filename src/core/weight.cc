@@ -7,6 +7,7 @@
 
 #include "core/storage.h"
 #include "core/util.h"
+#include "platform/spill.h"
 
 namespace onnxfuse {
 namespace {
@@ -71,6 +72,16 @@ void Weight::retire(std::function<Tensor()> restore) {
   contents_->lend(*contents_->tensor);
   contents_->restore = std::move(restore);
   contents_->tensor.reset();
+}
+
+void Weight::spill() {
+  if (const std::scoped_lock lock(contents_->mutex); place_ || !contents_->tensor) return;
+  const Tensor elements = tensor();
+  if (const auto copy = onnxfuse::spill(std::as_bytes(std::span(as_text(elements))))) {
+    retire([copy, type = type_, shape = shape_] {
+      return Tensor::wrap(type, shape, copy.get(), {}, {}, copy);
+    });
+  }
 }
 
 void Weight::evict_pages() const {

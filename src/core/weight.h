@@ -36,6 +36,9 @@ class Weight {
   /// Lets go of the elements, which `restore` can make again.
   void retire(std::function<Tensor()> restore);
 
+  /// Retires elements that nothing can make again to a file, if one can be written.
+  void spill();
+
   bool is_mapped() const { return place_.has_value(); }
 
   /// Lets the system take back the pages of a mapped file, which are read again if needed.

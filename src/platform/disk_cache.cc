@@ -8,7 +8,7 @@
 #include <sstream>
 #include <vector>
 
-namespace onnxfuse::backend {
+namespace onnxfuse {
 namespace {
 
 namespace fs = std::filesystem;
@@ -28,13 +28,11 @@ fs::path variable(const char* name) {
 
 }  // namespace
 
-DiskCache DiskCache::from_environment() {
-  if (const fs::path chosen = variable("ONNXFUSE_CACHE_DIR"); !chosen.empty())
-    return DiskCache(chosen);
-  if (const fs::path xdg = variable("XDG_CACHE_HOME"); xdg.is_absolute())
-    return DiskCache(xdg / "onnxfuse");
+fs::path cache_folder() {
+  if (const fs::path chosen = variable("ONNXFUSE_CACHE_DIR"); !chosen.empty()) return chosen;
+  if (const fs::path xdg = variable("XDG_CACHE_HOME"); xdg.is_absolute()) return xdg / "onnxfuse";
   const fs::path home = variable("HOME");
-  return DiskCache(home.empty() ? home : home / ".cache/onnxfuse");
+  return home.empty() ? home : home / ".cache/onnxfuse";
 }
 
 fs::path DiskCache::path_of(const Digest& key) const {
@@ -85,4 +83,4 @@ void DiskCache::trim() const {
   }
 }
 
-}  // namespace onnxfuse::backend
+}  // namespace onnxfuse

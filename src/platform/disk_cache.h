@@ -6,16 +6,16 @@
 
 #include "platform/digest.h"
 
-namespace onnxfuse::backend {
+namespace onnxfuse {
+
+/// ONNXFUSE_CACHE_DIR, else one in the XDG cache. Empty for a user who has no home.
+std::filesystem::path cache_folder();
 
 /// Compiled kernels on disk, shared by all processes. Nothing that goes wrong here is an error: an
 /// entry that is missing, damaged or cannot be written just means compiling again.
 class DiskCache {
  public:
   static constexpr uintmax_t kDefaultLimit = uintmax_t{256} << 20;
-
-  /// In ONNXFUSE_CACHE_DIR, else in the XDG cache.
-  static DiskCache from_environment();
 
   /// An empty folder turns the cache off.
   explicit DiskCache(std::filesystem::path folder, uintmax_t limit = kDefaultLimit)
@@ -34,4 +34,4 @@ class DiskCache {
   uintmax_t limit_;
 };
 
-}  // namespace onnxfuse::backend
+}  // namespace onnxfuse

@@ -5,7 +5,7 @@
 #include <fstream>
 #include <thread>
 
-namespace onnxfuse::backend {
+namespace onnxfuse {
 namespace {
 
 namespace fs = std::filesystem;
@@ -67,4 +67,4 @@ TEST_F(DiskCacheTest, TrimsTheOldestAndOnlyItsOwn) {
 }
 
 }  // namespace
-}  // namespace onnxfuse::backend
+}  // namespace onnxfuse

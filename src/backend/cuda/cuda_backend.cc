@@ -249,7 +249,7 @@ std::vector<Component> libraries() {
 }
 
 void check_source(const std::string& source, std::string_view architecture) {
-  DeviceCode{source}.build(DiskCache::from_environment(),
+  DeviceCode{source}.build(DiskCache(cache_folder()),
                            GpuTraits::typical_of(architecture).architecture);
 }
 

@@ -21,14 +21,14 @@ constexpr double kLeastBatchBytes = 1 << 20;
 constexpr double kWantedBatches = 16;
 
 constexpr double kLeastRetiredBytes = 16 << 10;
+constexpr double kLeastSpilledBytes = 128 << 10;
 
 double stored_bytes(const Node& node) {
   return ir::estimate(node.shape) * static_cast<double>(size_of(node.type));
 }
 
-// A kernel packs floats as they are, and retires them itself.
 bool is_worth_retiring(const Node* source) {
-  return !is_float(source->type) && !source->as<ir::Constant>()->weight->is_mapped() &&
+  return !source->as<ir::Constant>()->weight->is_mapped() &&
          stored_bytes(*source) >= kLeastRetiredBytes;
 }
 
@@ -50,11 +50,18 @@ std::set<int> sources_among(const std::set<const Node*>& candidates, const Node&
 }  // namespace
 
 bool Constants::retire(const Node& source, const Node& folded, const WeightPtr& value) const {
+  const WeightPtr& weight = source.as<ir::Constant>()->weight;
+  // Floats that stay floats are retired by the kernel that packs them.
+  if (is_float(folded.type)) return false;
+  if (is_float(source.type) && (kBytes | kEncoded).has(folded.type)) {
+    // Codes cannot give their floats back.
+    if (stored_bytes(source) >= kLeastSpilledBytes) weight->spill();
+    return true;
+  }
   std::optional<ir::Program> program = unfolding(folded, value, source);
   if (!program) return false;
   auto restore = [evaluate = evaluate_, program = std::make_shared<const ir::Program>(
                                             std::move(*program))] { return evaluate(*program)[0]; };
-  const WeightPtr& weight = source.as<ir::Constant>()->weight;
   const Tensor original = weight->tensor();
   if (std::memcmp(restore().data(), original.data(), original.bytes()) != 0) return false;
   weight->retire(std::move(restore));

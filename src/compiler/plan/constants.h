@@ -28,8 +28,8 @@ class Constants {
 
   bool can_fold() const { return evaluate_ != nullptr; }
 
-  /// The values of constant nodes of `program`. Nothing else in it reads the `spent` weights, and
-  /// those of them that are codes retire if a value can give them back.
+  /// The values of constant nodes of `program`. Nothing else in it reads the `spent` weights, so
+  /// those that are quantised, or packed into words, retire.
   std::vector<WeightPtr> fold(ir::Program& program, const std::vector<const ir::Node*>& nodes,
                               const std::vector<const ir::Node*>& spent);
 

@@ -20,10 +20,6 @@ struct Known {
   Value value;
 };
 
-bool is_plain_integer(DType type) {
-  return !is_float(type) && type != DType::Bool && bits_of(type) >= 8;
-}
-
 std::optional<Known> undo_pad(const ir::Pad& pad, const Node& inner, Value padded) {
   for (int axis = 0; axis < inner.rank(); ++axis) {
     if (pad.before[axis] < 0 || pad.before[axis] + inner.shape[axis] > padded.size(axis))
@@ -38,7 +34,8 @@ std::optional<Known> undo_view(const View& view, const Node& base, Value viewed)
   const auto is_broadcast = [&](int axis) { return view.axes[axis].source == View::kBroadcast; };
   std::vector<int> broadcasts = order;
   std::erase_if(broadcasts, std::not_fn(is_broadcast));
-  if (viewed.type() == DType::Int32 && !broadcasts.empty()) viewed = sum(viewed, broadcasts);
+  if (kIntegers.has(viewed.type()) && !broadcasts.empty())
+    viewed = cast(sum(cast(viewed, DType::Int32), broadcasts), viewed.type());
   if (!known_equal(viewed.size(), product(base.shape))) return std::nullopt;
   std::ranges::stable_sort(order, {}, [&](int axis) {
     return std::pair(view.axes[axis].source, -view.axes[axis].step.estimate());
@@ -102,6 +99,7 @@ class Unfolder {
     const Node& x = node.operand(0);
     if (node.is(Op::Or)) return undo_join(node, y);
     if (node.is(Op::Cast)) return Known{&x, cast(y, x.type)};
+    if (node.is(Op::Bitcast)) return Known{&x, bitcast(y, x.type)};
     if (node.operands.size() != 2 || reads_source(node.operands[1])) return std::nullopt;
     if (node.is(Op::And)) return Known{&x, y};
     if (node.is(Op::Add)) return Known{&x, y - copy(node.operands[1])};
@@ -114,7 +112,7 @@ class Unfolder {
   std::optional<Known> undo(const Node& node, Value y) {
     if (!reads_source(&node)) return std::nullopt;
     const Node& x = node.operand(0);
-    if (!is_plain_integer(node.type) || !is_plain_integer(x.type)) return std::nullopt;
+    if (!kNumbers.has(node.type) || !kNumbers.has(x.type)) return std::nullopt;
     if (node.is<ir::Map>()) return undo_map(node, y);
     if (node.is<ir::Reshape, ir::Copy>()) return Known{&x, reshape(y, x.shape)};
     if (const auto* view = node.as<View>()) return undo_view(*view, x, y);

@@ -59,8 +59,8 @@ class Chooser {
   Tiling choose() && {
     const bool is_turned = is_cramped(column_axis());
     const int column = is_turned ? longest_kept_axis() : column_axis();
-    const std::optional<int> crossing = is_turned ? std::nullopt : transposed_axis(column);
-    const int row = crossing && may_pair(*crossing, column) ? *crossing : row_axis(column);
+    const int crossing = is_turned ? kNone : transposed_axis(column).value_or(kNone);
+    const int row = crossing != kNone && may_pair(crossing, column) ? crossing : row_axis(column);
     const auto [rows, columns] = tile_size(row, column, row == crossing);
     return {std::move(space_), row, column, rows, columns};
   }

@@ -75,7 +75,7 @@ class FunctionCache {
   std::map<Digest, std::weak_ptr<Function>> functions_;
 
   std::mutex loading_;
-  DiskCache disk_ = DiskCache::from_environment();
+  DiskCache disk_{cache_folder()};
   std::atomic<int64_t> compilations_ = 0;
   std::atomic<int64_t> disk_hits_ = 0;
 };
