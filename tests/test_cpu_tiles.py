@@ -117,6 +117,15 @@ def test_a_broadcast_among_short_axes_is_staged(shape, other, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
+@pytest.mark.parametrize("length", [2, 3, 4, 5, 7, 8, 9, 15])
+def test_a_number_for_each_short_row_is_spread_along_it(length, dtype):
+    x, b = digits((21, 1201, length), dtype), digits((1201, 1), dtype, 1)
+    y, schedule = run("y = Add(x, b)", {"x": x, "b": b})
+    np.testing.assert_array_equal(y, x + b)
+    assert re.search(rf"tiles of \d+ x {length}\b", schedule)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
 @pytest.mark.parametrize("shape", [(7, 233, 301), (97, 5, 109, 13), (7, 5, 211, 49)], ids=str)
 def test_a_reversal_of_the_axes_is_staged(shape, dtype):
     x = digits(shape, dtype)

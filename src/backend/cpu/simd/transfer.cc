@@ -181,6 +181,17 @@ void repeat_row(const T* from, int64_t rows, int64_t columns, T* to) {
     copy_row(to, std::min(done, rows * columns - done), to + done);
 }
 
+// Fills each row with an element of its own. A store runs on into the next row, or into the slack.
+template <typename T, int64_t kCount, int64_t kStores>
+void repeat_column(const T* from, int64_t rows, int64_t columns, T* to) {
+  const hn::CappedTag<T, kCount> d;
+#pragma GCC unroll 4
+  for (int64_t row = 0; row < rows; ++row, to += columns) {
+    const auto value = hn::Set(d, from[row]);
+    for (int64_t i = 0; i < kStores; ++i) hn::StoreU(value, d, to + i * kCount);
+  }
+}
+
 // Each as a whole vector, which runs on into later rows on both sides. The last few have none.
 template <typename T, int64_t kCount>
 void gather_short_rows(const Transfer& transfer) {
@@ -222,9 +233,16 @@ void gather(const Transfer& transfer) {
       transfer;
   const int64_t step = column_bytes / static_cast<int64_t>(sizeof(T));
   auto* to = reinterpret_cast<T*>(dense);
-  if (is_transposed<T>(transfer)) return transpose_tile<true, T>(transfer);
   if (row_bytes == 0 && step == 1 && !offsets.data && !conditions.data)
     return repeat_row(reinterpret_cast<const T*>(memory), rows, columns, to);
+  if (step == 0 && row_bytes == sizeof(T) && columns <= 2 * kLanes<T> && !offsets.data &&
+      !conditions.data) {
+    const auto repeat = columns <= kBlock<T>   ? repeat_column<T, kBlock<T>, 1>
+                        : columns <= kLanes<T> ? repeat_column<T, kLanes<T>, 1>
+                                               : repeat_column<T, kLanes<T>, 2>;
+    return repeat(reinterpret_cast<const T*>(memory), rows, columns, to);
+  }
+  if (is_transposed<T>(transfer)) return transpose_tile<true, T>(transfer);
   if ((step == 1 || step == 2) && row_bytes == columns * column_bytes && !offsets.data) {
     if (!conditions.data)
       return copy_strided(reinterpret_cast<const T*>(memory), step, rows * columns, to);
