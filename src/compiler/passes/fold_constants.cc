@@ -31,10 +31,11 @@ bool has_filters_by_channel(const Node& node) {
          known_equal(node.operand(1).shape.back(), 1);
 }
 
+// The last nodes, on each path from the weights, that are worth storing; and the weights that only
+// those read.
 struct Folds {
-  std::vector<const Node*>
-      nodes;  // The last, on each path from the weights, that are worth storing.
-  std::vector<const Node*> spent;  // The weights that only those read.
+  std::vector<const Node*> nodes;
+  std::vector<const Node*> spent;
 };
 
 Folds choose_folds(const ir::Program& program) {
