@@ -1,6 +1,7 @@
 """`onnxfuse generate`, which needs Hugging Face's tokenizers."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import tokenizers
 import transformers
 
 from support import decoders
+from support.programs import OPTIMUM
 
 
 @pytest.fixture
@@ -36,6 +38,17 @@ def test_the_answer_is_streamed(folder, flags, prompt):
     result = generate(folder, "--prompt", "w7 w8", *flags)
     assert f"9 tokens after a prompt of {len(prompt)}" in result.stderr
     decoders.assert_greedy("grouped", prompt, [int(word[1:]) for word in result.stdout.split()])
+
+
+def test_the_older_transformers_that_optimum_needs(folder, monkeypatch):
+    tokens = generate(folder, "--prompt", "w7 w8").stdout
+    # Each version names the class of such a tokenizer in its own way.
+    settings = json.loads((folder / "tokenizer_config.json").read_text(encoding="utf-8"))
+    settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings), encoding="utf-8")
+    assert (OPTIMUM / "transformers").is_dir()
+    monkeypatch.setenv("PYTHONPATH", str(OPTIMUM), prepend=os.pathsep)
+    assert generate(folder, "--prompt", "w7 w8").stdout == tokens != ""
 
 
 def test_a_report_and_a_refusal_as_json(folder):

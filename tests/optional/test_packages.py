@@ -74,6 +74,12 @@ print([library.available for library in onnxfuse.libraries()], *open("/proc/self
         assert f"site-packages/nvidia/{library}" in text
 
 
+@pytest.mark.parametrize("source", [WHEEL])
+def test_the_extra_for_text_can_be_installed_beside_the_exporter(installed, source):
+    packages = [f"{distribution(source)}[text]", "optimum-onnx[onnxruntime]"]
+    assert "Would install" in installed("pip", "install", "--dry-run", *packages)
+
+
 @pytest.mark.parametrize(
     "others", ["onnxfuse, onnx, onnxruntime, torch", "torch, onnxruntime, onnx, onnxfuse"]
 )

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+OPTIMUM = ROOT / ".venv/hosts/optimum"
 DEMO = ROOT / "examples" / "demo"
 
 
@@ -40,4 +41,4 @@ def command(*arguments, **options):
 
 
 def use_optimum():
-    sys.path.insert(0, str(ROOT / ".venv/hosts/optimum"))
+    sys.path.insert(0, str(OPTIMUM))
