@@ -85,6 +85,11 @@ def test_every_instruction_set_of_this_processor(instruction_set, request):
         "test_cpu_tiles.py",
         "test_work.py",
     ]
+    settings = {
+        "ONNXFUSE_SIMD": instruction_set,
+        "ONNXFUSE_REQUIRE_CUDA": "0",  # The tests of greater instruction sets are rightly skipped.
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
     result = subprocess.run(
         [
             sys.executable,
@@ -99,8 +104,7 @@ def test_every_instruction_set_of_this_processor(instruction_set, request):
             *files,
         ],
         cwd=request.path.parent,
-        env=os.environ
-        | {"ONNXFUSE_SIMD": instruction_set, "PYTHONPATH": os.pathsep.join(sys.path)},
+        env=os.environ | settings,
         capture_output=True,
         text=True,
     )

@@ -105,9 +105,8 @@ std::string operation(const Kernel& kernel, int index, std::vector<std::string> 
   const Instruction& instruction = kernel.code[index];
   for (int i = 0; i < length(operands) && !is_check(instruction.op); ++i)
     operands[i] = as_operand_of(kernel, index, instruction.operands[i], operands[i]);
-  if (instruction.kind == Instruction::Kind::Narrow) {
-    return fmt::format("widen(narrow<{}>({}))", device_type(instruction.stored), operands[0]);
-  }
+  if (instruction.kind == Instruction::Kind::Narrow)
+    return fmt::format("as_stored<{}>({})", device_type(instruction.stored), operands[0]);
   std::string function(traits(instruction.op).name);
   if (instruction.op == Op::Cast) function += fmt::format("<{}>", device_type(instruction.type));
   if (instruction.op == Op::Bitcast)

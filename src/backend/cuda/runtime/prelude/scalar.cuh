@@ -128,6 +128,18 @@ OPERATION Sigmoid(T a) {
   return (a < 0 ? e : T(1)) / (1 + e);
 }
 
+// What would be read back if `a` were stored as a `T`. Left to itself the compiler would work in
+// 16 bits, and ptxas does not wrap a negation there.
+template <typename T, typename Value>
+DEVICE auto as_stored(Value a) {
+  if constexpr (kSame<T, i16>) {
+    asm("cvt.s32.s16 %0, %0;" : "+r"(a));
+  } else if constexpr (kSame<T, u16>) {
+    asm("cvt.u32.u16 %0, %0;" : "+r"(a));
+  }
+  return widen(narrow<T>(a));
+}
+
 // The hardware's conversions saturate. Only that between 32-bit types makes 0 of a NaN.
 template <typename To, typename From>
 DEVICE To Cast(From a) {
