@@ -154,14 +154,16 @@ def test_a_negation_survives_a_chain_of_integer_extremes(device, negation, dtype
 @pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64"])
 @pytest.mark.parametrize("negation", ["Neg(a)", "Abs(a)", "Mul(a, minus)", "Sub(zero, a)"])
 def test_the_least_integer_is_its_own_negation(device, negation, dtype):
-    """NVIDIA's assembler negates 16 bits in 32, and does not wrap the result."""
+    """NVIDIA's assembler assumes in several places that it is not."""
     least = np.iinfo(dtype).min
-    feeds = {"a": np.array([least, 0] * 8, dtype)}
+    feeds = {"a": np.array([least, 0] * 8, dtype), "b": np.full(16, 3, dtype)}
     constants = {"minus": np.array(-1, dtype), "zero": np.array(0, dtype)}
     for then, expected in [
         ("y = Less(n, minus)", [True, False]),
         ("y = Max(n, minus)", [-1, 0]),
+        ("y = Mod<fmod=1>(n, b)", [-2, 0]),
         ("y = Cast<to=1>(n)", [least, 0]),
+        ("y = Cast<to=5>(n)", [np.array(least).astype(np.int16), 0]),
     ]:
         model = graph(f"n = {negation} {then}", feeds, **constants)
         np.testing.assert_array_equal(device.run(model, feeds)[0], expected * 8)

@@ -88,6 +88,24 @@ DEVICE void multiply_short_fragments(f32 (&upper)[2], f32 (&lower)[2], u32 a0, u
 #undef MULTIPLY
 }
 
+// The addend has a register of its own. Where it shares the result's, NVRTC 12.4 doubles the sums.
+template <typename Float8>
+DEVICE Pack<f32, 4> float8_products(Pack<u32, 4> a, u32 b0, u32 b1) {
+  Pack<f32, 4> sums;
+#define MULTIPLY(types)                                                          \
+  asm("mma.sync.aligned.m16n8k32.row.col.f32." types                             \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %10, %10, %10};" \
+      : "=f"(sums.at[0]), "=f"(sums.at[1]), "=f"(sums.at[2]), "=f"(sums.at[3])   \
+      : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b0), "r"(b1), "f"(0.0F))
+  if constexpr (kSame<Float8, e4m3>) {
+    MULTIPLY("e4m3.e4m3");
+  } else {
+    MULTIPLY("e5m2.e5m2");
+  }
+#undef MULTIPLY
+  return sums;
+}
+
 // Adds 16 rows times 8 columns, 32 bytes deep. A lane has two totals of row `lane / 4`, and two of
 // the row eight below.
 template <typename Left, typename Total>
@@ -107,14 +125,8 @@ DEVICE void multiply_fragments(Total (&upper)[2], Total (&lower)[2], Pack<u32, 4
   } else if constexpr (kSame<Left, tf32>) {
     MULTIPLY("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
   } else if constexpr (kIsFloat8<Left>) {
-    const Total before[2][2] = {{upper[0], upper[1]}, {lower[0], lower[1]}};
-    EACH(i, 2) upper[i] = lower[i] = 0;
-    if constexpr (kSame<Left, e4m3>) {
-      MULTIPLY("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
-    } else {
-      MULTIPLY("m16n8k32.row.col.f32.e5m2.e5m2.f32", "+f");
-    }
-    EACH(i, 2) upper[i] += before[0][i], lower[i] += before[1][i];
+    const Pack<f32, 4> sums = float8_products<Left>(a, b0, b1);
+    EACH(i, 2) upper[i] += sums.at[i], lower[i] += sums.at[2 + i];
   } else {
     MULTIPLY("m16n8k32.row.col.s32.u8.s8.s32", "+r");
   }

@@ -22,6 +22,17 @@ DEVICE auto wrapping(T value) {
   template <typename T> \
   DEVICE i32
 
+// Hides from ptxas how an integer was made. It can lose a negation when it joins two of Max or Min,
+// and its remainder forgets that the least integer is its own absolute value.
+OPERATION settled(T a) {
+  if constexpr (sizeof(T) >= 4) {
+    auto words = bitcast<Pack<u32, sizeof(T) / 4>>(a);
+    asm("prmt.b32 %0, %0, 0, 0x3210;" : "+r"(words.at[0]));
+    a = bitcast<T>(words);
+  }
+  return a;
+}
+
 OPERATION Neg(T a) { return -wrapping(a); }
 OPERATION Add(T a, T b) { return wrapping(a) + wrapping(b); }
 OPERATION Sub(T a, T b) { return wrapping(a) - wrapping(b); }
@@ -56,7 +67,7 @@ OPERATION Rem(T a, T b) {
   if constexpr (kIsFloat<T>) {
     return fmod(a, b);
   } else {
-    return b == 0 || is_minus_one(b) ? 0 : a % b;
+    return b == 0 || is_minus_one(b) ? 0 : (kSame<T, i32> ? settled(a) : a) % b;
   }
 }
 
@@ -71,19 +82,6 @@ OPERATION Pow(T base, T exponent) {
     }
     return result;
   }
-}
-
-// For an operand of an integer Max or Min. From compute capability 9.0, ptxas may join two of those
-// into one instruction and lose a negation on the way. It does not look through this.
-OPERATION settled(T a) {
-#if __CUDA_ARCH__ >= 900
-  if constexpr (sizeof(T) >= 4) {
-    auto words = bitcast<Pack<u32, sizeof(T) / 4>>(a);
-    asm("prmt.b32 %0, %0, 0, 0x3210;" : "+r"(words.at[0]));
-    a = bitcast<T>(words);
-  }
-#endif
-  return a;
 }
 
 OPERATION Max(T a, T b) { return a > b || a != a ? a : b; }
@@ -132,11 +130,9 @@ OPERATION Sigmoid(T a) {
 // 16 bits, and ptxas does not wrap a negation there.
 template <typename T, typename Value>
 DEVICE auto as_stored(Value a) {
-  if constexpr (kSame<T, i16>) {
-    asm("cvt.s32.s16 %0, %0;" : "+r"(a));
-  } else if constexpr (kSame<T, u16>) {
-    asm("cvt.u32.u16 %0, %0;" : "+r"(a));
-  }
+  if constexpr (kSame<T, i8>) asm("cvt.s32.s8 %0, %0;" : "+r"(a));
+  if constexpr (kSame<T, i16>) asm("cvt.s32.s16 %0, %0;" : "+r"(a));
+  if constexpr (kSame<T, u16>) asm("cvt.u32.u16 %0, %0;" : "+r"(a));
   return widen(narrow<T>(a));
 }
 
