@@ -92,6 +92,8 @@ def product_models():
     w, filters = noise((512, 512), "float16"), noise((64, 64, 3, 3), "float16")
     four_bits = {"w": noise((512, 16, 16), "uint8"), "s": noise((512, 16), "float16")}
     n_bits = "y = com.microsoft.MatMulNBits<K=512, N=512, bits=4, block_size=32>(x, w, s)"
+    levels = {"w": noise(512 * 256, "uint8"), "s": noise(512 * 8, "bfloat16")}
+    looked_up = "y = com.microsoft.MatMulBnb4<K=512, N=512, block_size=64, quant_type=1>(x, w, s)"
     eights = "a = DequantizeLinear(x, s) b = DequantizeLinear(w, s) y = MatMul(a, b)"
     float8 = {"w": w.astype(ml_dtypes.float8_e4m3fn), "s": np.float16(1)}
     pairs = noise((300, 512), "float16").astype(ml_dtypes.float8_e4m3fn)
@@ -100,6 +102,7 @@ def product_models():
         "few rows": of("p = MatMul(x, w) y = Gelu(p)", (8, 512), w=w),
         "one row of int4": of(n_bits, (1, 512), **four_bits),
         "many rows of int4": of(n_bits, (600, 512), **four_bits),
+        "levels in bfloat16": of(looked_up, (8, 512), "bfloat16", **levels),
         "bytes": of("y = MatMulInteger(x, w)", (300, 512), "uint8", w=noise((512, 512), "int8")),
         "float8": (graph(eights, {"x": pairs}, **float8), {"x": pairs}),
         "convolution": of("c = Conv(x, w) y = Relu(c)", (4, 64, 30, 30), w=filters),

@@ -5,6 +5,7 @@ import pytest
 
 import onnxfuse
 from support.attention import assert_attends, attend
+from support.devices import needs_capability
 from support.models import assert_close, exact, graph, i64, noise, parse
 
 PRODUCT = "kt = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, kt)"
@@ -81,6 +82,8 @@ def test_every_spelling_is_one_step(device, name, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize(("depth", "width"), [(64, 64), (7, 13), (128, 40)])
 def test_any_lengths_with_no_new_compilation(device, dtype, depth, width):
+    if (device.name, dtype, depth) == ("cuda", "float32", 128):
+        needs_capability(8.0)  # For its shared memory.
     kind = "float" if dtype == "float32" else dtype
     session = device.session(
         parse(f"""g ({kind}[b,6,s,{depth}] q, {kind}[b,2,t,{depth}] k, {kind}[b,2,t,{width}] v,

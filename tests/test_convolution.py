@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import onnxfuse
+from support.devices import HAS_WGMMA
 from support.models import FLOATS, assert_close, exact, graph, i64, noise, parse
 from support.peer import assert_matches_peer, open_peer
 
@@ -140,6 +141,8 @@ def test_a_residual_block_stays_channels_last_and_keeps_nan(device, dtype):
     session = device.session(model)
     (expected,) = onnxfuse.Session(model, "reference").run(None, feeds)
     assert_close(session.run(None, feeds)[0], expected, atol=1e-5 if dtype == "float32" else 5e-3)
+    if (device.name, dtype) == ("cuda", "float32") and not HAS_WGMMA:
+        return  # cuDNN has the convolutions, and takes no residual.
     # The CPU's GEMM takes its rows in float32.
     between = ["pointwise"] * ((device.name, dtype) == ("cpu", "float16")) + ["convolution"]
     kinds = [step.kind for step in session.explain(feeds).steps]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import onnxfuse
-from support.devices import HAS_GPU, Device
+from support.devices import HAS_GPU, HAS_WGMMA, Device, needs_capability
 from support.models import BFLOAT16, assert_close, graph, i64, noise, parse, type_name
 
 LOOPS = ["wgmma", "mma"]
@@ -179,7 +179,8 @@ def test_two_layers_with_their_activations_are_two_steps(device):
     model, x = layer(body, "float16", 64, u=u, v=v), noise((300, 64), "float16")
     (expected,) = onnxfuse.Session(model, "reference").run(None, {"x": x})
     assert_close(device.run(model, {"x": x})[0], expected, atol=5e-3)
-    assert device.name == "cpu" or len(device.session(model).explain({"x": x}).steps) == 2
+    if device.name == "cuda" and HAS_WGMMA:  # Other GPUs leave so many rows to cuBLASLt.
+        assert len(device.session(model).explain({"x": x}).steps) == 2
 
 
 @pytest.mark.parametrize("loop", LOOPS)
@@ -217,6 +218,7 @@ def packed(codes, bits):
     ],
 )
 def test_quantized_weights(forced, loop, dtype, bits, block, has_zeros, depth, columns):
+    needs_capability(8.0 if dtype == "float32" else 7.5)
     rng = np.random.default_rng(0)
     blocks = -(-depth // block)
     codes = rng.integers(0, 1 << bits, (columns, blocks * block))
@@ -241,6 +243,7 @@ def test_quantized_weights(forced, loop, dtype, bits, block, has_zeros, depth, c
 
 
 def test_float32_rows_times_codes_keep_their_range(forced):
+    needs_capability(8.0)
     weights = {"w": np.full((80, 4, 16), 0x9A, np.uint8), "s": np.full((80, 4), 1 / 3, np.float32)}
     body = "y = com.microsoft.MatMulNBits<K=128, N=80, block_size=32>(x, w, s)"
     x = np.zeros((5, 128), np.float32)
@@ -313,6 +316,7 @@ def test_float32_rows_meet_packed_weights_where_they_may_be_rounded(forced, leve
     [(ml_dtypes.float8_e4m3fn, "float16", 1100, 392), (ml_dtypes.float8_e5m2, "float32", 70, 33)],
 )
 def test_float8(forced, loop, kind, dtype, depth, columns):
+    needs_capability(8.9)
     scales = np.where(np.arange(columns) % 2, 0.5, 0.25).astype(dtype)
     weights = {"r": np.array(0.5, dtype), "z": np.zeros((), kind), "s": scales}
     w = whole((depth, columns), kind, 1)
@@ -326,6 +330,7 @@ def test_float8(forced, loop, kind, dtype, depth, columns):
 
 @pytest.mark.parametrize("loop", LOOPS)
 def test_long_sums_of_float8_keep_their_digits(forced, loop):
+    needs_capability(8.9)
     kind = ml_dtypes.float8_e4m3fn
     w, x = (
         abs(noise(shape)).astype(kind) for shape in [(16384, 384), (6000 if HAS_GPU else 9, 16384)]
@@ -417,6 +422,7 @@ def test_a_convolution_of_bytes_is_padded_with_its_zero_point(forced, row, filte
 
 @pytest.mark.parametrize("loop", LOOPS)
 def test_a_convolution_of_float8(forced, loop):
+    needs_capability(8.9)
     filters, how = (40, 24, 3, 3), {"groups": 1, "pads": [1, 2, 1, 0]}
     weights = {"w": whole(filters, ml_dtypes.float8_e4m3fn, 1), "s": np.float32(0.5)}
     body = """q = QuantizeLinear<output_dtype=17>(x, s) a = DequantizeLinear(q, s)

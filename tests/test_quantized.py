@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import onnxfuse
+from support.devices import needs_capability
 from support.models import assert_close, exact, graph, noise
 
 ROWS = [1, 5, 31]
@@ -34,6 +35,8 @@ def assert_multiplies(device, body, weights, dtype, **constants):
     ids=["int4", "int8"],
 )
 def test_weights_are_never_expanded_in_memory(device, body, rows):
+    if device.name == "cuda":
+        needs_capability(8.0)
     feeds = {"x": noise((rows, 512))}
     weights = {
         "nibbles": noise((640, 16, 16), "uint8"),

@@ -5,6 +5,7 @@ import pytest
 
 import onnxfuse
 from support.attention import assert_attends, attend, runs_wgmma
+from support.devices import needs_capability
 from support.models import exact, graph, i64, noise, parse, type_name
 
 BATCH, HEADS, KEY_HEADS = 3, 12, 4
@@ -261,6 +262,8 @@ def test_the_unused_part_of_a_cache_is_neither_read_nor_copied(device, dtype, qu
     ],
 )
 def test_every_size_of_head(device, dtype, depth, width):
+    if (device.name, depth) == ("cuda", 256):
+        needs_capability(8.0)  # For its shared memory.
     session = device.session(model_of("filled_lengths", dtype, depth, width))
     for queries, keys in [(200, 333), (2, 333)]:
         case = Case(dtype, queries, keys, depth, width)

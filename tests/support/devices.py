@@ -1,12 +1,32 @@
 """Sessions for either device, whether or not there is a GPU."""
 
 import os
+import re
+
+import pytest
 
 import onnxfuse
 
 HAS_GPU = any(d.name == "cuda:0" and d.available for d in onnxfuse.devices())
 HAS_NVRTC = any(c.name == "NVRTC" and c.available for c in onnxfuse.libraries())
 REQUIRES_GPU = os.environ.get("ONNXFUSE_REQUIRE_CUDA") == "1"
+
+
+def _capability():
+    """Without a GPU, kernels are compiled for an H100."""
+    if not HAS_GPU:
+        return 9.0
+    (gpu,) = (d for d in onnxfuse.devices() if d.name == "cuda:0")
+    return float(re.search(r"compute capability ([\d.]+)", gpu.detail)[1])
+
+
+CAPABILITY = _capability()
+HAS_WGMMA = CAPABILITY == 9
+
+
+def needs_capability(least):
+    if least > CAPABILITY:
+        pytest.skip(f"needs compute capability {least}")
 
 
 class CompilingSession(onnxfuse.Session):

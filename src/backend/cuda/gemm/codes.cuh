@@ -11,6 +11,12 @@ template <typename Half>
 DEVICE u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
   if constexpr (kSame<Half, f16>) {
     asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  } else if constexpr (__CUDA_ARCH__ < 800) {
+    const auto at = [&](int shift) {
+      const auto half = [&](u32 pair) { return widen(bf16{u16(pair >> shift)}); };
+      return fmaf(half(a), half(b), half(c));
+    };
+    return narrow_pair<bf16>(at(0), at(16));
   } else {
     asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
   }
