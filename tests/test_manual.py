@@ -24,7 +24,8 @@ def test_the_code_prints_a_result(page, code):
 def test_the_links_lead_somewhere(page, link):
     path, _, anchor = link.partition("#")
     text = (page.parent / path).read_text(encoding="utf-8")
-    assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text.lower()
+    headings = re.findall(r"^#+ (.+)", text.lower(), re.MULTILINE)
+    assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
 def test_the_page_of_operators_is_current():
