@@ -15,13 +15,17 @@ from ray.cluster_utils import Cluster
 import onnxfuse
 from examples import rank_sentences
 from support.programs import ROOT
+from support.ray_clusters import on_loopback_alone
 
 FILES, ROWS = 12, 200
 
 
 @pytest.fixture
-def cluster():
-    nodes = Cluster(initialize_head=True, head_node_args={"num_cpus": 2, "num_gpus": 0})
+def cluster(monkeypatch, tmp_path_factory):
+    for name, value in on_loopback_alone(tmp_path_factory.mktemp("home")).items():
+        monkeypatch.setenv(name, value)
+    head = {"num_cpus": 2, "num_gpus": 0, "node_ip_address": "127.0.0.1"}
+    nodes = Cluster(initialize_head=True, head_node_args=head)
     yield nodes
     nodes.shutdown()
 
@@ -35,7 +39,7 @@ def test_every_row_is_embedded_once_though_a_worker_is_lost(cluster, tmp_path):
         table = pa.table({"id": ids, "text": [texts[i % len(texts)] for i in ids]})
         pq.write_table(table, source / f"{file}.parquet")
 
-    worker = cluster.add_node(num_cpus=2, num_gpus=0)
+    worker = cluster.add_node(num_cpus=2, num_gpus=0, node_ip_address="127.0.0.1")
     with subprocess.Popen(
         [sys.executable, ROOT / "examples/embed_with_ray.py", source, destination, "--threads=1"],
         env=os.environ | {"RAY_ADDRESS": cluster.address},

@@ -1,7 +1,6 @@
 """The example for Ray Serve, through OpenAI's own client, on a local cluster."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -12,27 +11,15 @@ import numpy as np
 import openai
 import psutil
 import pytest
-from huggingface_hub import constants, hf_hub_download
+from huggingface_hub import hf_hub_download
 
 import onnxfuse
 from examples import rank_sentences
 from support.programs import ROOT
+from support.ray_clusters import on_loopback_alone
 
 TEXTS = [*rank_sentences.SENTENCES, "", " ".join(rank_sentences.SENTENCES)]
 PATIENCE = 240  # Seconds.
-
-
-def on_loopback_alone(home):
-    """The environment for a cluster of the test's own, which calls no other host."""
-    # Without this file, Ray asks the clouds' metadata services where it is.
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}", encoding="utf-8")
-    return os.environ | {
-        "HOME": str(home),
-        "HF_HOME": constants.HF_HOME,
-        "RAY_ADDRESS": "local",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_USAGE_STATS_ENABLED": "0",
-    }
 
 
 def wait_until(holds):
@@ -71,14 +58,14 @@ def service(tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [sys.executable, ROOT / "examples/serve_embeddings.py", f"--port={port}"]
-    environment = on_loopback_alone(tmp_path_factory.mktemp("home"))
-    with subprocess.Popen(command, env=environment) as process:
+    settings = on_loopback_alone(tmp_path_factory.mktemp("home")) | {"RAY_ADDRESS": "local"}
+    with subprocess.Popen(command, env=os.environ | settings) as process:
         try:
             running = Service(process, port)
             wait_until(running.is_up)
             yield running
         finally:
-            process.send_signal(signal.SIGINT)
+            process.terminate()  # A shell's background job ignores SIGINT.
 
 
 @pytest.fixture(scope="module")
