@@ -10,16 +10,9 @@ import pytest
 import onnxfuse
 from support.devices import HAS_NVRTC
 from support.models import graph, noise
-from support.programs import DEMO, command, run
+from support.programs import DEMO, command, with_driver
 
 pytestmark = pytest.mark.skipif(not HAS_NVRTC, reason="this build has no CUDA support")
-
-
-def with_driver(folder, version):
-    source = f'extern "C" int cuDriverGetVersion(int* to) {{ *to = {version}; return 0; }}'
-    run("g++", "-shared", "-x", "c++", "-", "-o", folder / "libcuda.so.1", input=source)
-    path = os.pathsep.join([str(folder), os.environ.get("LD_LIBRARY_PATH", "")])
-    return os.environ | {"LD_LIBRARY_PATH": path}
 
 
 def test_an_old_driver(tmp_path):

@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from support.programs import DEMO, ROOT, python, run
+from support.programs import DEMO, ROOT, python, run, with_driver
 
 WHEEL = "*x86_64.whl"
 WHEEL_PYTHON = ROOT / "build/wheel-x86_64/tools/bin/python"
@@ -30,7 +30,7 @@ def installed(tmp_path, request):
     # The wheel needs a newer Python than Debian's, which installs from the sources.
     is_wheel = request.node.callspec.params.get("source", WHEEL) == WHEEL
     run(WHEEL_PYTHON if is_wheel else sys.executable, "-m", "venv", tmp_path)
-    return lambda name, *rest: run(tmp_path / "bin" / name, *rest, cwd=tmp_path, env=CLEAN)
+    return lambda name, *rest, env=CLEAN: run(tmp_path / "bin" / name, *rest, cwd=tmp_path, env=env)
 
 
 def assert_runs_the_demo(program):
@@ -58,17 +58,17 @@ def test_an_installation_has_the_command_and_the_plugin(installed, source):
 
 
 @pytest.mark.parametrize(
-    ("extra", "libraries"),
+    ("extra", "driver", "libraries"),
     [
-        ("cuda", ["cu13/lib/libnvrtc", "cu13/lib/libcublasLt", "cudnn/lib/libcudnn"]),
-        ("cuda12", ["cuda_nvrtc/lib/libnvrtc", "cublas/lib/libcublasLt"]),
+        ("cuda", 13000, ["cu13/lib/libnvrtc", "cu13/lib/libcublasLt", "cudnn/lib/libcudnn"]),
+        ("cuda12", 12080, ["cuda_nvrtc/lib/libnvrtc", "cublas/lib/libcublasLt"]),
     ],
 )
-def test_an_extra_for_cuda_is_found_with_no_variable(installed, extra, libraries):
+def test_an_extra_for_cuda_is_found_with_no_variable(installed, tmp_path, extra, driver, libraries):
     installed("pip", "install", f"{distribution(WHEEL)}[{extra}]")
     code = """import onnxfuse
 print([library.available for library in onnxfuse.libraries()], *open("/proc/self/maps"))"""
-    text = installed("python", "-c", code)
+    text = installed("python", "-c", code, env=with_driver(tmp_path, driver, CLEAN))
     assert text.startswith("[True, True")
     for library in libraries:
         assert f"site-packages/nvidia/{library}" in text

@@ -42,3 +42,11 @@ def command(*arguments, **options):
 
 def use_optimum():
     sys.path.insert(0, str(OPTIMUM))
+
+
+def with_driver(folder, version, environment=os.environ):
+    """The environment, with a stand-in for NVIDIA's driver that only tells its version."""
+    source = f'extern "C" int cuDriverGetVersion(int* to) {{ *to = {version}; return 0; }}'
+    run("g++", "-shared", "-x", "c++", "-", "-o", folder / "libcuda.so.1", input=source)
+    path = os.pathsep.join([str(folder), environment.get("LD_LIBRARY_PATH", "")])
+    return environment | {"LD_LIBRARY_PATH": path}
