@@ -105,6 +105,9 @@ LAYERS = {
     "a product": "p{0} = MatMul(s{0}, w{0}) x{1} = Tanh(p{0})",
     "a gated product": """p{0} = MatMul(s{0}, w{0}) g{0} = Sigmoid(p{0}) t{0} = Tanh(s{0})
         m{0} = Mul(g{0}, t{0}) r{0} = Add(m{0}, s{0}) x{1} = Relu(r{0})""",
+    "a recurrent cell": """p{0} = MatMul(s{0}, w{0}) i{0} = Sigmoid(p{0}) f{0} = Sigmoid(s{0})
+        g{0} = Tanh(p{0}) a{0} = Mul(i{0}, g{0}) b{0} = Mul(f{0}, s{0}) c{0} = Add(a{0}, b{0})
+        t{0} = Tanh(c{0}) d{0} = Sub(s{0}, p{0}) o{0} = Sigmoid(d{0}) x{1} = Mul(o{0}, t{0})""",
 }
 
 LIBRARIES: dict[str, Callable[[], Work]] = {

@@ -5,6 +5,7 @@ import queue
 import sys
 import threading
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -173,6 +174,13 @@ def test_terminate_stops_a_group_that_is_running():
     assert_close(session.run(None, feeds | {"n": np.array(1)})[0], np.cos(feeds["x"]), atol=1e-6)
 
 
+def chain_of(count):
+    """Each node reads the layer's input, so that ONNX Runtime drops none."""
+    values = ["s{0}", *(f"v{i}_{{0}}" for i in range(count - 1))]
+    nodes = [f"{value} = Max({before}, s{{0}})" for before, value in pairwise(values)]
+    return " ".join([f"Max({values[-1]}, s{{0}})", *nodes])
+
+
 @pytest.mark.parametrize(
     ("cuts", "layer", "groups"),
     [
@@ -180,6 +188,8 @@ def test_terminate_stops_a_group_that_is_running():
         (12, "Relu(s{0})", 0),
         (12, "MatMul(s{0}, s{0})", 12),
         (12, "MatMul(s{0}, w)", 0),
+        (12, chain_of(9), 0),
+        (12, chain_of(10), 12),
     ],
 )
 @in_own_process

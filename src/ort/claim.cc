@@ -11,7 +11,7 @@ namespace {
 
 // In units of one pointwise node on the CPU: a call of a group, a tensor's trip to or from the GPU,
 // and a product.
-constexpr int kCallCost = 4;
+constexpr int kCallCost = 9;
 constexpr int kCopyCost = 3;
 constexpr int kProductCost = 100;
 
